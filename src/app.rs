@@ -1,0 +1,151 @@
+//! Wires the hub together, supervises its tasks, and stops it cleanly.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::cluster::{Cluster, Duty, Lease};
+use crate::core::Core;
+use crate::delivery::Dispatcher;
+use crate::http::{Hub, server};
+use crate::log::{Journal, Log, retention};
+use crate::model::time::Backoff;
+use crate::outbound::{CallbackClient, PublisherClient};
+use crate::settings::Settings;
+use crate::store::Store;
+use crate::telemetry::metrics::Metrics;
+use crate::websub::WebSub;
+use crate::{ingest, store};
+
+/// Compose and Kubernetes may start the hub before its database.
+const WAIT_FOR_STORE: Duration = Duration::from_secs(60);
+const PRUNE_EVERY: Duration = Duration::from_secs(60);
+
+/// Runs a hub until `stop`. Without a `listener` it binds the address in the settings.
+pub async fn serve(settings: Settings, listener: Option<TcpListener>, stop: CancellationToken) -> anyhow::Result<()> {
+    let callbacks = CallbackClient::new(&settings.callbacks)?;
+    let publishers = settings
+        .publishers
+        .iter()
+        .map(|publisher| PublisherClient::new(publisher).map(Arc::new))
+        .collect::<Result<_, _>>()?;
+    // Bound before joining, so that a second hub started by mistake takes nothing from the first.
+    let socket =
+        listener.map_or_else(|| bind(settings.listen, "HUB_BIND, HUB_PORT").map(Err), |listener| Ok(Ok(listener)))?;
+    let Some(store) = stop.run_until_cancelled(open_store(&settings)).await.transpose()? else { return Ok(()) };
+    let listener = socket.or_else(|socket| socket.listen(BACKLOG))?;
+    let cluster = Cluster::join(Arc::clone(&store), &settings).await?;
+
+    let (signals, metrics, drained) =
+        (Arc::clone(&cluster.signals), Arc::new(Metrics::default()), CancellationToken::new());
+    let (log, log_task) =
+        Log::open(Arc::clone(&store), Arc::clone(&signals), Arc::clone(&metrics), settings.tail_bytes).await?;
+    let (journal, journal_task) = Journal::new(Arc::clone(&store), Arc::clone(&metrics), drained.clone());
+    let hub_id = store.hub_id().await?;
+    let core = Arc::new(Core { settings, hub_id, store, signals, metrics, log, journal, callbacks, publishers });
+    let (dispatcher, websub) = (Dispatcher::new(&core), WebSub::new(&core));
+    let hub = Hub::new(&core, &websub, &dispatcher);
+
+    let mut endless = JoinSet::new();
+    let signals = Arc::clone(&core.signals);
+    endless.spawn(async move { anyhow!(log_task.await) });
+    endless.spawn(never_ends(async move { signals.relay().await }));
+    endless.spawn(never_ends(Arc::clone(&dispatcher).run()));
+    endless.spawn(never_ends(Arc::clone(&websub).run()));
+    let journal_task = tokio::spawn(journal_task);
+
+    let start = |lease: Arc<Lease>| match &lease.duty {
+        Duty::Shard(shard) => {
+            dispatcher.hold(*shard, &lease);
+            websub.hold(*shard, &lease);
+        }
+        Duty::Publisher(publisher) => {
+            let client = core.publishers.iter().find(|client| Arc::ptr_eq(&client.publisher, publisher));
+            client.into_iter().for_each(|client| ingest::mqtt::hold(&core, &lease, client));
+        }
+        Duty::Upkeep => lease.spawn_until_resigning(upkeep(Arc::clone(&core))),
+    };
+    announce(&core.settings, listener.local_addr()?);
+    let http = tokio::spawn(server::serve(listener, hub.router(), core.settings.limits.clone(), stop.clone()));
+    tokio::select! {
+        (served, ()) = async { tokio::join!(http, cluster.run(start, stop.clone())) } => served?,
+        Some(ended) = endless.join_next() => return Err(ended?),
+    }
+
+    drained.cancel();
+    let _ = tokio::time::timeout(Duration::from_millis(500), journal_task).await;
+    endless.shutdown().await;
+    core.store.close().await;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+const BACKLOG: u32 = 4096;
+
+fn bind(address: SocketAddr, settings: &str) -> anyhow::Result<TcpSocket> {
+    let bound = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address).map(|()| socket)
+    };
+    bound().with_context(|| format!("cannot listen on {address} ({settings})"))
+}
+
+async fn never_ends(task: impl Future<Output = ()>) -> anyhow::Error {
+    task.await;
+    anyhow!("a task that the hub needs has ended")
+}
+
+async fn open_store(settings: &Settings) -> anyhow::Result<Arc<Store>> {
+    let (started, mut backoff) = (Instant::now(), Backoff::brisk());
+    loop {
+        match Store::open(&settings.store).await {
+            Err(error) if error.is_transient() && started.elapsed() < WAIT_FOR_STORE => {
+                crate::telemetry::store_trouble(&format!("opening {}; retrying", settings.store.database), &error);
+                tokio::time::sleep(backoff.next_wait()).await;
+            }
+            outcome => {
+                return outcome
+                    .map(Arc::new)
+                    .map_err(|error| anyhow!("cannot open {}: {error}", settings.store.database));
+            }
+        }
+    }
+}
+
+fn announce(settings: &Settings, address: SocketAddr) {
+    let version = env!("CARGO_PKG_VERSION");
+    tracing::info!(%address, hub_url = %settings.hub_url, store = %settings.store.database, "websub-hub {version} is listening");
+    settings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    if settings.store.secret_key.is_none() {
+        tracing::warn!("HUB_SECRET_KEY is not set, so subscribers' secrets are stored unencrypted");
+    }
+}
+
+/// Retention and pruning, which one node does for all.
+async fn upkeep(core: Arc<Core>) {
+    let (store, limits) = (&core.store, core.settings.retention);
+    let mut pruned = Instant::now();
+    loop {
+        tokio::time::sleep(retention::interval(limits)).await;
+        let round = async {
+            if pruned.elapsed() >= PRUNE_EVERY {
+                pruned = Instant::now();
+                store.prune_requests().await?;
+                store.prune_incidents().await?;
+            }
+            retention::trim(store, limits).await
+        };
+        let outcome: store::Result<()> = round.await;
+        if let Err(error) = outcome {
+            crate::telemetry::store_trouble("trimming the log", &error);
+            // A backup holds the lock that trimming needs, and each try delays commits a little.
+            tokio::time::sleep(Duration::from_secs(5)).await;
+        }
+    }
+}

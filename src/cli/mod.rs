@@ -1,0 +1,86 @@
+//! The command line.
+
+mod health;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tokio_util::sync::CancellationToken;
+
+use crate::settings::Settings;
+use crate::{app, telemetry};
+
+/// A W3C WebSub hub for OGC SensorThings: MQTT in, signed webhooks out, nothing lost.
+///
+/// Without a subcommand it serves. Settings come from the file named by HUB_CONFIG, from .env and
+/// from the environment; settings.example.toml lists them all.
+#[derive(Parser)]
+#[command(version, after_help = "Exit status: 0 on success, 1 if the command failed, 2 if it was used wrongly.")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the hub (the default)
+    Serve,
+    /// Run a hub with a broker, a sample publisher and subscribers, all on loopback
+    #[cfg(feature = "demo")]
+    Demo(crate::demo::Options),
+    /// Ask the hub on this machine whether it is up, for a container's health check
+    Health,
+}
+
+/// Runs the command line.
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    // Every subscriber may need a socket, and the usual soft limit is 1,024.
+    let _ = rlimit::increase_nofile_limit(1 << 20);
+    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = runtime.block_on(run(arguments.command.unwrap_or(Command::Serve)));
+        // A DNS lookup that hangs must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", telemetry::chain(error.as_ref()));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Serve => {
+            let settings = Settings::load()?;
+            telemetry::start_logging(&settings);
+            app::serve(settings, None, stop_on_signal()?).await
+        }
+        #[cfg(feature = "demo")]
+        Command::Demo(options) => crate::demo::run(options, stop_on_signal()?).await,
+        Command::Health => health::run(&Settings::load()?).await,
+    }
+}
+
+/// Is cancelled by Ctrl-C or SIGTERM.
+fn stop_on_signal() -> std::io::Result<CancellationToken> {
+    let stop = CancellationToken::new();
+    #[cfg(unix)]
+    let signals = {
+        use tokio::signal::unix::{SignalKind, signal};
+        [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]
+    };
+    #[cfg(windows)]
+    let signals = [tokio::signal::windows::ctrl_c()?];
+    for mut signal in signals {
+        let stop = stop.clone();
+        tokio::spawn(async move {
+            signal.recv().await;
+            stop.cancel();
+        });
+    }
+    Ok(stop)
+}

@@ -1,0 +1,219 @@
+//! One task for each subscription. It decides when to send; `attempt` does the sending.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{MappedMutexGuard, MutexGuard};
+use tokio::time::Instant;
+
+use super::Dispatcher;
+use super::backlog::{Backlog, Filled};
+use super::mailbox::Mailbox;
+use super::post::Target;
+use super::trouble::Trouble;
+use crate::cluster::Signal;
+use crate::model::event::Position;
+use crate::model::incident::{Incident, IncidentKind};
+use crate::model::state::State;
+use crate::model::subscription::{Progress, Subscription};
+use crate::model::time::Timestamp;
+use crate::store::{self, persist};
+use crate::telemetry::store_trouble;
+
+/// How many events a worker reads at once, unless its batches are larger.
+const PAGE: usize = 256;
+/// A lease that ended this long before the worker could notice ended while the hub took no renewals.
+const NOTICED_LATE: Duration = Duration::from_secs(2);
+
+/// What a worker waits for next. News from the dispatcher ends every wait.
+pub(super) enum Next {
+    Nothing,
+    Events,
+    Time(Duration),
+    News,
+}
+
+pub(super) struct Worker {
+    pub dispatcher: Arc<Dispatcher>,
+    pub mailbox: Arc<Mailbox>,
+    pub backlog: Backlog,
+    /// Built for the first POST, since most subscriptions are idle most of the time.
+    target: Option<Arc<Target>>,
+    pub trouble: Option<Box<Trouble>>,
+    pub retry_at: Option<Instant>,
+    /// A smaller batch size, which holds up to a position.
+    pub narrowed: Option<(usize, Position)>,
+    /// The lease has ended, and the cursor is kept for the grace period.
+    in_grace: bool,
+}
+
+impl Worker {
+    pub fn new(dispatcher: Arc<Dispatcher>, mailbox: Arc<Mailbox>) -> Self {
+        let status = mailbox.status.lock();
+        let subscription = &status.subscription;
+        let backlog = Backlog::new(dispatcher.core.log.reader(&subscription.terms.topic), subscription.progress.cursor);
+        let in_grace = subscription.expired(Timestamp::now());
+        drop(status);
+        Self { dispatcher, mailbox, backlog, target: None, trouble: None, retry_at: None, narrowed: None, in_grace }
+    }
+
+    pub fn subscription(&self) -> MappedMutexGuard<'_, Subscription> {
+        MutexGuard::map(self.mailbox.status.lock(), |status| &mut status.subscription)
+    }
+
+    pub fn target(&mut self) -> Arc<Target> {
+        let build = || Arc::new(Target::new(&self.dispatcher.core, &self.mailbox.status.lock().subscription.terms));
+        Arc::clone(self.target.get_or_insert_with(build))
+    }
+
+    pub async fn run(mut self: Box<Self>) {
+        while !self.mailbox.is_stopping() {
+            if let Some(subscription) = self.mailbox.take_news() {
+                self.adopt(*subscription);
+            }
+            // Boxed, so that an idle worker's future stays small.
+            let next = Box::pin(self.step()).await.unwrap_or_else(|error| {
+                store_trouble("reading a backlog", &error);
+                Next::Time(Duration::from_millis(500))
+            });
+            self.wait(next).await;
+        }
+    }
+
+    async fn wait(&mut self, next: Next) {
+        let now = Timestamp::now();
+        let lease_left = self.subscription().expires_at.filter(|_| !self.in_grace).map(|end| end.since(now));
+        let limit = match next {
+            Next::Nothing => return tokio::task::consume_budget().await,
+            Next::Time(time) => Some(lease_left.filter(|left| !left.is_zero()).map_or(time, |left| left.min(time))),
+            Next::Events => lease_left,
+            Next::News => lease_left.map(|left| left.max(Duration::from_millis(100))),
+        };
+        tokio::select! {
+            biased;
+            () = self.mailbox.bell.notified() => {}
+            () = self.backlog.reader.woken(), if matches!(next, Next::Events) => {}
+            () = tokio::time::sleep(limit.unwrap_or_default()), if limit.is_some() => {}
+        }
+    }
+
+    /// The store decides everything but the cursor, which is newer here unless it was moved by hand.
+    fn adopt(&mut self, mut news: Subscription) {
+        let mut status = self.mailbox.status.lock();
+        let known = &mut status.subscription;
+        if news.generation <= known.generation {
+            return;
+        }
+        if news.replays == known.replays {
+            news.progress = Progress { health: news.progress.health, ..known.progress.clone() };
+        } else {
+            self.backlog = Backlog::new(self.dispatcher.core.log.reader(&news.terms.topic), news.progress.cursor);
+            (self.trouble, self.narrowed) = (None, None);
+        }
+        self.in_grace &= news.expired(Timestamp::now());
+        (self.target, self.retry_at) = (None, None);
+        self.trouble.iter_mut().for_each(|trouble| trouble.backoff.reset());
+        *known = news;
+    }
+
+    async fn step(&mut self) -> store::Result<Next> {
+        if !self.mailbox.lease.is_sure() {
+            tokio::select! {
+                () = self.mailbox.lease.sure() => {}
+                () = self.mailbox.bell.notified() => {}
+            }
+            return Ok(Next::Nothing);
+        }
+        let (ended_at, halted, retry_set_aside) = {
+            let subscription = self.subscription();
+            let halted = subscription.paused || subscription.progress.health.state == State::Disabled;
+            (subscription.expires_at.filter(|end| *end <= Timestamp::now()), halted, subscription.retry_set_aside)
+        };
+        if let Some(ended_at) = ended_at {
+            return Box::pin(self.after_lease(ended_at)).await;
+        }
+        if halted {
+            self.rest();
+            return Ok(Next::News);
+        }
+        if let Some(left) = self.retry_at.and_then(|at| at.checked_duration_since(Instant::now())) {
+            return Ok(Next::Time(left));
+        }
+        if retry_set_aside {
+            return Box::pin(self.retry_set_aside()).await;
+        }
+        if self.backlog.oldest().is_none() {
+            if self.fill().await? != Filled::CaughtUp {
+                return Ok(Next::Nothing);
+            }
+            self.rest();
+            return Ok(Next::Events);
+        }
+        self.attempt().await
+    }
+
+    /// Holds no events while it has nothing to send, however long the backlog.
+    fn rest(&mut self) {
+        self.backlog.keep_only(0);
+        self.mailbox.status.lock().waiting_since = None;
+    }
+
+    pub async fn fill(&mut self) -> store::Result<Filled> {
+        let limit = self.target.as_ref().map_or(PAGE, |target| target.batch_size.max(PAGE));
+        let filled = self.backlog.fill(limit).await?;
+        if let Filled::Gap(gap) = filled {
+            self.record(IncidentKind::Gap, &format!("retention trimmed undelivered events among positions {gap}"));
+        }
+        Ok(filled)
+    }
+
+    async fn after_lease(&mut self, ended_at: Timestamp) -> store::Result<Next> {
+        let overdue = Timestamp::now().since(ended_at);
+        while self.backlog.oldest().is_none() && self.fill().await? != Filled::CaughtUp {}
+        let undelivered = self.backlog.oldest().is_some_and(|event| event.received_at <= ended_at);
+        self.rest();
+        let grace_left = self.dispatcher.core.settings.delivery.expiry_grace.saturating_sub(overdue);
+        if (self.in_grace || undelivered || overdue > NOTICED_LATE) && !grace_left.is_zero() {
+            if !std::mem::replace(&mut self.in_grace, true) {
+                self.record(
+                    IncidentKind::History,
+                    "the lease ended; undelivered events are kept in case it is renewed",
+                );
+            }
+            return Ok(Next::Time(grace_left));
+        }
+        if self.end("the lease ended").await && undelivered {
+            let detail = format!(
+                "the subscription was not renewed, and its events after position {} were never delivered",
+                self.backlog.cursor()
+            );
+            self.record(IncidentKind::Gap, &detail);
+        }
+        Ok(Next::News)
+    }
+
+    /// Removes the subscription, unless a renewal has overtaken the reason. Either way news follows.
+    pub async fn end(&mut self, reason: &str) -> bool {
+        let core = &self.dispatcher.core;
+        let (id, generation) = {
+            let subscription = self.subscription();
+            (subscription.id, subscription.generation)
+        };
+        let removed = persist("removing a subscription", || core.store.end_subscription(id, generation)).await;
+        if removed {
+            self.record(IncidentKind::History, &format!("removed: {reason}"));
+        }
+        // Nothing more is sent under this generation.
+        self.subscription().paused = true;
+        core.signals.raise_here(Signal::Subscriptions);
+        removed
+    }
+
+    pub fn record(&self, kind: IncidentKind, detail: &str) {
+        let subscription = self.subscription();
+        self.dispatcher
+            .core
+            .journal
+            .record(Incident::new(kind, &subscription.terms.topic, detail).about(subscription.id));
+    }
+}

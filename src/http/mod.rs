@@ -1,0 +1,64 @@
+//! The hub's HTTP routes.
+
+mod access;
+mod body;
+mod endpoint;
+mod health;
+mod ops;
+mod problem;
+pub mod server;
+
+use std::sync::Arc;
+
+use access::RateLimit;
+use axum::Router;
+use axum::routing::{get, post};
+use http::header::X_CONTENT_TYPE_OPTIONS;
+use http::{HeaderValue, Method, StatusCode};
+use problem::Problem;
+use tower_http::set_header::SetResponseHeaderLayer;
+
+use crate::core::Core;
+use crate::delivery::Dispatcher;
+use crate::settings::HUB_PATH;
+use crate::websub::WebSub;
+
+/// What the routes work with.
+pub struct Hub {
+    core: Arc<Core>,
+    websub: Arc<WebSub>,
+    dispatcher: Arc<Dispatcher>,
+    rate_limit: RateLimit,
+    /// Taking over a shard later does not make a node unready again.
+    was_ready: tokio::sync::SetOnce<()>,
+}
+
+impl Hub {
+    pub fn new(core: &Arc<Core>, websub: &Arc<WebSub>, dispatcher: &Arc<Dispatcher>) -> Arc<Self> {
+        Arc::new(Self {
+            core: Arc::clone(core),
+            websub: Arc::clone(websub),
+            dispatcher: Arc::clone(dispatcher),
+            rate_limit: RateLimit::new(&core.settings.limits),
+            was_ready: tokio::sync::SetOnce::new(),
+        })
+    }
+
+    pub fn router(self: &Arc<Self>) -> Router {
+        Router::new()
+            .route(HUB_PATH, post(endpoint::subscribe))
+            .route(&format!("{HUB_PATH}/"), post(endpoint::subscribe))
+            .route("/healthz", get(health::healthz))
+            .route("/readyz", get(health::readyz))
+            .merge(ops::router(self))
+            .fallback(async || Problem::not_found("there is nothing at this path"))
+            .method_not_allowed_fallback(async |method: Method| {
+                Problem::new(
+                    StatusCode::METHOD_NOT_ALLOWED,
+                    format!("{method} is not allowed here; see the Allow header"),
+                )
+            })
+            .layer(SetResponseHeaderLayer::overriding(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")))
+            .with_state(Arc::clone(self))
+    }
+}

@@ -1,0 +1,4 @@
+//! The ways by which events reach the log.
+
+pub mod admit;
+pub mod mqtt;

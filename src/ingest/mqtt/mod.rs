@@ -1,0 +1,68 @@
+//! Consumes a publisher's MQTT topics while this node holds its lease.
+
+mod demand;
+mod link;
+mod pump;
+mod routes;
+mod session;
+pub mod wire;
+
+use std::sync::Arc;
+
+pub use link::Link;
+use routes::Routes;
+use session::{Session, Statuses};
+
+use crate::cluster::Lease;
+use crate::core::Core;
+use crate::model::time::Timestamp;
+use crate::outbound::PublisherClient;
+use crate::store::leases::Report;
+use crate::store::persist;
+
+pub fn hold(core: &Arc<Core>, lease: &Arc<Lease>, client: &Arc<PublisherClient>) {
+    let sessions = client.publisher.broker.connections;
+    let statuses = Statuses::new(vec![Err("connecting".to_owned()); sessions]);
+    let reporting = report(Arc::clone(core), Arc::clone(lease), Arc::clone(client), statuses.subscribe());
+    lease.spawn_until_resigning(reporting);
+    for index in 0..sessions {
+        let session = Session {
+            core: Arc::clone(core),
+            lease: Arc::clone(lease),
+            client: Arc::clone(client),
+            routes: Routes::new(&client.publisher, &core.settings.publishers),
+            index,
+            statuses: statuses.clone(),
+        };
+        lease.spawn(session.run());
+    }
+}
+
+/// Logs each change of the connections' state, and stores it for every node to show.
+async fn report(
+    core: Arc<Core>,
+    lease: Arc<Lease>,
+    client: Arc<PublisherClient>,
+    mut statuses: tokio::sync::watch::Receiver<Vec<Result<&'static str, String>>>,
+) {
+    let (publisher, broker) = (client.publisher.name.as_str(), client.publisher.broker.address.to_string());
+    let mut last: Option<Report> = None;
+    while statuses.changed().await.is_ok() {
+        let status = statuses.borrow_and_update().iter().cloned().reduce(Result::and).unwrap_or(Ok(""));
+        let connected = status.is_ok();
+        let since =
+            last.as_ref().filter(|last| last.connected == connected).map_or_else(Timestamp::now, |last| last.since);
+        let report = Report { connected, since, detail: status.map_or_else(|problem| problem, str::to_owned) };
+        match &report {
+            _ if last.as_ref() == Some(&report) || report.detail == "connecting" => continue,
+            Report { connected: true, detail, .. } => {
+                tracing::info!(publisher, broker, "connected to the broker with {detail}")
+            }
+            Report { detail, .. } => {
+                tracing::warn!(publisher, broker, "no connection to the broker, retrying: {detail}")
+            }
+        }
+        persist("reporting on a broker", || core.store.report(&lease.fence, &report)).await;
+        last = Some(report);
+    }
+}

@@ -1,0 +1,135 @@
+//! One persistent MQTT session, across all of its connections.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use sha2::{Digest, Sha256};
+use tokio::sync::{mpsc, watch};
+
+use super::demand::Demand;
+use super::link::{Link, LinkError};
+use super::pump::Pump;
+use super::routes::Routes;
+use crate::cluster::Lease;
+use crate::core::Core;
+use crate::ingest::admit;
+use crate::model::event::Event;
+use crate::model::incident::{Incident, IncidentKind};
+use crate::model::time::{Backoff, Timestamp};
+use crate::model::topic::TopicKey;
+use crate::outbound::PublisherClient;
+use crate::store::persist;
+use crate::store::topics::TopicStatus;
+use crate::telemetry::metrics::Rejection;
+
+/// For each of a publisher's sessions, the protocol that it speaks or the reason why it is down.
+pub type Statuses = watch::Sender<Vec<Result<&'static str, String>>>;
+
+pub struct Session {
+    pub core: Arc<Core>,
+    pub lease: Arc<Lease>,
+    pub client: Arc<PublisherClient>,
+    pub routes: Routes,
+    /// Which of the publisher's sessions this is.
+    pub index: usize,
+    pub statuses: Statuses,
+}
+
+impl Session {
+    /// The same on every node and after every restart, and within the 23 characters that all brokers take.
+    fn client_id(&self) -> String {
+        let publisher = &self.client.publisher;
+        match &publisher.broker.client_id {
+            Some(id) if self.index == 0 => id.clone(),
+            Some(id) => format!("{id}-{}", self.index),
+            None => {
+                let digest = Sha256::digest(format!("{} {}", self.core.hub_id, publisher.root));
+                format!("websub{}n{}", hex::encode(&digest[..7]), self.index)
+            }
+        }
+    }
+
+    pub fn carries(&self, topic: &TopicKey) -> bool {
+        let sessions = self.client.publisher.broker.connections as u64;
+        self.routes.belongs_here(topic)
+            && (sessions == 1 || topic.hash64().unsigned_abs() % sessions == self.index as u64)
+    }
+
+    pub async fn run(self) {
+        let mut backoff = Backoff::brisk();
+        let mut away_since = self.lease.vacant_since;
+        while !self.lease.is_resigning() {
+            let mut link_opened = None;
+            let Err(error) = self.connect(&mut away_since, &mut link_opened).await else { break };
+            away_since.get_or_insert_with(Timestamp::now);
+            if link_opened.is_some_and(|opened| Timestamp::now().since(opened).as_secs() >= 2) {
+                backoff.reset();
+            }
+            self.set_status(Err(error.to_string()));
+            self.lease.unless_resigning(tokio::time::sleep(backoff.next_wait())).await;
+        }
+    }
+
+    async fn connect(
+        &self,
+        away_since: &mut Option<Timestamp>,
+        opened: &mut Option<Timestamp>,
+    ) -> Result<(), LinkError> {
+        let open = async {
+            let mut rows = persist("reading topics", || self.core.store.topics()).await;
+            rows.retain(|row| self.carries(&row.topic));
+            // Queued messages arrive with the CONNACK, and must find their topics.
+            rows.iter().for_each(|row| self.routes.add(&row.topic));
+            // Connecting under this client id would throw out a node that has taken over.
+            self.lease.sure().await;
+            Link::open(&self.client, &self.client.publisher.broker, &self.client_id(), true)
+                .await
+                .map(|link| (link, rows))
+        };
+        let Some((link, rows)) = self.lease.unless_resigning(open).await.transpose()? else { return Ok(()) };
+        *opened = Some(Timestamp::now());
+        let topics: Vec<_> =
+            rows.into_iter().filter(|row| row.status == TopicStatus::Subscribed).map(|row| row.topic).collect();
+        if let Some(since) = away_since.take()
+            && !link.session_present
+            && !topics.is_empty()
+        {
+            self.note_lost_session(since, topics.len());
+        }
+
+        let protocol = link.protocol();
+        let (commands, inbox) = mpsc::channel(64);
+        let demand = Demand { session: self, commands };
+        let subscribe = async {
+            demand.subscribe(topics).await;
+            self.set_status(Ok(protocol));
+            demand.follow().await
+        };
+        tokio::select! {
+            outcome = Pump::new(self, link).run(inbox) => outcome,
+            never = subscribe => match never {},
+        }
+    }
+
+    fn note_lost_session(&self, since: Timestamp, topics: usize) {
+        let detail = format!(
+            "the broker had forgotten the hub's session, so MQTT brought nothing on {topics} topic(s) from {since} to {}",
+            Timestamp::now()
+        );
+        self.core.journal.record(Incident::new(IncidentKind::Missed, &self.client.publisher.root.join(""), &detail));
+    }
+
+    pub fn set_status(&self, status: Result<&'static str, String>) {
+        self.statuses
+            .send_if_modified(|statuses| std::mem::replace(&mut statuses[self.index], status.clone()) != status);
+    }
+
+    pub fn admit(&self, topic: TopicKey, payload: Result<Bytes, usize>) -> Option<Event> {
+        admit::admit(&self.core, topic, payload, self.client.publisher.max_content_size).ok()
+    }
+
+    pub fn reject_topic(&self, name: &[u8]) {
+        let detail = format!("{:?} is not a topic of this publisher", String::from_utf8_lossy(name));
+        self.core.journal.reject(&self.client.publisher.root.join(""), Rejection::BadTopic, &detail);
+    }
+}

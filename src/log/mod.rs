@@ -1,0 +1,82 @@
+//! The one ordered log: `append` at its head, and `read_after` any position.
+
+mod append;
+mod journal;
+mod read;
+pub mod retention;
+mod tail;
+
+use std::sync::Arc;
+
+pub use append::AppendError;
+use append::Submission;
+pub use journal::Journal;
+pub use read::Reader;
+use tail::Tail;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use crate::cluster::Signals;
+use crate::model::event::{Event, Position, Since};
+use crate::model::topic::TopicKey;
+use crate::store::leases::Fence;
+use crate::store::{self, Store};
+use crate::telemetry::metrics::Metrics;
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the database's log is shorter than it was, as after a restore or a failover; start the hub again to continue from there"
+)]
+pub struct Rewound;
+
+pub struct Log {
+    store: Arc<Store>,
+    signals: Arc<Signals>,
+    metrics: Arc<Metrics>,
+    tail: Tail,
+    submissions: mpsc::Sender<Submission>,
+    rewound: CancellationToken,
+}
+
+impl Log {
+    /// Also returns the task that writes and follows it.
+    pub async fn open(
+        store: Arc<Store>,
+        signals: Arc<Signals>,
+        metrics: Arc<Metrics>,
+        tail_bytes: usize,
+    ) -> store::Result<(Arc<Self>, impl Future<Output = Rewound>)> {
+        let (submissions, inbox) = mpsc::channel(1024);
+        let tail = Tail::new(store.head().await?, tail_bytes);
+        let log = Arc::new(Self { store, signals, metrics, tail, submissions, rewound: CancellationToken::new() });
+        let running = Arc::clone(&log);
+        Ok((log, async move {
+            running.rewound.run_until_cancelled(async { tokio::join!(running.write(inbox), running.follow()) }).await;
+            Rewound
+        }))
+    }
+
+    /// Returns the last event's position once all are committed. It waits out an outage of the store.
+    pub async fn append(&self, events: Vec<Event>, fence: Option<Fence>) -> Result<Position, AppendError> {
+        if events.is_empty() {
+            return Ok(self.tail.head());
+        }
+        let (done, outcome) = oneshot::channel();
+        self.submissions.send(Submission { events, fence, done }).await.map_err(|_| AppendError::Stopped)?;
+        outcome.await.unwrap_or(Err(AppendError::Stopped))
+    }
+
+    /// Registers before the first read, so that no wake-up can be missed.
+    pub fn reader(&self, topic: &TopicKey) -> Reader {
+        Reader::new(Arc::clone(&self.store), self.tail.channel(topic))
+    }
+
+    /// The cursor at which to start: the head, or earlier if `since` says so.
+    pub async fn start(&self, since: Option<Since>) -> store::Result<Position> {
+        match since {
+            None => self.store.head().await,
+            Some(Since::Position(position)) => Ok(position.min(self.store.head().await?)),
+            Some(Since::Time(time)) => self.store.position_before(time).await,
+        }
+    }
+}

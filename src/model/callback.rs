@@ -1,0 +1,106 @@
+//! A subscriber's URL.
+
+use std::fmt;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::percent_decode_str;
+use url::{Url, form_urlencoded};
+
+use super::credentials::Secret;
+use super::topic::{escape, split_origin};
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CallbackError {
+    #[error("must be an absolute http or https URL")]
+    NotHttp,
+    #[error("must not hold control characters")]
+    Control,
+}
+
+/// An http or https URL without user, password or fragment. Its path and query are as they were sent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Callback(Box<str>);
+
+impl Callback {
+    /// Also returns the `Authorization` header for a user and password in the URL, which are secret.
+    pub fn parse(text: &str) -> Result<(Self, Option<Secret>), CallbackError> {
+        if text.contains(char::is_control) {
+            return Err(CallbackError::Control);
+        }
+        let text = text.split('#').next().unwrap_or_default();
+        let (origin, target) = split_origin(text).ok_or(CallbackError::NotHttp)?;
+        let url = Url::parse(origin).map_err(|_| CallbackError::NotHttp)?;
+        if !matches!(url.scheme(), "http" | "https") {
+            return Err(CallbackError::NotHttp);
+        }
+        let authorization = origin.contains('@').then(|| {
+            let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+            let login: Vec<u8> = percent_decode_str(&login).collect();
+            Secret::from(format!("Basic {}", BASE64_STANDARD.encode(login)))
+        });
+        let slash = if target.starts_with(['?', '\\']) { "/" } else { "" };
+        let normal = format!("{}{slash}{}", url.origin().ascii_serialization(), escape(target));
+        Ok((Self(normal.into()), authorization))
+    }
+
+    /// For text that was a callback before it was stored.
+    pub fn from_stored(text: &str) -> Self {
+        Self(text.into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Scheme, host and port. Unlike the path and query, which often hold a token, it is fit for logs.
+    pub fn origin(&self) -> &str {
+        split_origin(&self.0).map_or("", |(origin, _)| origin)
+    }
+
+    pub fn host(&self) -> &str {
+        let authority = self.origin().split_once("://").map_or("", |(_, authority)| authority);
+        let host = authority.rsplit_once(':').filter(|(_, port)| !port.ends_with(']'));
+        host.map_or(authority, |(host, _)| host).trim_end_matches('.')
+    }
+
+    /// The URL with more parameters after its own query.
+    pub fn with_parameters(&self, parameters: &[(&str, &str)]) -> String {
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(parameters).finish();
+        let separator = if self.0.contains('?') { '&' } else { '?' };
+        format!("{self}{separator}{query}")
+    }
+}
+
+impl fmt::Display for Callback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_login_moves_out_of_the_url() {
+        let (callback, login) = Callback::parse("HTTPS://me:p%40ss@Example.org:8443/a b?x='%2B'#top").unwrap();
+        assert_eq!(callback.as_str(), "https://example.org:8443/a%20b?x='%2B'");
+        assert_eq!(login.unwrap().expose(), b"Basic bWU6cEBzcw==");
+        assert_eq!((callback.origin(), callback.host()), ("https://example.org:8443", "example.org"));
+    }
+
+    #[test]
+    fn every_spelling_of_an_address_gives_one_host() {
+        for (url, host) in
+            [("http://2130706433/", "127.0.0.1"), ("http://0x7f.1:81", "127.0.0.1"), ("http://[0::1]/", "[::1]")]
+        {
+            assert_eq!(Callback::parse(url).unwrap().0.host(), host);
+        }
+    }
+
+    #[test]
+    fn other_schemes_and_header_breaks_are_refused() {
+        assert_eq!(Callback::parse("ftp://example.org/").unwrap_err(), CallbackError::NotHttp);
+        assert_eq!(Callback::parse("http://example.org/\r\nX: y").unwrap_err(), CallbackError::Control);
+    }
+}

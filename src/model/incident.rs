@@ -1,0 +1,58 @@
+//! Something that an operator should be able to look up afterwards.
+
+use super::subscription::SubscriptionId;
+use super::time::Timestamp;
+use super::topic::TopicKey;
+use super::word::word_enum;
+
+const MAX_DETAIL: usize = 1000;
+
+word_enum! {
+    IncidentKind {
+        /// An event was not admitted to the log.
+        Rejected = "rejected",
+        /// A callback could not take an event, and the hub moved on.
+        SetAside = "set_aside",
+        /// Events that a subscription had not received were trimmed or given up.
+        Gap = "gap",
+        /// The publisher may have had events that never reached the hub.
+        Missed = "missed",
+        /// A subscription began, ended or changed state.
+        History = "history",
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Incident {
+    pub at: Timestamp,
+    pub kind: IncidentKind,
+    pub topic: TopicKey,
+    pub subscription: Option<SubscriptionId>,
+    pub detail: String,
+}
+
+impl Incident {
+    pub fn new(kind: IncidentKind, topic: &TopicKey, detail: &str) -> Self {
+        Self {
+            at: Timestamp::now(),
+            kind,
+            topic: topic.clone(),
+            subscription: None,
+            detail: one_line(detail, MAX_DETAIL),
+        }
+    }
+
+    pub fn about(self, subscription: SubscriptionId) -> Self {
+        Self { subscription: Some(subscription), ..self }
+    }
+}
+
+/// Makes outside text fit for a log line or a text column: short, and without control characters.
+pub fn one_line(text: &str, max_characters: usize) -> String {
+    let printable = |character: char| if character.is_control() { ' ' } else { character };
+    let mut line: String = text.chars().take(max_characters).map(printable).collect();
+    if text.chars().nth(max_characters).is_some() {
+        line.push('…');
+    }
+    line
+}

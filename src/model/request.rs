@@ -1,0 +1,49 @@
+//! A request that the hub has accepted and still has to act on.
+
+use serde::{Deserialize, Serialize};
+
+use super::event::Since;
+use super::subscription::Terms;
+use super::word::word_enum;
+
+word_enum! {
+    Mode {
+        Subscribe = "subscribe",
+        Unsubscribe = "unsubscribe",
+        /// The hub's own notice that it has ended a subscription.
+        Denied = "denied",
+    }
+}
+
+word_enum! {
+    RequestStatus {
+        Pending = "pending",
+        Verified = "verified",
+        /// The hub, the publisher or the broker would not have it.
+        Denied = "denied",
+        /// The callback did not confirm it.
+        Failed = "failed",
+    }
+}
+
+/// The parameters that matter only until the request is settled.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Wishes {
+    pub lease_seconds: u64,
+    pub since: Option<Since>,
+    /// PubSubHubbub 0.3's opaque value, echoed in the challenge.
+    pub verify_token: Option<String>,
+    /// For `Mode::Denied`: what to tell the subscriber.
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Request {
+    pub mode: Mode,
+    pub terms: Terms,
+    pub wishes: Wishes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, utoipa::ToSchema)]
+pub struct RequestId(pub i64);

@@ -1,0 +1,123 @@
+//! A subscription: a cursor into the log, and where to send what lies after it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::callback::Callback;
+use super::credentials::Credentials;
+use super::event::Position;
+use super::state::{Health, Standing, State};
+use super::time::Timestamp;
+use super::topic::TopicKey;
+use super::word::word_enum;
+
+/// Stored rows depend on this number, so it can never change.
+pub const SHARDS: u8 = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct SubscriptionId(pub i64);
+
+impl fmt::Display for SubscriptionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A share of the subscriptions, with their requests. One node at a time works on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Shard(pub u8);
+
+/// A digest of (topic, callback), which is a subscription's identity in WebSub.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Pair(pub [u8; 32]);
+
+impl Pair {
+    pub fn of(topic: &TopicKey, callback: &Callback) -> Self {
+        Self(Sha256::digest(format!("{topic}\n{callback}")).into())
+    }
+
+    pub fn shard(self) -> Shard {
+        Shard(self.0[0] % SHARDS)
+    }
+}
+
+word_enum! {
+    Algorithm { Sha1 = "sha1", Sha256 = "sha256", Sha384 = "sha384", Sha512 = "sha512" }
+}
+
+/// What a subscriber asked for. Where it did not ask, the operator's settings apply.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signature_algorithm: Option<Algorithm>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_in_flight: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch_size: Option<usize>,
+}
+
+/// What is to be sent where. A request proposes it, and a subscription holds it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Terms {
+    pub pair: Pair,
+    /// As the subscriber spelled it.
+    pub topic_url: String,
+    pub topic: TopicKey,
+    pub callback: Callback,
+    pub credentials: Credentials,
+    pub options: Options,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct FailedAttempt {
+    pub at: Timestamp,
+    pub position: Position,
+    pub error: String,
+}
+
+/// The part of a subscription that its worker writes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Progress {
+    /// Everything up to here was delivered, set aside or reported as a gap.
+    pub cursor: Position,
+    pub health: Health,
+    pub last_delivery_at: Option<Timestamp>,
+    /// The latest few, oldest first.
+    pub failures: Vec<FailedAttempt>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Subscription {
+    pub id: SubscriptionId,
+    pub terms: Terms,
+    /// Rises with every change from outside the worker. The worker's writes of state must name it.
+    pub generation: i64,
+    /// Rises when the cursor is moved by hand. The worker's writes of the cursor must name it.
+    pub replays: i64,
+    pub paused: bool,
+    /// Whether set-aside events are waiting to be tried again.
+    pub retry_set_aside: bool,
+    pub created_at: Timestamp,
+    pub expires_at: Option<Timestamp>,
+    pub progress: Progress,
+}
+
+impl Subscription {
+    pub fn expired(&self, now: Timestamp) -> bool {
+        self.expires_at.is_some_and(|end| end <= now)
+    }
+
+    pub fn standing(&self, now: Timestamp) -> Standing {
+        match self.progress.health.state {
+            _ if self.expired(now) => Standing::Expired,
+            _ if self.paused => Standing::Paused,
+            State::Active => Standing::Active,
+            State::Updated => Standing::Updated,
+            State::Inactive => Standing::Inactive,
+            State::Disabled => Standing::Disabled,
+        }
+    }
+}

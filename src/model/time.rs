@@ -1,0 +1,127 @@
+//! Wall-clock time, and the waits between retries.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// Milliseconds since the Unix epoch. As text it is RFC 3339.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, utoipa::ToSchema)]
+#[schema(value_type = String, format = DateTime)]
+pub struct Timestamp(pub i64);
+
+fn millis(duration: Duration) -> i64 {
+    i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
+}
+
+impl Timestamp {
+    pub fn now() -> Self {
+        Self(millis(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()))
+    }
+
+    pub fn plus(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(millis(duration)))
+    }
+
+    pub fn minus(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(millis(duration)))
+    }
+
+    /// Zero if `earlier` is not earlier.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(u64::try_from(self.0.saturating_sub(earlier.0)).unwrap_or(0))
+    }
+}
+
+impl fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let time = jiff::Timestamp::from_millisecond(self.0).unwrap_or(jiff::Timestamp::MAX);
+        write!(f, "{time:.3}")
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("expected an RFC 3339 time such as 2026-01-31T12:00:00Z")]
+pub struct BadTime;
+
+impl FromStr for Timestamp {
+    type Err = BadTime;
+
+    fn from_str(text: &str) -> Result<Self, BadTime> {
+        let time: jiff::Timestamp = text.trim().parse().map_err(|_| BadTime)?;
+        Ok(Self(time.as_millisecond()))
+    }
+}
+
+impl Serialize for Timestamp {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Timestamp {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+/// Reads `90s`, `1h 30m`, `7 Days` and the like. A bare number is seconds.
+pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
+    let duration = match text.parse() {
+        Ok(seconds) => Ok(Duration::from_secs(seconds)),
+        Err(_) => humantime::parse_duration(&text.to_lowercase()),
+    };
+    duration.map(|duration| duration.min(CENTURY)).map_err(|_| "expected a duration such as 30s, 15m, 1h or 7d")
+}
+
+/// Waits that double up to a limit, each shortened by up to a fifth so that retries spread out.
+#[derive(Clone, Debug)]
+pub struct Backoff {
+    first: Duration,
+    limit: Duration,
+    attempts: u32,
+}
+
+impl Backoff {
+    pub const fn new(first: Duration, limit: Duration) -> Self {
+        Self { first, limit, attempts: 0 }
+    }
+
+    /// For the store and brokers, whose return should be noticed quickly.
+    pub const fn brisk() -> Self {
+        Self::new(Duration::from_millis(100), Duration::from_secs(2))
+    }
+
+    pub fn next_wait(&mut self) -> Duration {
+        let wait = self.first.saturating_mul(1 << self.attempts.min(20)).min(self.limit);
+        self.attempts = self.attempts.saturating_add(1);
+        wait.mul_f64(rand::random_range(0.8..=1.0)).max(self.first)
+    }
+
+    pub fn reset(&mut self) {
+        self.attempts = 0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_with_an_offset_is_shown_in_utc() {
+        let time: Timestamp = "2026-01-01T01:00:00.5+01:00".parse().unwrap();
+        assert_eq!(time.to_string(), "2026-01-01T00:00:00.500Z");
+        assert!("2026-01-01T01:00:00".parse::<Timestamp>().is_err());
+    }
+
+    #[test]
+    fn backoff_grows_from_its_first_wait_to_its_limit() {
+        let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(60));
+        let waits: Vec<_> = (0..100).map(|_| backoff.next_wait()).collect();
+        assert_eq!(waits[0], Duration::from_millis(250));
+        assert!(waits[..9].is_sorted());
+        assert!(waits[8..].iter().all(|wait| (48..=60).contains(&wait.as_secs())));
+    }
+}

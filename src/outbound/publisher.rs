@@ -1,0 +1,68 @@
+//! HTTP requests to a publisher. Operators choose its address, so the guard does not apply.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderMap, Method, StatusCode};
+use tokio::sync::Semaphore;
+
+use super::tls::{TlsFileError, client_config};
+use super::{client_builder, read_bounded};
+use crate::settings::Publisher;
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+const AT_ONCE: usize = 16;
+
+/// Says why without naming the address, which may be an internal one.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unreachable(String);
+
+impl From<reqwest::Error> for Unreachable {
+    fn from(error: reqwest::Error) -> Self {
+        let cause = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source()).last();
+        Self(match cause {
+            Some(cause) if !error.is_timeout() => cause.to_string(),
+            _ => format!("no answer within {} s", TIMEOUT.as_secs()),
+        })
+    }
+}
+
+pub struct Fetched {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    /// `None` if it is over the limit.
+    pub body: Option<Vec<u8>>,
+}
+
+pub struct PublisherClient {
+    pub publisher: Arc<Publisher>,
+    pub tls: Arc<rustls::ClientConfig>,
+    http: reqwest::Client,
+    turns: Semaphore,
+}
+
+impl PublisherClient {
+    pub fn new(publisher: &Arc<Publisher>) -> Result<Self, TlsFileError> {
+        let tls = client_config(&publisher.tls)?;
+        let http = client_builder(tls.clone()).default_headers(publisher.headers.clone()).timeout(TIMEOUT).build();
+        Ok(Self {
+            publisher: Arc::clone(publisher),
+            tls: Arc::new(tls),
+            http: http.expect("a client with its own TLS configuration builds"),
+            turns: Semaphore::new(AT_ONCE),
+        })
+    }
+
+    /// Where the hub reaches a URL that lies under the publisher's public root.
+    pub fn locate(&self, url: &str) -> Option<String> {
+        self.publisher.root.rebase(url, &self.publisher.http_root)
+    }
+
+    pub async fn fetch(&self, method: Method, url: &str, limit: usize) -> Result<Fetched, Unreachable> {
+        let _turn = self.turns.acquire().await;
+        let mut response = self.http.request(method, url).send().await?;
+        let body = read_bounded(&mut response, limit).await?;
+        Ok(Fetched { status: response.status(), headers: std::mem::take(response.headers_mut()), body })
+    }
+}

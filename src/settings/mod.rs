@@ -1,0 +1,137 @@
+//! Settings: defaults, then the TOML file, then `.env`, then the environment.
+
+mod delivery;
+pub mod dotenv;
+mod limits;
+mod parse;
+mod publisher;
+mod source;
+mod store;
+#[cfg(test)]
+mod tests;
+pub mod text;
+
+use std::net::SocketAddr;
+use std::path::Path;
+
+pub use delivery::{CallbackSettings, DeliverySettings, Pace, TopicRule};
+pub use limits::Limits;
+pub use publisher::{Broker, BrokerAddress, Discovery, MqttVersion, Publisher, Publishers, TlsFiles};
+use source::Source;
+pub use store::{Database, Retention, SecretKey, StoreSettings, postgres_url};
+
+use crate::model::credentials::Secret;
+use crate::model::subscription::Terms;
+use crate::model::topic::{Root, TopicKey};
+use crate::model::word::word_enum;
+
+pub const HUB_PATH: &str = "/api/subscriptions";
+
+/// One line that names the setting and says what is wrong with it.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SettingsError(String);
+
+word_enum! {
+    LogFormat { Text = "text", Json = "json" }
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub listen: SocketAddr,
+    /// Where subscribers reach the hub endpoint.
+    pub hub_url: Root,
+    pub node_name: String,
+    pub log_level: tracing::level_filters::LevelFilter,
+    pub log_format: LogFormat,
+    pub ops_token: Option<Secret>,
+    pub subscribe_token: Option<Secret>,
+    pub store: StoreSettings,
+    pub retention: Retention,
+    pub tail_bytes: usize,
+    pub limits: Limits,
+    pub delivery: DeliverySettings,
+    pub callbacks: CallbackSettings,
+    pub publishers: Publishers,
+    /// Longest prefix first.
+    pub topic_rules: Vec<TopicRule>,
+    pub warnings: Vec<String>,
+}
+
+impl Settings {
+    pub fn load() -> Result<Self, SettingsError> {
+        let text = |value: std::ffi::OsString| value.to_string_lossy().into_owned();
+        let environment = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
+        Self::read(&Source::gather(Path::new(".env"), environment)?)
+    }
+
+    /// From these values alone, whatever the environment holds.
+    #[cfg(any(test, feature = "demo"))]
+    pub fn from_values(values: &[(&str, &str)]) -> Result<Self, SettingsError> {
+        let mut source = Source::default();
+        source.overlay(values.iter().map(|(name, value)| (name.to_string(), value.to_string())), "");
+        Self::read(&source)
+    }
+
+    fn read(source: &Source) -> Result<Self, SettingsError> {
+        let port = source.or("HUB_PORT", "4000", parse::port)?;
+        let limits = Limits::read(source)?;
+        let mut topic_rules: Vec<_> = source.tables("TOPICS")?.iter().map(TopicRule::read).collect::<Result<_, _>>()?;
+        topic_rules.sort_by_key(|rule| std::cmp::Reverse(rule.prefix.as_str().len()));
+        let host_name = gethostname::gethostname();
+        let settings = Self {
+            listen: SocketAddr::new(source.or("HUB_BIND", "0.0.0.0", parse::address)?, port),
+            hub_url: source.or("HUB_URL", &format!("http://localhost:{port}{HUB_PATH}"), str::parse)?,
+            node_name: source.or("HUB_NODE_NAME", &format!("{}:{port}", host_name.to_string_lossy()), str::parse)?,
+            log_level: source.or("HUB_LOG_LEVEL", "INFO", log_level)?,
+            log_format: source.or("HUB_LOG_FORMAT", "text", str::parse)?,
+            ops_token: source.optional("HUB_OPS_TOKEN", str::parse)?,
+            subscribe_token: source.optional("HUB_SUBSCRIBE_TOKEN", str::parse)?,
+            store: StoreSettings::read(source)?,
+            retention: Retention::read(source)?,
+            tail_bytes: source.or("HUB_TAIL_SIZE", "16MiB", parse::buffer)?,
+            delivery: DeliverySettings::read(source)?,
+            callbacks: CallbackSettings::read(source)?,
+            publishers: Publishers::read(source, limits.content_size)?,
+            limits,
+            topic_rules,
+            warnings: source.likely_typos(),
+        };
+        source.reject_unknown_keys().map(|()| settings)
+    }
+
+    /// The public URL of the hub's other routes, without a trailing slash.
+    pub fn base_url(&self) -> String {
+        let hub_url = self.hub_url.to_string();
+        let origin = || crate::model::topic::split_origin(&hub_url).map_or("", |(origin, _)| origin);
+        hub_url.strip_suffix(HUB_PATH).unwrap_or_else(origin).to_owned()
+    }
+
+    /// Where a hub with these settings answers on this machine.
+    pub fn local_url(&self) -> String {
+        match self.listen {
+            address if !address.ip().is_unspecified() => format!("http://{address}"),
+            SocketAddr::V4(address) => format!("http://127.0.0.1:{}", address.port()),
+            SocketAddr::V6(address) => format!("http://[::1]:{}", address.port()),
+        }
+    }
+
+    /// The rules that cover a topic, the closest first.
+    pub fn rules_for<'s>(&'s self, topic: &'s TopicKey) -> impl Iterator<Item = &'s TopicRule> {
+        self.topic_rules.iter().filter(|rule| topic.as_str().starts_with(rule.prefix.as_str()))
+    }
+
+    /// POSTs in flight and events in a batch: as asked, or else the closest default, within the limits.
+    pub fn pace(&self, terms: &Terms) -> (usize, usize) {
+        let asked = Pace { max_in_flight: terms.options.max_in_flight, batch_size: terms.options.batch_size };
+        let publisher = self.publishers.of(&terms.topic).map(|publisher| publisher.pace);
+        let pace = self.rules_for(&terms.topic).map(|rule| rule.pace).chain(publisher).fold(asked, Pace::or);
+        let within = |value: Option<usize>, limit| value.unwrap_or(1).clamp(1, limit);
+        (within(pace.max_in_flight, self.delivery.in_flight_limit), within(pace.batch_size, self.delivery.batch_limit))
+    }
+}
+
+fn log_level(text: &str) -> Result<tracing::level_filters::LevelFilter, &'static str> {
+    let level = text.to_lowercase().replace("warning", "warn").replace("silent", "off");
+    level.parse().map_err(|_| "expected DEBUG, INFO, WARN or ERROR")
+}

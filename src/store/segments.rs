@@ -1,0 +1,119 @@
+//! Segments: the ranges of positions that retention drops. On Postgres each is a partition.
+
+use std::time::Duration;
+
+use super::sql::{Rows, sql};
+use super::{Result, Store};
+use crate::model::event::Position;
+use crate::model::time::Timestamp;
+use crate::model::topic::TopicKey;
+
+/// How long a topic that nobody is behind on remembers that it was trimmed.
+const KEEP_MARKS_FOR: Duration = Duration::from_secs(90 * 86_400);
+
+/// Changing partitions gives way to a backup, instead of queueing every append behind it.
+const GIVE_WAY: &str = "SET LOCAL lock_timeout = 250";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Segment {
+    pub id: i64,
+    pub after: Position,
+    pub through: Position,
+    pub bytes: u64,
+    pub opened_at: Timestamp,
+    /// `None` for the segment that takes new events.
+    pub closed_at: Option<Timestamp>,
+}
+
+impl Store {
+    /// Oldest first, and never empty.
+    pub async fn segments(&self) -> Result<Vec<Segment>> {
+        let statement = sql("SELECT id, after_position, opened_at,
+                    lead(after_position, 1, head) OVER (ORDER BY id) AS through,
+                    lead(bytes_before, 1, bytes) OVER (ORDER BY id) - bytes_before AS bytes,
+                    lead(opened_at) OVER (ORDER BY id) AS closed_at
+             FROM hub_segments, hub_log ORDER BY id");
+        self.read.run(statement).await?.each(|row| {
+            Ok(Segment {
+                id: row.get("id")?,
+                after: row.position("after_position")?,
+                through: row.position("through")?,
+                bytes: row.count("bytes")? as u64,
+                opened_at: row.time("opened_at")?,
+                closed_at: row.optional_time("closed_at")?,
+            })
+        })
+    }
+
+    /// Closes the open segment and opens the next. Does nothing if another node just did.
+    pub async fn roll_segment(&self, open: &Segment) -> Result<()> {
+        let next = open.id + 1;
+        if self.is_shared() {
+            // The lock waits out appends that were planned without the new partition.
+            let mut transaction = self.upkeep.begin().await?;
+            let create =
+                format!("CREATE TABLE IF NOT EXISTS hub_events_{next} PARTITION OF hub_events FOR VALUES IN ({next})");
+            transaction.script(&format!("{GIVE_WAY}; {create}")).await?;
+            transaction.commit().await?;
+        }
+        let mut transaction = self.write.begin().await?;
+        let advance = sql("UPDATE hub_log SET segment = $1 WHERE segment = $2 RETURNING head").bind(next).bind(open.id);
+        if !transaction.run(advance).await?.is_empty() {
+            let insert = sql("INSERT INTO hub_segments SELECT segment, head, bytes, $1 FROM hub_log");
+            transaction.run(insert.bind(Timestamp::now())).await?;
+        }
+        transaction.commit().await
+    }
+
+    /// Notes what each topic loses with a closed segment, then gives the segment's space back.
+    pub async fn drop_segment(&self, segment: &Segment) -> Result<()> {
+        self.mark_trimmed(segment).await?;
+        if !self.is_shared() {
+            self.delete_rows(segment).await?;
+        }
+        let mut transaction = self.upkeep.begin().await?;
+        if self.is_shared() {
+            transaction.script(&format!("{GIVE_WAY}; DROP TABLE IF EXISTS hub_events_{}", segment.id)).await?;
+        }
+        transaction.run(sql("DELETE FROM hub_segments WHERE id = $1").bind(segment.id)).await?;
+        let forget = sql("DELETE FROM hub_trimmed WHERE trimmed_at < $1 AND NOT EXISTS (
+                 SELECT 1 FROM hub_subscriptions AS s
+                 WHERE s.topic_hash = hub_trimmed.topic_hash AND s.position < hub_trimmed.position)");
+        transaction.run(forget.bind(Timestamp::now().minus(KEEP_MARKS_FOR))).await?;
+        transaction.commit().await
+    }
+
+    async fn mark_trimmed(&self, segment: &Segment) -> Result<()> {
+        let last = sql("SELECT topic_hash, topic, max(position) AS position FROM hub_events
+             WHERE position > $1 AND position <= $2 GROUP BY topic_hash, topic");
+        let lane = if self.is_shared() { &self.upkeep } else { &self.catch_up };
+        let rows = lane.run(last.bind(segment.after).bind(segment.through)).await?;
+        let marks = rows.each(|row| {
+            let (hash, topic) = (row.get::<i64>("topic_hash")?, row.get::<&str>("topic")?);
+            Ok(vec![hash.into(), topic.into(), row.position("position")?.into(), Timestamp::now().into()])
+        })?;
+        let upsert = sql("INSERT INTO hub_trimmed {rows} ON CONFLICT (topic_hash) DO UPDATE
+             SET position = excluded.position, trimmed_at = excluded.trimmed_at
+             WHERE excluded.position > hub_trimmed.position");
+        self.upkeep.run(upsert.rows(marks)).await.map(drop)
+    }
+
+    /// In short transactions, so that SQLite's one writer stays free for appends.
+    async fn delete_rows(&self, segment: &Segment) -> Result<()> {
+        const STEP: i64 = 1000;
+        for after in (segment.after.0..segment.through.0).step_by(STEP as usize) {
+            let mut transaction = self.upkeep.begin().await?;
+            let delete = sql("DELETE FROM hub_events WHERE position <= $1");
+            transaction.run(delete.bind((after + STEP).min(segment.through.0))).await?;
+            transaction.script("PRAGMA incremental_vacuum").await?;
+            transaction.commit().await?;
+        }
+        self.upkeep.run(sql("PRAGMA wal_checkpoint(PASSIVE)")).await.map(drop)
+    }
+
+    /// The last position that retention took from a topic, or zero.
+    pub async fn trimmed_through(&self, topic: &TopicKey) -> Result<Position> {
+        let statement = sql("SELECT COALESCE(max(position), 0) AS position FROM hub_trimmed WHERE topic_hash = $1");
+        self.catch_up.run(statement.bind(topic.hash64())).await?.one()?.position("position")
+    }
+}

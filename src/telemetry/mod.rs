@@ -1,0 +1,67 @@
+//! Logs and metrics.
+
+pub mod metrics;
+
+use std::fmt::Display;
+use std::io::IsTerminal;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::settings::{LogFormat, Settings};
+
+pub fn start_logging(settings: &Settings) {
+    // Libraries log whole requests at their lower levels, secrets included.
+    let filter = Targets::new()
+        .with_default(settings.log_level.min(LevelFilter::ERROR))
+        .with_target(env!("CARGO_CRATE_NAME"), settings.log_level);
+    let lines =
+        tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr).log_internal_errors(false);
+    let lines = match settings.log_format {
+        LogFormat::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    tracing_subscriber::registry().with(lines).with(filter).init();
+}
+
+/// Lets a few log lines through in each period, so that a flood of one kind cannot fill a disk.
+pub struct Throttle {
+    lines: u32,
+    period: Duration,
+    window: Mutex<Option<(Instant, u32)>>,
+}
+
+impl Throttle {
+    pub const fn new(lines: u32, period: Duration) -> Self {
+        Self { lines, period, window: Mutex::new(None) }
+    }
+
+    pub fn allows(&self) -> bool {
+        let mut window = self.window.lock();
+        let (start, used) = window.filter(|(start, _)| start.elapsed() < self.period).unwrap_or((Instant::now(), 0));
+        *window = Some((start, used.saturating_add(1)));
+        used < self.lines
+    }
+}
+
+/// Every task meets an outage of the store, and a few lines say enough.
+pub fn store_trouble(what: &str, error: &impl Display) {
+    static THROTTLE: Throttle = Throttle::new(2, Duration::from_secs(10));
+    if THROTTLE.allows() {
+        tracing::warn!(%error, "the store failed while {what}");
+    }
+}
+
+/// An error with its causes, as one line.
+pub fn chain(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut line = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
+        if !line.contains(&cause) {
+            line = format!("{line}: {cause}");
+        }
+    }
+    line
+}

@@ -1,0 +1,67 @@
+//! Makes a topic's events flow into the log: discovery, the topic quota, then the broker's SUBACK.
+
+use std::time::Duration;
+
+use super::WebSub;
+use super::discovery::discover;
+use super::quota::Counted;
+use crate::cluster::Signal;
+use crate::model::topic::TopicKey;
+use crate::store::StoreError;
+use crate::store::topics::{TopicRow, TopicStatus};
+
+const SUBACK_WITHIN: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Obstacle {
+    #[error("{0}")]
+    Denied(String),
+    /// Worth another try.
+    #[error("{0}")]
+    Passing(String),
+}
+
+impl From<StoreError> for Obstacle {
+    fn from(error: StoreError) -> Self {
+        crate::telemetry::store_trouble("preparing a topic", &error);
+        Self::Passing("the hub's store is unavailable".to_owned())
+    }
+}
+
+impl WebSub {
+    /// The topic stays subscribed for `hold`, and then for as long as a request or a subscription names it.
+    pub async fn offer(&self, topic_url: &str, topic: &TopicKey, hold: Duration) -> Result<(), Obstacle> {
+        let core = &self.core;
+        let client = core
+            .publisher_of(topic)
+            .ok_or_else(|| Obstacle::Denied("this hub no longer serves the topic's publisher".to_owned()))?;
+        discover(client, &core.settings.hub_url, topic_url, topic).await?;
+
+        let mut answers = core.signals.listen(Signal::TopicsAnswered);
+        let mut row = {
+            let is_new = core.store.topic(topic).await?.is_none();
+            let _room = if is_new { Some(self.reserve(Counted::Topics, topic).await?) } else { None };
+            core.store.want_topics(std::slice::from_ref(topic), hold).await?.pop()
+        };
+        let answered = async {
+            core.signals.raise(Signal::TopicsWanted);
+            loop {
+                answers.wait().await;
+                let row = core.store.topic(topic).await?;
+                if row.as_ref().is_none_or(|row| row.status != TopicStatus::Wanted) {
+                    return Ok::<_, StoreError>(row);
+                }
+            }
+        };
+        if row.as_ref().is_some_and(|row| row.status == TopicStatus::Wanted) {
+            row = tokio::time::timeout(SUBACK_WITHIN, answered).await.unwrap_or(Ok(None))?;
+        }
+        match row {
+            Some(TopicRow { status: TopicStatus::Subscribed, .. }) => Ok(()),
+            Some(TopicRow { refusal: Some(refusal), .. }) => {
+                Err(Obstacle::Denied(format!("the publisher's broker refused the topic: {refusal}")))
+            }
+            _ => Err(Obstacle::Passing("the publisher's broker cannot be reached".to_owned())),
+        }
+    }
+}

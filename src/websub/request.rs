@@ -1,0 +1,93 @@
+//! Reads a subscribe or unsubscribe request, by WebSub §5.1 and OGC 24-032 Annex B.
+
+use super::form::{BadRequest, Form, invalid};
+use crate::delivery::signature::StandardSigner;
+use crate::model::callback::Callback;
+use crate::model::credentials::{Credentials, Secret};
+use crate::model::request::{Mode, Request, Wishes};
+use crate::model::subscription::{Options, Pair, Terms};
+use crate::model::topic::{TopicKey, check_mqtt_topic};
+use crate::settings::{Limits, Settings};
+
+pub fn parse(form: &Form, settings: &Settings) -> Result<Request, BadRequest> {
+    let limits = &settings.limits;
+    let mode = form.required("hub.mode", usize::MAX)?.parse().ok().filter(|mode| *mode != Mode::Denied);
+    let mode = mode.ok_or_else(|| invalid("hub.mode", "must be subscribe or unsubscribe"))?;
+    let callback = Callback::parse(form.required("hub.callback", limits.callback_size)?);
+    let (callback, authorization) = callback.map_err(|problem| invalid("hub.callback", problem))?;
+    let topic_url = form.required("hub.topic", limits.topic_size)?;
+    let topic = topic(topic_url, settings).map_err(|problem| invalid("hub.topic", problem))?;
+
+    let mut request = Request {
+        mode,
+        terms: Terms {
+            pair: Pair::of(&topic, &callback),
+            topic_url: topic_url.to_owned(),
+            topic,
+            callback,
+            credentials: Credentials { authorization, ..Credentials::default() },
+            options: Options::default(),
+        },
+        wishes: Wishes { verify_token: form.text("hub.verify_token")?.map(str::to_owned), ..Wishes::default() },
+    };
+    if mode == Mode::Subscribe {
+        read_credentials(form, limits, &mut request.terms.credentials)?;
+        request.terms.options = options(form)?;
+        let lease = form.number("hub.lease_seconds")?.unwrap_or(limits.default_lease_seconds);
+        request.wishes.lease_seconds = lease.clamp(limits.min_lease_seconds, limits.max_lease_seconds);
+        request.wishes.since = form.parsed("hub.since")?;
+    }
+    Ok(request)
+}
+
+/// The key of a topic URL that this hub could serve. The error continues a sentence about the URL.
+pub fn topic(url: &str, settings: &Settings) -> Result<TopicKey, String> {
+    let key = TopicKey::of_url(url).map_err(|problem| problem.to_string())?;
+    let outside = || {
+        let roots = Vec::from_iter(settings.publishers.iter().map(|publisher| format!("{}/", publisher.root)));
+        format!("must start with {}", roots.join(" or "))
+    };
+    let publisher = settings.publishers.of(&key).ok_or_else(outside)?;
+    check_mqtt_topic(publisher.root.below(&key).unwrap_or_default()).map_err(|problem| problem.to_string())?;
+    publisher.root.rebase(url, &publisher.root).ok_or_else(outside)?;
+    Ok(key)
+}
+
+fn read_credentials(form: &Form, limits: &Limits, credentials: &mut Credentials) -> Result<(), BadRequest> {
+    let secret = |name| match form.bytes(name)? {
+        Some(value) if value.len() > limits.secret_size => {
+            Err(invalid(name, format!("must be shorter than {} bytes", limits.secret_size + 1)))
+        }
+        value => Ok(value.map(|value| Secret::from(value.to_vec()))),
+    };
+    let header = |name| match secret(name)? {
+        Some(key) if key.expose().iter().any(u8::is_ascii_control) => {
+            Err(invalid(name, "must not hold control characters"))
+        }
+        key => Ok(key),
+    };
+    (credentials.secret, credentials.api_key, credentials.x_api_key) =
+        (secret("hub.secret")?, header("hub.api_key")?, header("hub.x_api_key")?);
+    if credentials.api_key.is_some() && credentials.x_api_key.is_some() {
+        return Err(invalid("hub.api_key", "and hub.x_api_key must not both be given"));
+    }
+    credentials
+        .secret
+        .as_ref()
+        .and_then(StandardSigner::new)
+        .transpose()
+        .map(drop)
+        .map_err(|problem| invalid("hub.secret", problem))
+}
+
+fn options(form: &Form) -> Result<Options, BadRequest> {
+    let count = |name| match form.number(name)? {
+        Some(0) => Err(invalid(name, "must be at least 1")),
+        count => Ok(count.map(|count| count.min(1_000_000) as usize)),
+    };
+    Ok(Options {
+        signature_algorithm: form.parsed("hub.signature_algorithm")?,
+        max_in_flight: count("hub.max_in_flight")?,
+        batch_size: count("hub.batch_size")?,
+    })
+}
