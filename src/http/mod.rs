@@ -4,9 +4,11 @@ mod access;
 mod body;
 mod endpoint;
 mod health;
+mod metrics;
 mod ops;
 mod problem;
 pub mod server;
+mod status;
 
 use std::sync::Arc;
 
@@ -48,6 +50,7 @@ impl Hub {
         Router::new()
             .route(HUB_PATH, post(endpoint::subscribe))
             .route(&format!("{HUB_PATH}/"), post(endpoint::subscribe))
+            .route("/api/requests/{token}", get(status::show))
             .route("/healthz", get(health::healthz))
             .route("/readyz", get(health::readyz))
             .merge(ops::router(self))

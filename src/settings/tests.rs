@@ -59,7 +59,7 @@ fn a_mistake_in_the_file_is_named_in_one_line() {
     for (text, message) in [
         ("[hub]\nprot = 1", "`hub.prot` in hub.toml: unknown setting; did you mean HUB_PORT?"),
         ("[hub]\nport = 'eighty'", "`hub.port` in hub.toml: expected a whole number from 1 to 65535 (got \"eighty\")"),
-        ("hub_port = 1\n[hub]\nport = 2", "`hub.port` in hub.toml repeats `hub_port` in hub.toml"),
+        ("hub_port = 1\n[hub]\nport = 2", "`hub_port` in hub.toml repeats `hub.port` in hub.toml"),
         ("[[publishers]]\nname = 'a'", "`root_url` in [[publishers]] number 1 of hub.toml: this setting is required"),
         (
             "[[publishers]]\nnme = 'a'",

@@ -1,9 +1,13 @@
 //! What operators and subscribers look up.
 
+use serde::Serialize;
+use utoipa::ToSchema;
+
 use super::sql::{Row, Rows, Sql, sql};
 use super::subscriptions::SUBSCRIPTION;
 use super::{Paging, Result, Store};
 use crate::model::event::Position;
+use crate::model::request::{Mode, RequestId, RequestStatus};
 use crate::model::state::Standing;
 use crate::model::subscription::{Subscription, SubscriptionId};
 use crate::model::time::Timestamp;
@@ -66,5 +70,47 @@ impl Store {
                 trimmed_through: row.position("trimmed")?,
             })
         })
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct RequestRecord {
+    pub id: RequestId,
+    pub mode: Mode,
+    pub topic: String,
+    pub callback: String,
+    pub status: RequestStatus,
+    /// Why it was denied or failed, or what a pending request is waiting for.
+    pub reason: Option<String>,
+    pub created_at: Timestamp,
+    pub settled_at: Option<Timestamp>,
+    /// The one that it created or renewed.
+    pub subscription: Option<SubscriptionId>,
+}
+
+fn read_request(row: &Row) -> Result<RequestRecord> {
+    Ok(RequestRecord {
+        id: RequestId(row.get("id")?),
+        mode: row.word("mode")?,
+        topic: row.get("topic_url")?,
+        callback: row.get("callback")?,
+        status: row.word("status")?,
+        reason: row.get("reason")?,
+        created_at: row.time("created_at")?,
+        settled_at: row.optional_time("settled_at")?,
+        subscription: row.get::<Option<i64>>("subscription_id")?.map(SubscriptionId),
+    })
+}
+
+impl Store {
+    pub async fn request_by_token(&self, token: &str) -> Result<Option<RequestRecord>> {
+        self.read.run(sql("SELECT * FROM hub_requests WHERE token = $1").bind(token)).await?.optional(read_request)
+    }
+
+    pub async fn last_history(&self, id: SubscriptionId) -> Result<Option<String>> {
+        let statement = sql(
+            "SELECT detail FROM hub_incidents WHERE subscription_id = $1 AND kind = 'history' ORDER BY id DESC LIMIT 1",
+        );
+        self.read.run(statement.bind(id)).await?.optional(|row| row.get("detail"))
     }
 }

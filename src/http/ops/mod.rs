@@ -1,5 +1,6 @@
 //! The ops API, behind `HUB_OPS_TOKEN`.
 
+mod diagnosis;
 pub mod paging;
 pub mod publishers;
 pub mod subscriptions;
@@ -20,6 +21,7 @@ pub fn router(hub: &Arc<Hub>) -> Router<Arc<Hub>> {
         .route("/ops/subscriptions", get(subscriptions::list))
         .route("/ops/subscriptions/{id}", get(subscriptions::show))
         .route("/ops/publishers", get(publishers::list))
+        .route("/metrics", get(super::metrics::metrics))
         .route_layer(from_fn_with_state(Arc::clone(hub), authorize))
 }
 

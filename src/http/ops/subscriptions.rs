@@ -8,6 +8,7 @@ use axum::extract::{Path, Query, State};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use super::diagnosis::diagnose;
 use super::paging::{Page, PageParameters, Pager, filter_value};
 use crate::http::Hub;
 use crate::http::problem::{Problem, Reply};
@@ -26,6 +27,8 @@ pub struct SubscriptionRecord {
     pub topic: String,
     pub callback: String,
     pub state: Standing,
+    /// What the state means for this subscription, and what to do about it.
+    pub diagnosis: String,
     /// Events in the log that it has not received.
     pub lag: usize,
     pub expires_at: Option<Timestamp>,
@@ -101,7 +104,12 @@ impl Hub {
     ) -> store::Result<Vec<SubscriptionRecord>> {
         let listed = self.core.store.list_subscriptions(filter, paging).await?;
         let lags = self.lags(&listed).await?;
-        Ok(listed.into_iter().map(|listed| self.record(lags[&listed.subscription.id], listed)).collect())
+        let publishers = self.publisher_records().await?;
+        let explained = |record: SubscriptionRecord| {
+            let publisher = publishers.iter().find(|publisher| Some(&publisher.name) == record.publisher.as_ref());
+            SubscriptionRecord { diagnosis: diagnose(&record, publisher), ..record }
+        };
+        Ok(listed.into_iter().map(|listed| explained(self.record(lags[&listed.subscription.id], listed))).collect())
     }
 
     /// Counts each topic's events once, from the head back through its subscriptions' cursors.
@@ -136,6 +144,7 @@ impl Hub {
             id: subscription.id,
             callback: terms.callback.to_string(),
             state,
+            diagnosis: String::new(),
             lag,
             expires_at: subscription.expires_at,
             last_error: progress.failures.last().map(|failure| failure.error.clone()),
