@@ -1,0 +1,43 @@
+//! Everything around a hub, on loopback.
+
+pub mod broker;
+pub mod certificates;
+pub mod postgres;
+pub mod process;
+pub mod proxy;
+pub mod server;
+pub mod world;
+
+pub use process::until;
+pub use serde_json::{Value, json};
+pub use server::{Answer, Subscriber};
+pub use world::{Store, World};
+
+pub const TOPIC: &str = "v1.1/Datastreams(1)/Observations";
+
+/// Runs each function as two tests, one on each store.
+macro_rules! on_both_stores {
+    ($(async fn $name:ident($world:ident) $body:block)+) => {$(
+        mod $name {
+            use super::*;
+
+            #[allow(unused_mut)]
+            async fn run(mut $world: World) $body
+
+            #[tokio::test]
+            async fn postgres() {
+                run(World::new(Store::Postgres).await).await
+            }
+
+            #[tokio::test]
+            async fn sqlite() {
+                run(World::new(Store::Sqlite).await).await
+            }
+        }
+    )+};
+}
+
+/// The payloads `{"n":0}`, `{"n":1}` and so on.
+pub fn numbered(range: std::ops::Range<u64>) -> Vec<String> {
+    range.map(|n| json!({"n": n}).to_string()).collect()
+}
