@@ -52,9 +52,11 @@ pub async fn serve(settings: Settings, listener: Option<TcpListener>, stop: Canc
     let hub = Hub::new(&core, &websub, &dispatcher);
 
     let mut endless = JoinSet::new();
-    let signals = Arc::clone(&core.signals);
+    let shared = Arc::clone(&core);
     endless.spawn(async move { anyhow!(log_task.await) });
-    endless.spawn(never_ends(async move { signals.relay().await }));
+    endless.spawn(never_ends(async move {
+ tokio::join!(shared.signals.relay(), shared.callbacks.tidy());
+ }));
     endless.spawn(never_ends(Arc::clone(&dispatcher).run()));
     endless.spawn(never_ends(Arc::clone(&websub).run()));
     let journal_task = tokio::spawn(journal_task);

@@ -177,7 +177,7 @@ impl Target {
     /// Sends without counting.
     pub async fn post(&self, core: &Core, parcel: &Parcel, trust: Trust) -> Result<(), Failure> {
         let body = parcel.body(self.batch_size > 1);
-        match core.callbacks.call(&self.endpoint, trust, self.headers(parcel, &body), Some(body)).await {
+        match core.callbacks.call(&self.endpoint, trust, || self.headers(parcel, &body), Some(&body)).await {
             Ok(reply) if reply.status.is_success() => Ok(()),
             Ok(reply) => Err(Failure::of_status(reply.status, reply.retry_after)),
             Err(error) => Err(Failure::of_error(&error)),

@@ -1,28 +1,32 @@
 //! HTTP requests to callbacks, whose addresses anyone may choose.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::io;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use http::header::RETRY_AFTER;
-use http::{HeaderMap, Method, StatusCode};
+use http::header::{ACCEPT, HOST, PROXY_AUTHORIZATION, RETRY_AFTER};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
+use http_body_util::Full;
+use hyper::body::{Body, Incoming};
 use parking_lot::Mutex;
-use reqwest::dns::{Name, Resolve, Resolving};
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, timeout_at};
-use url::Url;
+use tokio::time::timeout;
 
+use super::USER_AGENT;
+use super::connection::Connection;
+use super::dial::{self, Proxy};
 use super::guard::{Guard, Refusal, ResolveError};
+use super::origin::{Origin, Pooled, Slots, Trust};
 use super::tls::{TlsFileError, client_config};
-use super::{client_builder, read_bounded};
 use crate::model::callback::Callback;
 use crate::settings::{CallbackSettings, TlsFiles};
 
 /// Enough for a challenge, and for the usual reply to a delivery, so that its connection can be reused.
 const MAX_REPLY: usize = 16 << 10;
 /// A delivery is judged by its status, so a reply's body is not worth waiting long for.
-const DRAIN_FOR: Duration = Duration::from_millis(250);
+const DRAIN_FOR: Duration = Duration::from_millis(100);
 
 /// Safe to show to whoever sent the request: it holds nothing that the other end wrote.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -48,125 +52,138 @@ impl From<ResolveError> for CallError {
     }
 }
 
-impl From<reqwest::Error> for CallError {
-    fn from(error: reqwest::Error) -> Self {
-        let causes =
-            || std::iter::successors(Some(&error as &(dyn std::error::Error + 'static)), |cause| cause.source());
-        match causes().find_map(|cause| cause.downcast_ref::<ResolveError>()) {
-            Some(ResolveError::Refused(refusal)) => Self::Forbidden(refusal.clone()),
-            Some(ResolveError::Unknown) => Self::Dns,
-            None if error.is_connect() => Self::Connect(causes().last().map(ToString::to_string).unwrap_or_default()),
-            None => Self::Broken,
-        }
+impl From<io::Error> for CallError {
+    fn from(error: io::Error) -> Self {
+        use rustls::{CertificateError, Error};
+        Self::Connect(match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+            Some(Error::InvalidCertificate(CertificateError::UnknownIssuer)) => "its certificate is from an unknown issuer (CALLBACK_CA_FILE)".to_owned(),
+            // rustls would list the names in the certificate.
+            Some(Error::InvalidCertificate(CertificateError::NotValidForNameContext { .. })) => "its certificate is for another name".to_owned(),
+            _ => error.to_string(),
+        })
     }
 }
 
 pub struct Reply {
     pub status: StatusCode,
     pub retry_after: Option<Duration>,
-    /// Empty for a POST, and if it is too long.
+    /// Empty if it is too long or too slow.
     pub body: Vec<u8>,
 }
 
-/// Calls that may well hang have their own connections, and cannot use up those of healthy subscribers.
-#[derive(Clone, Copy, Debug)]
-pub enum Trust {
-    Healthy,
-    Failing,
-    Unverified,
-}
-
-/// A number of calls at once for each level of trust.
-struct Slots([Semaphore; 3]);
-
-impl Slots {
-    fn new(total: usize) -> Self {
-        Self([total - total / 4, total / 8, total / 8].map(|slots| Semaphore::new(slots.max(1))))
-    }
-}
-
 /// A URL that is ready to be called many times.
-pub struct Endpoint {
-    url: Result<Url, CallError>,
-    origin: Arc<Slots>,
-}
+pub struct Endpoint(Result<(Arc<Origin>, Uri), CallError>);
 
 pub struct CallbackClient {
     pub guard: Guard,
-    http: reqwest::Client,
-    proxied: bool,
+    tls: Arc<rustls::ClientConfig>,
+    proxy: Option<Proxy>,
     timeout: Duration,
     max_connections: usize,
     slots: Slots,
-    origins: Mutex<HashMap<String, Weak<Slots>>>,
-}
-
-impl Resolve for Guard {
-    fn resolve(&self, name: Name) -> Resolving {
-        let guard = self.clone();
-        Box::pin(async move { Ok(Box::new(Guard::resolve(&guard, name.as_str(), 0).await?.into_iter()) as _) })
-    }
+    idle_permits: Arc<Semaphore>,
+    origins: Mutex<HashMap<String, Arc<Origin>>>,
 }
 
 impl CallbackClient {
     pub fn new(settings: &CallbackSettings) -> Result<Self, TlsFileError> {
-        let guard = Guard::new(settings);
-        let builder = client_builder(client_config(&TlsFiles { ca: settings.ca_file.clone(), identity: None })?);
-        let builder = match &settings.proxy {
-            Some(url) => builder.proxy(reqwest::Proxy::all(url.clone()).expect("an http URL is a proxy")),
-            None => builder.dns_resolver(guard.clone()),
-        };
         Ok(Self {
-            guard,
-            http: builder.build().expect("a client with its own TLS configuration builds"),
-            proxied: settings.proxy.is_some(),
+            guard: Guard::new(settings),
+            tls: Arc::new(client_config(&TlsFiles { ca: settings.ca_file.clone(), identity: None })?),
+            proxy: settings.proxy.as_ref().map(Proxy::new),
             timeout: settings.timeout,
             max_connections: settings.max_connections,
             slots: Slots::new(settings.max_connections),
+            idle_permits: Arc::new(Semaphore::new(settings.max_connections / 2)),
             origins: Mutex::default(),
         })
     }
 
-    pub fn endpoint(&self, callback: &Callback) -> Endpoint {
-        let mut origins = self.origins.lock();
-        if origins.len() == origins.capacity() {
-            origins.retain(|_, slots| slots.strong_count() > 0);
+    /// Closes idle connections, and forgets servers that nothing calls.
+    pub async fn tidy(&self) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(10)).await;
+            self.origins.lock().retain(|_, origin| origin.close_stale() || Arc::strong_count(origin) > 1);
         }
-        let known = origins.entry(callback.origin().to_owned()).or_default();
-        let origin = known.upgrade().unwrap_or_else(|| Arc::new(Slots::new(self.max_connections / 8)));
-        *known = Arc::downgrade(&origin);
-        let url = self.guard.check(callback).map_err(CallError::from);
-        Endpoint { url: url.and_then(|()| Url::parse(callback.as_str()).map_err(|_| CallError::Broken)), origin }
+    }
+
+    pub fn endpoint(&self, callback: &Callback) -> Endpoint {
+        let prepare = || {
+            let mut origins = self.origins.lock();
+            let origin = origins.get(callback.origin()).cloned().or_else(|| Origin::of(callback, self.max_connections / 8))?;
+            origins.entry(callback.origin().to_owned()).or_insert_with(|| Arc::clone(&origin));
+            let target = match &callback.as_str()[callback.origin().len()..] {
+                _ if self.proxy.is_some() && !origin.https => callback.as_str(),
+                target if !target.starts_with('/') => &format!("/{target}"),
+                target => target,
+            };
+            Some((origin, target.parse().ok()?))
+        };
+        let unusable = || CallError::Connect("its URL is not one that HTTP can carry".to_owned());
+        Endpoint(self.guard.check(callback).map_err(CallError::from).and_then(|()| prepare().ok_or_else(unusable)))
     }
 
     /// A POST if there is a body, and otherwise a GET.
-    pub async fn call(
-        &self,
-        endpoint: &Endpoint,
-        trust: Trust,
-        headers: HeaderMap,
-        body: Option<Bytes>,
-    ) -> Result<Reply, CallError> {
-        let url = endpoint.url.clone()?;
-        let _origin_slot = endpoint.origin.0[trust as usize].acquire().await;
-        let _slot = self.slots.0[trust as usize].acquire().await;
-        let deadline = Instant::now() + self.timeout;
-        if self.proxied {
-            self.guard.resolve(url.host_str().unwrap_or_default(), 0).await?;
-        }
-        let posting = body.is_some();
-        let mut request = reqwest::Request::new(if posting { Method::POST } else { Method::GET }, url);
-        *request.headers_mut() = headers;
-        *request.body_mut() = body.map(Into::into);
-        let mut response =
-            timeout_at(deadline, self.http.execute(request)).await.map_err(|_| CallError::Timeout(self.timeout))??;
+    pub async fn call(&self, endpoint: &Endpoint, trust: Trust, headers: impl Fn() -> HeaderMap, body: Option<&Bytes>) -> Result<Reply, CallError> {
+        let (origin, target) = endpoint.0.as_ref().map_err(CallError::clone)?;
+        let _origin_slot = origin.slots.of(trust).acquire().await;
+        let _slot = self.slots.of(trust).acquire().await;
+        let request = || self.request(origin, target, headers(), body);
+        let (mut pooled, response) = timeout(self.timeout, self.exchange(origin, request)).await.map_err(|_| CallError::Timeout(self.timeout))??;
+
         let (status, retry_after) = (response.status(), retry_after(response.headers()));
-        let body = read_bounded(&mut response, MAX_REPLY);
-        let body = match posting {
-            true => tokio::time::timeout(DRAIN_FOR, body).await.map(|_| None).unwrap_or_default(),
-            false => timeout_at(deadline, body).await.map_err(|_| CallError::Timeout(self.timeout))??,
+        let mut content = Some(Vec::new());
+        if !response.body().is_end_stream() {
+            let patience = if body.is_some() { DRAIN_FOR } else { self.timeout };
+            let read = Box::pin(timeout(patience, pooled.connection.read(response.into_body(), MAX_REPLY)));
+            content = read.await.ok().and_then(Result::ok).flatten();
+        }
+        if content.is_some() && pooled.connection.is_ready() {
+            pooled.may_idle = pooled.may_idle.or_else(|| Arc::clone(&self.idle_permits).try_acquire_owned().ok());
+            if pooled.may_idle.is_some() {
+                origin.keep(pooled);
+            }
+        }
+        Ok(Reply { status, retry_after, body: content.unwrap_or_default() })
+    }
+
+    fn request(&self, origin: &Origin, target: &Uri, mut headers: HeaderMap, body: Option<&Bytes>) -> Request<Full<Bytes>> {
+        headers.insert(HOST, origin.host_header.clone());
+        headers.insert(http::header::USER_AGENT, const { HeaderValue::from_static(USER_AGENT) });
+        if body.is_none() {
+            headers.insert(ACCEPT, HeaderValue::from_static("*/*"));
+        }
+        if let (Some(Proxy { authorization: Some(login), .. }), false) = (&self.proxy, origin.https) {
+            headers.insert(PROXY_AUTHORIZATION, login.clone());
+        }
+        let mut request = Request::new(Full::new(body.cloned().unwrap_or_default()));
+        *request.method_mut() = if body.is_some() { Method::POST } else { Method::GET };
+        *request.uri_mut() = target.clone();
+        *request.headers_mut() = headers;
+        request
+    }
+
+    async fn exchange(&self, origin: &Origin, request: impl Fn() -> Request<Full<Bytes>>) -> Result<(Pooled, Response<Incoming>), CallError> {
+        // A server may close an idle connection at any moment, so a failure on one is not yet the callback's.
+        if let Some(mut pooled) = origin.take_idle()
+            && let Ok(response) = pooled.connection.send(request()).await
+        {
+            return Ok((pooled, response));
+        }
+        let mut connection = Box::pin(self.connect(origin)).await?;
+        let response = connection.send(request()).await.map_err(|_| CallError::Broken)?;
+        Ok((Pooled { connection, may_idle: None }, response))
+    }
+
+    async fn connect(&self, origin: &Origin) -> Result<Box<Connection>, CallError> {
+        // A proxy resolves the name again, but the guard still gets its say.
+        let addresses = origin.addresses(&self.guard).await?;
+        let socket = match &self.proxy {
+            None => dial::tcp(&addresses).await?,
+            Some(proxy) if origin.https => proxy.tunnel(&self.tls, &origin.host, origin.port).await?,
+            Some(proxy) => proxy.connect(&self.tls).await?,
         };
-        Ok(Reply { status, retry_after, body: body.unwrap_or_default() })
+        Ok(Connection::over(dial::secure(socket, &origin.host, Some(&self.tls).filter(|_| origin.https)).await?).await?)
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use ipnet::IpNet;
 
+use super::dial::bare;
 use crate::model::callback::Callback;
 use crate::settings::CallbackSettings;
 
@@ -57,7 +58,7 @@ pub enum Refusal {
     Insecure,
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum ResolveError {
     #[error("the host name does not resolve")]
     Unknown,
@@ -91,7 +92,7 @@ impl Guard {
 
     /// Checks what the URL alone shows. An IP literal never reaches a resolver, so it is checked here.
     pub fn check(&self, callback: &Callback) -> Result<(), Refusal> {
-        if let Ok(address) = callback.host().trim_matches(['[', ']']).parse() {
+        if let Ok(address) = bare(callback.host()).parse() {
             self.check_address(address)?;
         }
         if self.allow_http || callback.as_str().starts_with("https:") { Ok(()) } else { Err(Refusal::Insecure) }
@@ -100,7 +101,7 @@ impl Guard {
     /// The host's permitted addresses. Connecting to exactly these leaves DNS no chance to change its answer.
     pub async fn resolve(&self, host: &str, port: u16) -> Result<Vec<SocketAddr>, ResolveError> {
         let found =
-            tokio::net::lookup_host((host.trim_matches(['[', ']']), port)).await.map_err(|_| ResolveError::Unknown)?;
+            tokio::net::lookup_host((bare(host), port)).await.map_err(|_| ResolveError::Unknown)?;
         let mut problem = ResolveError::Unknown;
         let permitted =
             |address: &SocketAddr| self.check_address(address.ip()).map_err(|refusal| problem = refusal.into()).is_ok();

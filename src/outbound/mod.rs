@@ -1,11 +1,15 @@
 //! Connections that the hub opens.
 
 mod callbacks;
+mod connection;
+pub mod dial;
 pub mod guard;
+mod origin;
 mod publisher;
 pub mod tls;
 
-pub use callbacks::{CallError, CallbackClient, Endpoint, Reply, Trust};
+pub use callbacks::{CallError, CallbackClient, Endpoint, Reply};
+pub use origin::Trust;
 pub use publisher::{Fetched, PublisherClient};
 
 pub const USER_AGENT: &str = concat!("websub-hub/", env!("CARGO_PKG_VERSION"));

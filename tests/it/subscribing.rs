@@ -52,7 +52,7 @@ async fn the_challenge_echoes_the_topic_and_keeps_the_callbacks_query() {
     let mut world = World::new(Store::Sqlite).await;
     world.set(&[("HUB_LOG_LEVEL", "debug")]);
     let _hub = world.start().await;
-    let (server, target) = (Subscriber::new().await, "/hook?token=a%2Bb%26c&name=x");
+    let (server, target) = (Subscriber::new().await, "/hook?token=a%2Bb%26c&name='x'");
     let subscriber = server.at(server.origin() + target);
     let topic = "v1.1/Things?%24filter=name+eq+'K%c3%b6ln'";
     let old_style =

@@ -6,16 +6,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt, TryStreamExt};
-use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
-use tokio_rustls::TlsConnector;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::protocol::{Message, WebSocketConfig};
 use tokio_util::io::{CopyToBytes, SinkWriter, StreamReader};
 
 use super::wire::{Incoming, KEEP_ALIVE_SECONDS, Malformed, Version, Wire};
+use crate::outbound::dial::{self, Socket};
 use crate::outbound::PublisherClient;
 use crate::settings::{Broker, BrokerAddress, MqttVersion};
 
@@ -36,9 +34,6 @@ pub enum LinkError {
     #[error("the broker did not answer in time")]
     Silent,
 }
-
-trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
 pub struct Link {
     socket: Box<dyn Socket>,
@@ -124,15 +119,7 @@ impl Link {
 
 async fn dial(address: &BrokerAddress, tls: &Arc<rustls::ClientConfig>) -> io::Result<Box<dyn Socket>> {
     let host = address.host.to_string();
-    let bare_host = host.trim_matches(['[', ']']);
-    let tcp = TcpStream::connect((bare_host, address.port)).await?;
-    tcp.set_nodelay(true)?;
-    let socket: Box<dyn Socket> = if address.tls {
-        let name = ServerName::try_from(bare_host.to_owned()).map_err(io::Error::other)?;
-        Box::new(TlsConnector::from(Arc::clone(tls)).connect(name, tcp).await?)
-    } else {
-        Box::new(tcp)
-    };
+    let socket = dial::unguarded(&host, address.port, Some(tls).filter(|_| address.tls)).await?;
     match &address.websocket {
         Some(target) => websocket(socket, &format!("ws://{host}:{}{target}", address.port)).await,
         None => Ok(socket),
