@@ -1,0 +1,1 @@
+"""Runs the hub against other projects' real software. The entry point is scripts/interop."""

@@ -1,0 +1,1 @@
+"""The servers and clients that scenarios are made of."""

@@ -1,0 +1,115 @@
+"""A real FROST-Server, on Tomcat and PostGIS."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+from xml.sax.saxutils import quoteattr
+
+from interop_suite.support import postgres
+from interop_suite.support.downloads import from_maven
+from interop_suite.support.process import Process, is_listening, run
+from interop_suite.support.stage import Failure, Stage, free_port
+from interop_suite.support.web import call
+
+PROGRAMS = [*postgres.PROGRAMS, "java:default-jre-headless:openjdk", "mvn:maven:maven"]
+VERSION = "2.4.2"
+# This FROST is written for javax.servlet, which Tomcat 10 no longer has.
+TOMCAT_VERSION = "9.0.117"
+
+
+def find_war() -> Path:
+    if path := os.environ.get("FROST_WAR"):
+        return Path(path)
+    try:
+        return from_maven("de.fraunhofer.iosb.ilt.FROST-Server", "FROST-Server.MQTTP", VERSION, "war")
+    except Failure as failure:
+        raise Failure(f"cannot download FROST-Server {VERSION}; FROST_WAR can name its MQTTP war. {failure}") from None
+
+
+class Frost:
+    def __init__(self, stage: Stage, database: postgres.Postgres, settings: dict[str, str]) -> None:
+        war = find_war()
+        stage.note(f"{war.name} on Tomcat {TOMCAT_VERSION}")
+        if not database.sql("postgres", "SELECT name FROM pg_available_extensions WHERE name = 'postgis'"):
+            raise Failure("Postgres has no PostGIS. On Debian or Ubuntu: sudo apt-get install postgresql-postgis")
+        database.create_database("frost")
+        database.sql("frost", "CREATE EXTENSION postgis")
+
+        port, self._mqtt_port = free_port(), free_port()
+        self.root_url = f"http://127.0.0.1:{port}/FROST-Server"
+        self.mqtt_url = f"mqtt://127.0.0.1:{self._mqtt_port}"
+        defaults = {
+            "serviceRootUrl": self.root_url,
+            "persistence.autoUpdateDatabase": "true",
+            "persistence.db_jndi_datasource": "jdbc/sensorThings",
+            "mqtt.Host": "127.0.0.1",
+            "mqtt.internalHost": "127.0.0.1",
+            "mqtt.Port": str(self._mqtt_port),
+            "mqtt.WebsocketPort": str(free_port()),
+            "mqtt.telemetry_enabled": "false",
+        }
+        home = stage.folder / "tomcat"
+        install_tomcat(home, port)
+        deploy(home, war, defaults | settings, f"jdbc:postgresql://127.0.0.1:{database.port}/frost")
+        self.process = Process(stage, "frost", [home / "bin" / "catalina.sh", "run"], {"CATALINA_OPTS": "-Xmx768m"})
+        self.start()
+
+    def start(self) -> None:
+        def is_ready() -> bool:
+            # Tomcat outlives an application that cannot start.
+            if any("startup failed" in line for line in self.process.lines()):
+                raise Failure("Tomcat could not start FROST-Server; the reason is in tomcat/logs")
+            return is_listening(self._mqtt_port) and call("GET", f"{self.root_url}/v1.1/Things").status == 200
+
+        self.process.start(is_ready, seconds=180)
+
+    def create(self, collection: str, entity: dict[str, Any]) -> str:
+        """Returns the new entity's URL."""
+        body, headers = json.dumps(entity).encode(), {"Content-Type": "application/json"}
+        return call("POST", collection, body, headers).require(201).headers["location"]
+
+    def create_datastream(self, name: str) -> str:
+        named = {"name": name, "description": name}
+        point = {"type": "Point", "coordinates": [8.4, 49.0]}
+        datastream = {
+            **named,
+            "observationType": "http://www.opengis.net/def/observationType/OGC-OM/2.0/OM_Measurement",
+            "unitOfMeasurement": {"name": "degree Celsius", "symbol": "°C", "definition": "ucum:Cel"},
+            "Thing": {**named, "Locations": [{**named, "encodingType": "application/geo+json", "location": point}]},
+            "Sensor": {**named, "encodingType": "text/plain", "metadata": "none"},
+            "ObservedProperty": {**named, "definition": "urn:example:temperature"},
+        }
+        return self.create(f"{self.root_url}/v1.1/Datastreams", datastream)
+
+
+def install_tomcat(home: Path, port: int) -> None:
+    home.mkdir()
+    archive = from_maven("org.apache.tomcat", "tomcat", TOMCAT_VERSION, "tar.gz")
+    run(["tar", "-xzf", archive, "-C", home, "--strip-components=1", "--exclude=*/webapps/*"])
+    (home / "webapps").mkdir(exist_ok=True)
+    # FROST leaves the driver to the container.
+    shutil.copy(from_maven("org.postgresql", "postgresql", "42.7.4", "jar"), home / "lib")
+    (home / "conf" / "server.xml").write_text(
+        f"""<Server port="-1"><Service name="Catalina">
+          <Connector address="127.0.0.1" port="{port}"/>
+          <Engine name="Catalina" defaultHost="localhost"><Host name="localhost" autoDeploy="false"/></Engine>
+        </Service></Server>"""
+    )
+
+
+def deploy(home: Path, war: Path, settings: dict[str, str], jdbc_url: str) -> None:
+    parameters = "\n".join(
+        f'<Parameter override="false" name="{name}" value={quoteattr(value)}/>' for name, value in settings.items()
+    )
+    contexts = home / "conf" / "Catalina" / "localhost"
+    contexts.mkdir(parents=True)
+    (contexts / "FROST-Server.xml").write_text(
+        f"""<Context docBase={quoteattr(str(war))}>
+          {parameters}
+          <Resource name="jdbc/sensorThings" type="javax.sql.DataSource" driverClassName="org.postgresql.Driver"
+            url="{jdbc_url}" username="{postgres.USER}" password="unused" maxTotal="20" defaultAutoCommit="false"/>
+          <JarScanner><JarScanFilter defaultTldScan="false"/></JarScanner>
+        </Context>"""
+    )

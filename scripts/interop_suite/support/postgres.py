@@ -1,0 +1,38 @@
+"""A throwaway Postgres."""
+
+import os
+import signal
+import subprocess
+
+from interop_suite.support.process import Process, run
+from interop_suite.support.stage import Stage, free_port
+
+PROGRAMS = ["initdb:postgresql:postgresql"]
+USER = "interop"
+NOBODY = 65534
+
+
+class Postgres:
+    def __init__(self, stage: Stage) -> None:
+        self.port = free_port()
+        self._client = ["-h", "127.0.0.1", "-p", str(self.port), "-U", USER]
+        data = stage.folder / "postgres"
+        data.mkdir()
+        as_owner = []
+        # Postgres refuses to run as root.
+        if os.geteuid() == 0:
+            stage.folder.chmod(0o711)
+            os.chown(data, NOBODY, NOBODY)
+            as_owner = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+        run([*as_owner, "initdb", "-D", data, "-U", USER, "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"])
+        options = [f"--port={self.port}", "--listen_addresses=127.0.0.1", "--unix_socket_directories=", "--fsync=off"]
+        # SIGTERM would wait for the clients.
+        self.process = Process(stage, "postgres", [*as_owner, "postgres", "-D", data, *options], None, signal.SIGINT)
+        self.process.start(lambda: subprocess.run(["pg_isready", "-q", *self._client]).returncode == 0)
+
+    def sql(self, database: str, statement: str) -> str:
+        return run(["psql", "-XAt", *self._client, "-d", database, "-c", statement]).strip()
+
+    def create_database(self, name: str) -> str:
+        self.sql("postgres", f"CREATE DATABASE {name}")
+        return f"postgres://{USER}@127.0.0.1:{self.port}/{name}"
