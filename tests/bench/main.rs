@@ -1,0 +1,92 @@
+//! The benchmark. `scripts/bench` runs it, and docs/performance.md explains it.
+
+mod latency;
+mod rig;
+mod scale;
+mod sink;
+mod throughput;
+mod usage;
+
+/// The tests' servers, of which the benchmark needs a part.
+#[allow(dead_code)]
+#[path = "../it/support"]
+mod support {
+    pub mod broker;
+    pub mod certificates;
+    pub mod postgres;
+    pub mod process;
+}
+
+use clap::{Parser, ValueEnum};
+use rig::Bench;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Scenario {
+    /// 1 topic, 100 subscribers
+    FanOut,
+    /// 500 topics, 1 subscriber each
+    Topics,
+    /// 100 events/s to 10 subscribers, alone and beside 10 that hang
+    Latency,
+    /// fan-out with HTTPS callbacks
+    Https,
+    /// fan-out, topics and latency on SQLite
+    Sqlite,
+    /// hub.max_in_flight and hub.batch_size against a sink with 50 ms of delay
+    Slow,
+    /// Ingest through a window of 10 messages, over 1 and 8 connections
+    Window,
+    /// 100,000 subscriptions on 10,000 topics
+    Many,
+    /// Draining a million events beside live subscribers
+    Backlog,
+    /// Ten times the events, topics and subscribers
+    Growth,
+    /// 1, 2 and 4 nodes
+    Nodes,
+}
+
+/// Drives a hub through real Mosquitto and Postgres into an HTTP sink, and checks that nothing is lost.
+#[derive(Parser)]
+#[command(bin_name = "scripts/bench")]
+struct Arguments {
+    /// The default is all of them
+    scenarios: Vec<Scenario>,
+    /// A shell command that starts another hub. It gets the Node hub's variables and an empty database
+    #[arg(long, value_name = "COMMAND")]
+    hub: Option<String>,
+    /// Multiplies the number of events, for a slower or a faster hub
+    #[arg(long, default_value_t = 1.0)]
+    scale: f64,
+    /// Passed by cargo
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let arguments = Arguments::parse();
+    rlimit::increase_nofile_limit(1 << 20).unwrap();
+    rustls::crypto::aws_lc_rs::default_provider().install_default().unwrap();
+    let bench = Bench::new(arguments.hub, arguments.scale).await;
+    let scenarios = if arguments.scenarios.is_empty() { Scenario::value_variants() } else { &arguments.scenarios };
+    for scenario in scenarios {
+        match scenario {
+            Scenario::FanOut => throughput::fan_out(&bench, "", &[]).await,
+            Scenario::Topics => throughput::topics(&bench, "", &[]).await,
+            Scenario::Latency => latency::steady(&bench, "", &[]).await,
+            Scenario::Https => throughput::https(&bench).await,
+            Scenario::Sqlite => {
+                throughput::fan_out(&bench, ", SQLite", rig::SQLITE).await;
+                throughput::topics(&bench, ", SQLite", rig::SQLITE).await;
+                latency::steady(&bench, ", SQLite", rig::SQLITE).await;
+            }
+            Scenario::Slow => throughput::slow_subscriber(&bench).await,
+            Scenario::Window => throughput::small_window(&bench).await,
+            Scenario::Many => scale::many(&bench).await,
+            Scenario::Backlog => latency::backlog(&bench).await,
+            Scenario::Growth => scale::growth(&bench).await,
+            Scenario::Nodes => scale::nodes(&bench).await,
+        }
+    }
+}
