@@ -55,10 +55,12 @@ pub async fn serve(settings: Settings, listener: Option<TcpListener>, stop: Canc
     let shared = Arc::clone(&core);
     endless.spawn(async move { anyhow!(log_task.await) });
     endless.spawn(never_ends(async move {
- tokio::join!(shared.signals.relay(), shared.callbacks.tidy());
- }));
+        tokio::join!(shared.signals.relay(), shared.callbacks.tidy());
+    }));
     endless.spawn(never_ends(Arc::clone(&dispatcher).run()));
     endless.spawn(never_ends(Arc::clone(&websub).run()));
+    let sampled = Arc::clone(&hub);
+    endless.spawn(never_ends(async move { sampled.sample_for_charts().await }));
     let journal_task = tokio::spawn(journal_task);
 
     let start = |lease: Arc<Lease>| match &lease.duty {

@@ -1,10 +1,18 @@
 //! The command line.
 
+mod check;
 mod health;
+mod import;
+mod listen;
+mod listen_callback;
+mod output;
+pub mod remote;
+mod subscriptions;
 
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tokio_util::sync::CancellationToken;
 
 use crate::settings::Settings;
@@ -19,6 +27,9 @@ use crate::{app, telemetry};
 struct Arguments {
     #[command(subcommand)]
     command: Option<Command>,
+    /// Print results as JSON
+    #[arg(long, global = true)]
+    json: bool,
 }
 
 #[derive(Subcommand)]
@@ -28,6 +39,16 @@ enum Command {
     /// Run a hub with a broker, a sample publisher and subscribers, all on loopback
     #[cfg(feature = "demo")]
     Demo(crate::demo::Options),
+    /// Try the settings, the store, the brokers and discovery, and say how to mend what is wrong
+    Check(check::Options),
+    /// Look at a running hub's subscriptions, and act on them
+    Subscriptions(subscriptions::Options),
+    /// Subscribe to a topic, and print its events
+    Listen(listen::Options),
+    /// Take over the live subscriptions of the Node hub (STA-WebSub-Hub)
+    Import(import::Options),
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
     /// Ask the hub on this machine whether it is up, for a container's health check
     Health,
 }
@@ -38,13 +59,19 @@ pub fn main() -> ExitCode {
     // Every subscriber may need a socket, and the usual soft limit is 1,024.
     let _ = rlimit::increase_nofile_limit(1 << 20);
     let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
-        let outcome = runtime.block_on(run(arguments.command.unwrap_or(Command::Serve)));
+        let outcome = runtime.block_on(run(arguments.command.unwrap_or(Command::Serve), arguments.json));
         // A DNS lookup that hangs must not hold up the exit.
         runtime.shutdown_background();
         outcome
     });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
+        // Whoever read the output, such as `head`, has had enough.
+        Err(error)
+            if error.downcast_ref().is_some_and(|error: &std::io::Error| error.kind() == ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
         Err(error) => {
             eprintln!("error: {}", telemetry::chain(error.as_ref()));
             ExitCode::FAILURE
@@ -52,7 +79,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-async fn run(command: Command) -> anyhow::Result<()> {
+async fn run(command: Command, as_json: bool) -> anyhow::Result<()> {
     match command {
         Command::Serve => {
             let settings = Settings::load()?;
@@ -61,6 +88,15 @@ async fn run(command: Command) -> anyhow::Result<()> {
         }
         #[cfg(feature = "demo")]
         Command::Demo(options) => crate::demo::run(options, stop_on_signal()?).await,
+        Command::Check(options) => check::run(options, as_json).await,
+        Command::Subscriptions(options) => subscriptions::run(options, &Settings::load()?, as_json).await,
+        Command::Listen(options) => listen::run(options, &Settings::load()?, as_json, stop_on_signal()?).await,
+        Command::Import(options) => import::run(options, &Settings::load()?, as_json).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "websub-hub", &mut script);
+            Ok(std::io::stdout().write_all(&script)?)
+        }
         Command::Health => health::run(&Settings::load()?).await,
     }
 }

@@ -45,6 +45,13 @@ impl Hub {
         outcome.map(|()| if size > limit { Err(size) } else { Ok(kept.freeze()) })
     }
 
+    /// Whatever its Content-Type, since `curl -d` sends the wrong one.
+    pub(super) async fn read_json<T: serde::de::DeserializeOwned>(&self, body: Body, limit: usize) -> Reply<T> {
+        let body = self.read_body(body, limit).await?.map_err(|_| too_large(limit))?;
+        let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
+        serde_json::from_slice(json).map_err(|error| Problem::bad(format!("the request's JSON is not valid: {error}")))
+    }
+
     pub(super) async fn read_form(&self, headers: &HeaderMap, body: Body) -> Reply<Form> {
         let limit = self.core.settings.limits.request_size;
         let body = self.read_body(body, limit).await?;

@@ -13,6 +13,56 @@ use super::Hub;
 use super::problem::Reply;
 use crate::websub::request;
 
+/// Only for the OpenAPI description: `websub::request` reads the form.
+#[derive(utoipa::ToSchema)]
+#[expect(dead_code)]
+struct HubForm {
+    /// `subscribe` or `unsubscribe`.
+    #[schema(rename = "hub.mode")]
+    mode: String,
+    #[schema(rename = "hub.topic")]
+    topic: String,
+    #[schema(rename = "hub.callback")]
+    callback: String,
+    #[schema(rename = "hub.lease_seconds")]
+    lease_seconds: Option<u64>,
+    /// The key for `X-Hub-Signature`. One that starts with `whsec_` also brings Standard Webhooks headers.
+    #[schema(rename = "hub.secret")]
+    secret: Option<String>,
+    #[schema(rename = "hub.signature_algorithm")]
+    signature_algorithm: Option<crate::model::subscription::Algorithm>,
+    /// Sent as `Api-Key` with each delivery.
+    #[schema(rename = "hub.api_key")]
+    api_key: Option<String>,
+    /// Sent as `X-Api-Key` with each delivery.
+    #[schema(rename = "hub.x_api_key")]
+    x_api_key: Option<String>,
+    /// Starts a new subscription after a position, or at an RFC 3339 time.
+    #[schema(rename = "hub.since")]
+    since: Option<String>,
+    /// POSTs at once. Above 1, events can arrive out of order.
+    #[schema(rename = "hub.max_in_flight")]
+    max_in_flight: Option<u64>,
+    /// Above 1, each body is a JSON array of up to this many events.
+    #[schema(rename = "hub.batch_size")]
+    batch_size: Option<u64>,
+    /// The subscribe token, if the hub has one and it is not sent as a bearer token.
+    #[schema(rename = "hub.token")]
+    token: Option<String>,
+}
+
+/// Subscribe or unsubscribe, by WebSub §5.
+#[utoipa::path(post, path = "/api/subscriptions", tag = "websub",
+    request_body(content = HubForm, content_type = "application/x-www-form-urlencoded"),
+    responses(
+        (status = 202, description = "Stored, and to be verified", headers(("Location" = String, description = "The status URL"))),
+        (status = 400, description = "A parameter is missing or wrong"),
+        (status = 401, description = "The subscribe token is missing or wrong"),
+        (status = 413, description = "The request or a parameter is too long"),
+        (status = 415, description = "The body is not a form"),
+        (status = 429, description = "A rate limit or a quota is reached"),
+        (status = 503, description = "The store is unavailable"),
+    ))]
 pub async fn subscribe(
     State(hub): State<Arc<Hub>>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,

@@ -2,10 +2,14 @@
 
 mod access;
 mod body;
+mod console;
 mod endpoint;
+mod front;
 mod health;
 mod metrics;
-mod ops;
+mod openapi;
+pub mod ops;
+mod pages;
 mod problem;
 pub mod server;
 mod status;
@@ -31,6 +35,7 @@ pub struct Hub {
     websub: Arc<WebSub>,
     dispatcher: Arc<Dispatcher>,
     rate_limit: RateLimit,
+    samples: console::charts::Samples,
     /// Taking over a shard later does not make a node unready again.
     was_ready: tokio::sync::SetOnce<()>,
 }
@@ -42,6 +47,7 @@ impl Hub {
             websub: Arc::clone(websub),
             dispatcher: Arc::clone(dispatcher),
             rate_limit: RateLimit::new(&core.settings.limits),
+            samples: Default::default(),
             was_ready: tokio::sync::SetOnce::new(),
         })
     }
@@ -53,6 +59,10 @@ impl Hub {
             .route("/api/requests/{token}", get(status::show))
             .route("/healthz", get(health::healthz))
             .route("/readyz", get(health::readyz))
+            .route("/", get(front::show))
+            .route("/openapi.json", get(openapi::document))
+            .merge(pages::assets())
+            .merge(console::router())
             .merge(ops::router(self))
             .fallback(async || Problem::not_found("there is nothing at this path"))
             .method_not_allowed_fallback(async |method: Method| {

@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
+use askama::Template;
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::response::IntoResponse;
+use http::HeaderMap;
 use http::header::CACHE_CONTROL;
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::Hub;
+use super::pages::{self, Frame};
 use super::problem::{Problem, Reply};
 use crate::model::event::Gap;
 use crate::model::request::{Mode, RequestStatus};
@@ -43,6 +46,13 @@ pub struct Delivery {
     pub last_delivery_at: Option<Timestamp>,
     pub set_aside: usize,
     pub gap: Option<Gap>,
+}
+
+#[derive(Template)]
+#[template(path = "status.html")]
+struct StatusPage {
+    frame: Frame,
+    status: Status,
 }
 
 impl Hub {
@@ -88,6 +98,10 @@ impl Hub {
 /// What became of a request. The 202 for it has this URL as its `Location`.
 #[utoipa::path(get, path = "/api/requests/{token}", tag = "websub", params(("token" = String, Path)),
     responses((status = 200, body = Status, description = "A page instead, for `Accept: text/html`"), (status = 404)))]
-pub async fn show(State(hub): State<Arc<Hub>>, Path(token): Path<String>) -> Reply {
-    Ok(([(CACHE_CONTROL, "no-store")], Json(hub.status(&token).await?)).into_response())
+pub async fn show(State(hub): State<Arc<Hub>>, Path(token): Path<String>, headers: HeaderMap) -> Reply {
+    let status = hub.status(&token).await?;
+    if pages::accepts(&headers, "text/html") && !pages::accepts(&headers, "application/json") {
+        return pages::render(&StatusPage { frame: Frame::public("Your request", "/api/requests/"), status });
+    }
+    Ok(([(CACHE_CONTROL, "no-store")], Json(status)).into_response())
 }

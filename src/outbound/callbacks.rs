@@ -56,9 +56,13 @@ impl From<io::Error> for CallError {
     fn from(error: io::Error) -> Self {
         use rustls::{CertificateError, Error};
         Self::Connect(match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-            Some(Error::InvalidCertificate(CertificateError::UnknownIssuer)) => "its certificate is from an unknown issuer (CALLBACK_CA_FILE)".to_owned(),
+            Some(Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
+                "its certificate is from an unknown issuer (CALLBACK_CA_FILE)".to_owned()
+            }
             // rustls would list the names in the certificate.
-            Some(Error::InvalidCertificate(CertificateError::NotValidForNameContext { .. })) => "its certificate is for another name".to_owned(),
+            Some(Error::InvalidCertificate(CertificateError::NotValidForNameContext { .. })) => {
+                "its certificate is for another name".to_owned()
+            }
             _ => error.to_string(),
         })
     }
@@ -110,7 +114,8 @@ impl CallbackClient {
     pub fn endpoint(&self, callback: &Callback) -> Endpoint {
         let prepare = || {
             let mut origins = self.origins.lock();
-            let origin = origins.get(callback.origin()).cloned().or_else(|| Origin::of(callback, self.max_connections / 8))?;
+            let origin =
+                origins.get(callback.origin()).cloned().or_else(|| Origin::of(callback, self.max_connections / 8))?;
             origins.entry(callback.origin().to_owned()).or_insert_with(|| Arc::clone(&origin));
             let target = match &callback.as_str()[callback.origin().len()..] {
                 _ if self.proxy.is_some() && !origin.https => callback.as_str(),
@@ -124,12 +129,20 @@ impl CallbackClient {
     }
 
     /// A POST if there is a body, and otherwise a GET.
-    pub async fn call(&self, endpoint: &Endpoint, trust: Trust, headers: impl Fn() -> HeaderMap, body: Option<&Bytes>) -> Result<Reply, CallError> {
+    pub async fn call(
+        &self,
+        endpoint: &Endpoint,
+        trust: Trust,
+        headers: impl Fn() -> HeaderMap,
+        body: Option<&Bytes>,
+    ) -> Result<Reply, CallError> {
         let (origin, target) = endpoint.0.as_ref().map_err(CallError::clone)?;
         let _origin_slot = origin.slots.of(trust).acquire().await;
         let _slot = self.slots.of(trust).acquire().await;
         let request = || self.request(origin, target, headers(), body);
-        let (mut pooled, response) = timeout(self.timeout, self.exchange(origin, request)).await.map_err(|_| CallError::Timeout(self.timeout))??;
+        let (mut pooled, response) = timeout(self.timeout, self.exchange(origin, request))
+            .await
+            .map_err(|_| CallError::Timeout(self.timeout))??;
 
         let (status, retry_after) = (response.status(), retry_after(response.headers()));
         let mut content = Some(Vec::new());
@@ -147,7 +160,13 @@ impl CallbackClient {
         Ok(Reply { status, retry_after, body: content.unwrap_or_default() })
     }
 
-    fn request(&self, origin: &Origin, target: &Uri, mut headers: HeaderMap, body: Option<&Bytes>) -> Request<Full<Bytes>> {
+    fn request(
+        &self,
+        origin: &Origin,
+        target: &Uri,
+        mut headers: HeaderMap,
+        body: Option<&Bytes>,
+    ) -> Request<Full<Bytes>> {
         headers.insert(HOST, origin.host_header.clone());
         headers.insert(http::header::USER_AGENT, const { HeaderValue::from_static(USER_AGENT) });
         if body.is_none() {
@@ -163,7 +182,11 @@ impl CallbackClient {
         request
     }
 
-    async fn exchange(&self, origin: &Origin, request: impl Fn() -> Request<Full<Bytes>>) -> Result<(Pooled, Response<Incoming>), CallError> {
+    async fn exchange(
+        &self,
+        origin: &Origin,
+        request: impl Fn() -> Request<Full<Bytes>>,
+    ) -> Result<(Pooled, Response<Incoming>), CallError> {
         // A server may close an idle connection at any moment, so a failure on one is not yet the callback's.
         if let Some(mut pooled) = origin.take_idle()
             && let Ok(response) = pooled.connection.send(request()).await
@@ -183,7 +206,8 @@ impl CallbackClient {
             Some(proxy) if origin.https => proxy.tunnel(&self.tls, &origin.host, origin.port).await?,
             Some(proxy) => proxy.connect(&self.tls).await?,
         };
-        Ok(Connection::over(dial::secure(socket, &origin.host, Some(&self.tls).filter(|_| origin.https)).await?).await?)
+        Ok(Connection::over(dial::secure(socket, &origin.host, Some(&self.tls).filter(|_| origin.https)).await?)
+            .await?)
     }
 }
 

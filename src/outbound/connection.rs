@@ -19,10 +19,12 @@ use super::dial::Socket;
 /// Bounds a reply's headers.
 const MAX_BUFFER: usize = 64 << 10;
 
+type Driver = http1::Connection<TokioIo<Box<dyn Socket>>, Full<Bytes>>;
+
 pub struct Connection {
     sender: http1::SendRequest<Full<Bytes>>,
     /// Dropped when the connection ends, which fails whatever still waits on it.
-    driver: Option<http1::Connection<TokioIo<Box<dyn Socket>>, Full<Bytes>>>,
+    driver: Option<Driver>,
 }
 
 impl Connection {

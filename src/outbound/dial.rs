@@ -46,7 +46,11 @@ pub async fn unguarded(host: &str, port: u16, tls: Option<&Arc<rustls::ClientCon
 }
 
 /// Adds TLS if there is a configuration for it.
-pub async fn secure(socket: Box<dyn Socket>, host: &str, tls: Option<&Arc<rustls::ClientConfig>>) -> io::Result<Box<dyn Socket>> {
+pub async fn secure(
+    socket: Box<dyn Socket>,
+    host: &str,
+    tls: Option<&Arc<rustls::ClientConfig>>,
+) -> io::Result<Box<dyn Socket>> {
     let Some(tls) = tls else { return Ok(socket) };
     let name = ServerName::try_from(bare(host).to_owned()).map_err(io::Error::other)?;
     Ok(Box::new(TlsConnector::from(Arc::clone(tls)).connect(name, socket).await?))
@@ -59,8 +63,13 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn new(url: &Url) -> Self {
-        let login = url.password().map(|password| Vec::from_iter(percent_decode_str(&format!("{}:{password}", url.username()))));
-        Self { url: url.clone(), authorization: login.and_then(|login| format!("Basic {}", BASE64_STANDARD.encode(login)).parse().ok()) }
+        let login = url
+            .password()
+            .map(|password| Vec::from_iter(percent_decode_str(&format!("{}:{password}", url.username()))));
+        Self {
+            url: url.clone(),
+            authorization: login.and_then(|login| format!("Basic {}", BASE64_STANDARD.encode(login)).parse().ok()),
+        }
     }
 
     pub async fn connect(&self, tls: &Arc<rustls::ClientConfig>) -> io::Result<Box<dyn Socket>> {
@@ -71,8 +80,13 @@ impl Proxy {
 
     pub async fn tunnel(&self, tls: &Arc<rustls::ClientConfig>, host: &str, port: u16) -> io::Result<Box<dyn Socket>> {
         let mut socket = self.connect(tls).await?;
-        let login = self.authorization.as_ref().and_then(|value| value.to_str().ok()).map(|value| format!("Proxy-Authorization: {value}\r\n"));
-        let request = format!("CONNECT {host}:{port} HTTP/1.1\r\nHost: {host}:{port}\r\n{}\r\n", login.unwrap_or_default());
+        let login = self
+            .authorization
+            .as_ref()
+            .and_then(|value| value.to_str().ok())
+            .map(|value| format!("Proxy-Authorization: {value}\r\n"));
+        let request =
+            format!("CONNECT {host}:{port} HTTP/1.1\r\nHost: {host}:{port}\r\n{}\r\n", login.unwrap_or_default());
         socket.write_all(request.as_bytes()).await?;
         socket.flush().await?;
         // Byte by byte, since whatever follows the headers belongs to TLS.

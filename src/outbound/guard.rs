@@ -100,8 +100,7 @@ impl Guard {
 
     /// The host's permitted addresses. Connecting to exactly these leaves DNS no chance to change its answer.
     pub async fn resolve(&self, host: &str, port: u16) -> Result<Vec<SocketAddr>, ResolveError> {
-        let found =
-            tokio::net::lookup_host((bare(host), port)).await.map_err(|_| ResolveError::Unknown)?;
+        let found = tokio::net::lookup_host((bare(host), port)).await.map_err(|_| ResolveError::Unknown)?;
         let mut problem = ResolveError::Unknown;
         let permitted =
             |address: &SocketAddr| self.check_address(address.ip()).map_err(|refusal| problem = refusal.into()).is_ok();

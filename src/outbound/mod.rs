@@ -39,3 +39,9 @@ pub async fn read_bounded(response: &mut reqwest::Response, limit: usize) -> req
 pub fn status_text(status: http::StatusCode) -> String {
     format!("{} {}", status.as_str(), status.canonical_reason().unwrap_or_default()).trim_end().to_owned()
 }
+
+/// The innermost cause, which says what went wrong without repeating the URL.
+pub fn root_cause(error: &reqwest::Error) -> String {
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
+    causes.last().map(ToString::to_string).unwrap_or_default()
+}

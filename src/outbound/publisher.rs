@@ -20,10 +20,10 @@ pub struct Unreachable(String);
 
 impl From<reqwest::Error> for Unreachable {
     fn from(error: reqwest::Error) -> Self {
-        let cause = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source()).last();
-        Self(match cause {
-            Some(cause) if !error.is_timeout() => cause.to_string(),
-            _ => format!("no answer within {} s", TIMEOUT.as_secs()),
+        Self(if error.is_timeout() {
+            format!("no answer within {} s", TIMEOUT.as_secs())
+        } else {
+            super::root_cause(&error)
         })
     }
 }

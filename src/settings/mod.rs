@@ -116,6 +116,11 @@ impl Settings {
         }
     }
 
+    /// A URL for a topic.
+    pub fn url_of(&self, topic: &TopicKey) -> String {
+        topic.to_url()
+    }
+
     /// The rules that cover a topic, the closest first.
     pub fn rules_for<'s>(&'s self, topic: &'s TopicKey) -> impl Iterator<Item = &'s TopicRule> {
         self.topic_rules.iter().filter(|rule| topic.as_str().starts_with(rule.prefix.as_str()))

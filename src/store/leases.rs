@@ -100,7 +100,15 @@ impl Store {
     }
 
     pub async fn census(&self) -> Result<Census> {
-        let lane = if self.is_shared() { &self.heartbeat } else { &self.read };
+        self.census_on(&self.heartbeat).await
+    }
+
+    /// For showing, which must not hold up a heartbeat.
+    pub async fn view_census(&self) -> Result<Census> {
+        self.census_on(&self.read).await
+    }
+
+    async fn census_on(&self, lane: &super::Lane) -> Result<Census> {
         Ok(Census {
             nodes: lane.run(sql(NODES)).await?.each(read_node)?,
             leases: lane.run(sql(format!("SELECT {LEASE} FROM hub_leases ORDER BY name"))).await?.each(read_lease)?,

@@ -1,15 +1,14 @@
-//! What operators and subscribers look up.
+//! Lists of what there is: subscriptions and topics.
 
-use serde::Serialize;
-use utoipa::ToSchema;
+use std::collections::HashMap;
 
 use super::sql::{Row, Rows, Sql, sql};
 use super::subscriptions::SUBSCRIPTION;
+use super::topics::{TopicRow, read_topic};
 use super::{Paging, Result, Store};
 use crate::model::event::Position;
-use crate::model::request::{Mode, RequestId, RequestStatus};
 use crate::model::state::Standing;
-use crate::model::subscription::{Subscription, SubscriptionId};
+use crate::model::subscription::{Shard, Subscription, SubscriptionId};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 
@@ -23,6 +22,11 @@ impl Paging {
     /// Binds `$1` and `$2` for `id > $1 … LIMIT $2`.
     pub(super) fn rising(self, text: String) -> Sql {
         sql(text).bind(self.past.unwrap_or(i64::MIN)).bind(self.limit)
+    }
+
+    /// The same for `id < $1`.
+    pub(super) fn falling(self, text: &'static str) -> Sql {
+        sql(text).bind(self.past.unwrap_or(i64::MAX)).bind(self.limit)
     }
 }
 
@@ -71,46 +75,33 @@ impl Store {
             })
         })
     }
-}
 
-#[derive(Serialize, ToSchema)]
-pub struct RequestRecord {
-    pub id: RequestId,
-    pub mode: Mode,
-    pub topic: String,
-    pub callback: String,
-    pub status: RequestStatus,
-    /// Why it was denied or failed, or what a pending request is waiting for.
-    pub reason: Option<String>,
-    pub created_at: Timestamp,
-    pub settled_at: Option<Timestamp>,
-    /// The one that it created or renewed.
-    pub subscription: Option<SubscriptionId>,
-}
-
-fn read_request(row: &Row) -> Result<RequestRecord> {
-    Ok(RequestRecord {
-        id: RequestId(row.get("id")?),
-        mode: row.word("mode")?,
-        topic: row.get("topic_url")?,
-        callback: row.get("callback")?,
-        status: row.word("status")?,
-        reason: row.get("reason")?,
-        created_at: row.time("created_at")?,
-        settled_at: row.optional_time("settled_at")?,
-        subscription: row.get::<Option<i64>>("subscription_id")?.map(SubscriptionId),
-    })
-}
-
-impl Store {
-    pub async fn request_by_token(&self, token: &str) -> Result<Option<RequestRecord>> {
-        self.read.run(sql("SELECT * FROM hub_requests WHERE token = $1").bind(token)).await?.optional(read_request)
+    pub async fn count_by_standing(&self) -> Result<HashMap<Standing, usize>> {
+        let standing = STANDING.replace("$3", "$1");
+        let statement =
+            sql(format!("SELECT {standing} AS standing, count(*) AS members FROM hub_subscriptions GROUP BY 1"));
+        let counts = self
+            .catch_up
+            .run(statement.bind(Timestamp::now()))
+            .await?
+            .each(|row| Ok((row.word("standing")?, row.count("members")?)))?;
+        Ok(counts.into_iter().collect())
     }
 
-    pub async fn last_history(&self, id: SubscriptionId) -> Result<Option<String>> {
+    pub async fn count_by_shard(&self) -> Result<HashMap<Shard, usize>> {
+        let rows =
+            self.catch_up.run(sql("SELECT shard, count(*) AS members FROM hub_subscriptions GROUP BY shard")).await?;
+        Ok(rows.each(|row| Ok((Shard(row.count("shard")? as u8), row.count("members")?)))?.into_iter().collect())
+    }
+
+    /// By name, each with its number of subscriptions. `paging.past` is how many to skip.
+    pub async fn list_topics(&self, search: Option<&str>, paging: Paging) -> Result<Vec<(TopicRow, usize)>> {
         let statement = sql(
-            "SELECT detail FROM hub_incidents WHERE subscription_id = $1 AND kind = 'history' ORDER BY id DESC LIMIT 1",
+            "SELECT *, (SELECT count(*) FROM hub_subscriptions AS s WHERE s.topic_hash = page.topic_hash) AS members
+             FROM (SELECT * FROM hub_topics WHERE lower(topic) LIKE lower($3) ESCAPE '!' ORDER BY topic LIMIT $2 OFFSET $1) AS page
+             ORDER BY topic",
         );
-        self.read.run(statement.bind(id)).await?.optional(|row| row.get("detail"))
+        let statement = statement.bind(paging.past.unwrap_or(0).max(0)).bind(paging.limit).bind(containing(search));
+        self.catch_up.run(statement).await?.each(|row| Ok((read_topic(row)?, row.count("members")?)))
     }
 }

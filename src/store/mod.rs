@@ -2,7 +2,10 @@
 
 #[cfg(test)]
 mod contract;
+mod control;
 pub mod events;
+pub mod history;
+pub mod import;
 pub mod incidents;
 mod keyring;
 mod lane;
@@ -25,7 +28,7 @@ use std::time::Duration;
 
 use keyring::Keyring;
 use lane::{Dialect, Lane};
-pub use open::OpenError;
+pub use open::{OpenError, SQLITE_FILE};
 use pool::Target;
 use sql::{Rows, sql};
 

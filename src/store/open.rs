@@ -16,6 +16,7 @@ use super::pool::{Breakages, Pool, Target};
 use super::{Store, StoreError};
 use crate::settings::{Database, StoreSettings};
 
+pub const SQLITE_FILE: &str = "hub.sqlite";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
@@ -111,7 +112,7 @@ async fn postgres_target(options: &PgConnectOptions) -> Result<(Dialect, Target)
 
 fn sqlite_target(folder: &Path) -> Target {
     let options = SqliteConnectOptions::new()
-        .filename(folder.join("hub.sqlite"))
+        .filename(folder.join(SQLITE_FILE))
         .create_if_missing(true)
         .journal_mode(SqliteJournalMode::Wal)
         .synchronous(SqliteSynchronous::Full)

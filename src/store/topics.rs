@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
-use super::sql::{Row, Rows, Value, sql};
+use super::sql::{Row, Rows, Sql, Value, sql};
 use super::{Result, Store};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::model::word::word_enum;
+
+/// Outlasts a sweep of unused topics that began before a request or a subscription named the topic.
+pub const BRIEF_HOLD: Duration = Duration::from_secs(2);
 
 word_enum! {
     TopicStatus { Wanted = "wanted", Subscribed = "subscribed", Refused = "refused" }
@@ -26,7 +29,7 @@ const UNUSED: &str = "held_until < {now}
     AND NOT EXISTS (SELECT 1 FROM hub_subscriptions AS s WHERE s.topic_hash = hub_topics.topic_hash)
     AND NOT EXISTS (SELECT 1 FROM hub_requests AS r WHERE r.topic_hash = hub_topics.topic_hash AND r.status = 'pending')";
 
-fn read_topic(row: &Row) -> Result<TopicRow> {
+pub(super) fn read_topic(row: &Row) -> Result<TopicRow> {
     Ok(TopicRow {
         topic: row.topic()?,
         status: row.word("status")?,
@@ -40,11 +43,8 @@ fn hashes(topics: &[TopicKey]) -> impl Iterator<Item = Vec<Value>> {
     topics.iter().map(|topic| vec![topic.hash64().into()])
 }
 
-impl Store {
-    /// Asks for topics, and keeps them for `hold` even if no request or subscription names them.
-    /// A refused topic is tried again.
-    pub async fn want_topics(&self, topics: &[TopicKey], hold: Duration) -> Result<Vec<TopicRow>> {
-        let statement = sql("WITH asked (topic_hash, topic) AS ({rows})
+pub(super) fn want(topics: &[TopicKey], hold: Duration) -> Sql {
+    let statement = sql("WITH asked (topic_hash, topic) AS ({rows})
              INSERT INTO hub_topics (topic_hash, topic, status, held_until, created_at)
              SELECT DISTINCT topic_hash, topic, 'wanted', CAST($1 AS BIGINT) + (SELECT {now}), CAST($2 AS BIGINT)
              FROM asked WHERE TRUE ORDER BY topic_hash
@@ -53,11 +53,15 @@ impl Store {
                  held_until = CASE WHEN excluded.held_until > hub_topics.held_until
                                    THEN excluded.held_until ELSE hub_topics.held_until END
              RETURNING *");
-        let topics = topics.iter().map(|topic| vec![topic.hash64().into(), topic.into()]);
-        self.write
-            .run(statement.bind(hold.as_millis() as usize).bind(Timestamp::now()).rows(topics))
-            .await?
-            .each(read_topic)
+    let topics = topics.iter().map(|topic| vec![topic.hash64().into(), topic.into()]);
+    statement.bind(hold.as_millis() as usize).bind(Timestamp::now()).rows(topics)
+}
+
+impl Store {
+    /// Asks for topics, and keeps them for `hold` even if no request or subscription names them.
+    /// A refused topic is tried again.
+    pub async fn want_topics(&self, topics: &[TopicKey], hold: Duration) -> Result<Vec<TopicRow>> {
+        self.write.run(want(topics, hold)).await?.each(read_topic)
     }
 
     pub async fn topic(&self, topic: &TopicKey) -> Result<Option<TopicRow>> {

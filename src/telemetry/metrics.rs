@@ -35,10 +35,6 @@ impl Counters {
         let family: Labelled<Counter> = register(registry, name, help, Family::default());
         Self(values.iter().map(|value| family.get_or_create(&[(label, value.to_string())]).clone()).collect())
     }
-
-    pub fn total(&self) -> u64 {
-        self.0.iter().map(Counter::get).sum()
-    }
 }
 
 pub struct Metrics {
@@ -144,6 +140,14 @@ impl Metrics {
 
     pub fn attempts(&self, outcome: Outcome) -> &Counter {
         &self.deliveries.0[outcome as usize]
+    }
+
+    pub fn failed_attempts(&self) -> u64 {
+        Outcome::ALL
+            .iter()
+            .filter(|outcome| **outcome != Outcome::Success)
+            .map(|outcome| self.attempts(*outcome).get())
+            .sum()
     }
 
     pub fn requests(&self, status: RequestStatus) -> &Counter {

@@ -33,7 +33,9 @@ pub async fn discover(
         fetched.map_err(|error| Obstacle::Passing(format!("the publisher cannot be reached: {error}")))
     };
     let mut reply = fetch(Method::HEAD).await?;
-    if matches!(reply.status, StatusCode::METHOD_NOT_ALLOWED | StatusCode::NOT_IMPLEMENTED) {
+    // FROST without its WebSub plugin answers HEAD with a 400.
+    let no_head = reply.status == StatusCode::BAD_REQUEST && publisher.discovery == Discovery::Exists;
+    if no_head || matches!(reply.status, StatusCode::METHOD_NOT_ALLOWED | StatusCode::NOT_IMPLEMENTED) {
         reply = fetch(Method::GET).await?;
     }
     let Fetched { status, headers, .. } = reply;

@@ -16,9 +16,7 @@ use crate::model::subscription::SubscriptionId;
 use crate::model::time::{Backoff, Timestamp};
 use crate::store::persist;
 use crate::store::requests::Waiting;
-
-/// Outlasts a sweep of unused topics that began before the request was stored.
-const HOLD_TOPIC_FOR: Duration = Duration::from_secs(2);
+use crate::store::topics::BRIEF_HOLD;
 
 /// A request for which only the call to its callback is left.
 struct Prepared {
@@ -109,7 +107,7 @@ impl WebSub {
                 return Ok(Vec::new());
             }
             let room = if subscribed { Vec::new() } else { self.reserve(Counted::Subscriptions, &terms.topic).await? };
-            self.offer(&terms.topic_url, &terms.topic, HOLD_TOPIC_FOR).await.map(|()| room)
+            self.offer(&terms.topic_url, &terms.topic, BRIEF_HOLD).await.map(|()| room)
         };
         let (room, obstacle) = room.await.map_or_else(|obstacle| (Vec::new(), Some(obstacle)), |room| (room, None));
         let denial = request.wishes.reason.clone();

@@ -42,12 +42,14 @@ async fn exists_needs_only_a_2xx_and_falls_back_to_get() {
     let _hub = world.start().await;
     world.publisher.on_get(|request| {
         Answer::status(match request.method.as_str() {
+            "HEAD" if request.target.contains("(1)") => 400,
             "HEAD" => 405,
             _ if request.target.contains("Things") => 200,
             _ => 404,
         })
     });
     world.subscribe("v1.1/Things", &[]).await;
+    world.subscribe("v1.1/Things(1)", &[]).await;
     assert!(world.denial("v1.1/Thongs", &[]).await.contains("404"));
 }
 

@@ -25,6 +25,17 @@ pub struct Page<T> {
     pub next: Option<String>,
 }
 
+impl<T> Page<T> {
+    pub fn map<U>(self, convert: impl FnMut(T) -> U) -> Page<U> {
+        Page { items: self.items.into_iter().map(convert).collect(), next: self.next }
+    }
+
+    /// The next page's link from the same path.
+    pub fn next_query(&self) -> Option<&str> {
+        self.next.as_deref().and_then(|next| Some(&next[next.find('?')?..]))
+    }
+}
+
 impl<T> From<Vec<T>> for Page<T> {
     fn from(items: Vec<T>) -> Self {
         Self { items, next: None }
@@ -48,6 +59,16 @@ impl<S: Sync> FromRequestParts<S> for Pager {
 }
 
 impl Pager {
+    /// The first few items, with no way on.
+    pub fn first(limit: usize) -> Self {
+        Self { uri: Uri::default(), after: None, limit }
+    }
+
+    /// For lists in which `after` counts the items before the page.
+    pub fn offset_page<T>(&self, items: Vec<T>) -> Page<T> {
+        self.page(items, |_| self.after.unwrap_or(0).saturating_add(self.limit as i64))
+    }
+
     /// Asks for one row more than a page, to learn whether there is another.
     pub fn paging(&self) -> Paging {
         Paging { past: self.after, limit: self.limit + 1 }

@@ -13,8 +13,8 @@ use tokio_tungstenite::tungstenite::protocol::{Message, WebSocketConfig};
 use tokio_util::io::{CopyToBytes, SinkWriter, StreamReader};
 
 use super::wire::{Incoming, KEEP_ALIVE_SECONDS, Malformed, Version, Wire};
-use crate::outbound::dial::{self, Socket};
 use crate::outbound::PublisherClient;
+use crate::outbound::dial::{self, Socket};
 use crate::settings::{Broker, BrokerAddress, MqttVersion};
 
 const PATIENCE: Duration = Duration::from_secs(10);

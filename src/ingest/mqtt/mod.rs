@@ -9,7 +9,7 @@ pub mod wire;
 
 use std::sync::Arc;
 
-pub use link::Link;
+pub use link::{Link, LinkError};
 use routes::Routes;
 use session::{Session, Statuses};
 

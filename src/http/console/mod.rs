@@ -1,0 +1,27 @@
+//! The operator's console: the ops API's records as pages.
+
+pub mod charts;
+mod lists;
+mod overview;
+mod session;
+mod subscription;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::routing::{get, post};
+
+use super::Hub;
+
+pub fn router() -> Router<Arc<Hub>> {
+    Router::new()
+        .route("/console", get(overview::show))
+        .route("/console/", get(overview::show))
+        .route("/console/sign-in", get(session::ask).post(session::sign_in))
+        .route("/console/sign-out", post(session::sign_out))
+        .route("/console/subscriptions", get(lists::subscriptions))
+        .route("/console/subscriptions/{id}", get(subscription::show).post(subscription::act))
+        .route("/console/topics", get(lists::topics))
+        .route("/console/requests", get(lists::requests))
+        .route("/console/incidents", get(lists::incidents))
+}

@@ -1,0 +1,54 @@
+//! `GET /`: what this hub serves, and how to subscribe.
+
+use std::sync::Arc;
+
+use askama::Template;
+use axum::Json;
+use axum::extract::State;
+use axum::response::IntoResponse;
+use http::HeaderMap;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::Hub;
+use super::pages::{self, Frame};
+use super::problem::Reply;
+
+#[derive(Serialize, ToSchema)]
+pub struct About {
+    hub_url: String,
+    /// A topic's URL starts with one of these.
+    topic_roots: Vec<String>,
+    token_required: bool,
+    default_lease_seconds: u64,
+    max_lease_seconds: u64,
+}
+
+#[derive(Template)]
+#[template(path = "front.html")]
+struct FrontPage {
+    frame: Frame,
+    about: About,
+    has_console: bool,
+}
+
+/// What this hub serves. A page, or JSON for `Accept: application/json`.
+#[utoipa::path(get, path = "/", operation_id = "about", tag = "about", responses((status = 200, body = About)))]
+pub async fn show(State(hub): State<Arc<Hub>>, headers: HeaderMap) -> Reply {
+    let (settings, limits) = (&hub.core.settings, &hub.core.settings.limits);
+    let about = About {
+        hub_url: settings.hub_url.to_string(),
+        topic_roots: settings.publishers.iter().map(|publisher| format!("{}/", publisher.root)).collect(),
+        token_required: settings.subscribe_token.is_some(),
+        default_lease_seconds: limits.default_lease_seconds.clamp(limits.min_lease_seconds, limits.max_lease_seconds),
+        max_lease_seconds: limits.max_lease_seconds,
+    };
+    if pages::accepts(&headers, "application/json") {
+        return Ok(Json(about).into_response());
+    }
+    pages::render(&FrontPage {
+        frame: Frame::public("WebSub hub", "/"),
+        about,
+        has_console: settings.ops_token.is_some(),
+    })
+}
