@@ -38,8 +38,10 @@ impl Worker {
         Ok(Next::Nothing)
     }
 
+    /// A retry counts from its start, so that only one that began as the last attempt can disable.
     fn failed_now(&self) -> Input {
-        Input::Failed(Timestamp::now(), self.dispatcher.core.settings.delivery.retry_for)
+        let retried_at = self.trouble.as_ref().and_then(|trouble| trouble.retried_at);
+        Input::Failed(retried_at.unwrap_or_else(Timestamp::now), self.dispatcher.core.settings.delivery.retry_for)
     }
 
     fn trust(&self) -> Trust {
@@ -98,6 +100,7 @@ impl Worker {
     }
 
     async fn retry(&mut self, target: &Target) -> store::Result<Next> {
+        self.trouble.iter_mut().for_each(|trouble| trouble.retried_at = Some(Timestamp::now()));
         let health = self.subscription().progress.health;
         let last_attempt = health.after(self.failed_now()).state == State::Disabled;
         let Some(trouble) = &self.trouble else { return Ok(Next::Nothing) };

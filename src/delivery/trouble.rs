@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::post::Failure;
-use crate::model::time::Backoff;
+use crate::model::time::{Backoff, Timestamp};
 use crate::telemetry::metrics::Outcome;
 
 const REFUSALS_BEFORE_PROBE: u32 = 3;
@@ -16,6 +16,8 @@ pub struct Trouble {
     /// A retry sends the same events again.
     pub parcel_length: usize,
     pub backoff: Backoff,
+    /// When the latest retry began.
+    pub retried_at: Option<Timestamp>,
     failures: u32,
     refusals: u32,
     probe_refusals: u32,
@@ -35,7 +37,16 @@ pub enum Verdict {
 impl Trouble {
     pub fn new(parcel_length: usize) -> Self {
         let backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(60));
-        Self { parcel_length, backoff, failures: 0, refusals: 0, probe_refusals: 0, probed_last: false, vouched: false }
+        Self {
+            parcel_length,
+            backoff,
+            retried_at: None,
+            failures: 0,
+            refusals: 0,
+            probe_refusals: 0,
+            probed_last: false,
+            vouched: false,
+        }
     }
 
     /// Which later event to try instead of the parcel, counted from the one that follows it.
