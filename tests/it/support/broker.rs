@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::process::Command;
+use std::time::Duration;
 
 use bytes::BytesMut;
 use rumqttc::mqttbytes::QoS;
@@ -9,7 +10,10 @@ use rumqttc::mqttbytes::v4::{Connect, Packet, Publish};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
+use super::numbered;
 use super::process::{Process, free_port, listening, until};
 
 pub struct Broker {
@@ -67,9 +71,44 @@ impl Broker {
         fs::read_to_string(self.folder.path().join("log")).unwrap()
     }
 
+    /// How many times a client has subscribed to this topic at QoS 1.
+    pub fn subscribes_to(&self, topic: &str) -> usize {
+        self.log().matches(&format!(" 1 {topic}\n")).count()
+    }
+
+    /// Publishes numbered events from `first` on, some fifty a second, until it is stopped.
+    pub async fn feed(&self, topic: &'static str, first: u64) -> Feed {
+        let (mut sensor, stop) = (Sensor::connect(self.port).await, CancellationToken::new());
+        let stopped = stop.clone();
+        let task = tokio::spawn(async move {
+            let mut next = first;
+            loop {
+                sensor.publish([(topic, &numbered(next..next + 1)[0])], false).await;
+                next += 1;
+                if stopped.run_until_cancelled(tokio::time::sleep(Duration::from_millis(20))).await.is_none() {
+                    return next;
+                }
+            }
+        });
+        Feed { stop, task: AbortOnDropHandle::new(task) }
+    }
+
     /// Returns once the broker has acknowledged every payload.
     pub async fn publish(&self, topic: &str, payloads: impl IntoIterator<Item: AsRef<[u8]>>) {
         Sensor::connect(self.port).await.publish(payloads.into_iter().map(|payload| (topic, payload)), false).await;
+    }
+}
+
+pub struct Feed {
+    stop: CancellationToken,
+    task: AbortOnDropHandle<u64>,
+}
+
+impl Feed {
+    /// The broker has acknowledged every event before the number that this returns.
+    pub async fn stop(self) -> u64 {
+        self.stop.cancel();
+        self.task.await.unwrap()
     }
 }
 

@@ -7,9 +7,19 @@ use std::process::Command;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
 use tempfile::TempDir;
 
-use super::process::free_port;
+use super::process::{Process, free_port, listening, until};
 
 const NOBODY: u32 = 65_534;
+
+/// Postgres and PgBouncer refuse to run as root.
+fn unprivileged(program: &str, folder: &TempDir) -> Command {
+    let mut command = Command::new(program);
+    if folder.path().metadata().unwrap().uid() == 0 {
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    command.current_dir(folder);
+    command
+}
 
 #[derive(Clone, Debug)]
 pub struct Database {
@@ -57,13 +67,9 @@ impl Postgres {
         server
     }
 
-    /// Postgres and PgBouncer refuse to run as root.
     pub fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(program);
-        if self.folder.path().metadata().unwrap().uid() == 0 {
-            command.uid(NOBODY).gid(NOBODY);
-        }
-        command.current_dir(&self.folder).env("PGDATA", "data");
+        let mut command = unprivileged(program, &self.folder);
+        command.env("PGDATA", "data");
         command
     }
 
@@ -82,6 +88,14 @@ impl Postgres {
         assert!(self.run("pg_ctl", &["start", "-w", "-l", "log", "-o", &options]));
     }
 
+    pub fn stop(&self) {
+        assert!(self.run("pg_ctl", &["stop", "-m", "fast"]));
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.folder.path().join("log")).unwrap()
+    }
+
     /// Ends it without a checkpoint, so that the next start has to recover.
     pub fn crash(&self) -> bool {
         self.run("pg_ctl", &["stop", "-m", "immediate"])
@@ -91,5 +105,31 @@ impl Postgres {
 impl Drop for Postgres {
     fn drop(&mut self) {
         self.crash();
+    }
+}
+
+/// In transaction mode. It ends when dropped.
+pub struct PgBouncer {
+    pub port: u16,
+    _process: Process,
+    _folder: TempDir,
+}
+
+impl PgBouncer {
+    pub async fn to(upstream: u16) -> Self {
+        let (port, folder) = (free_port(), TempDir::new().unwrap());
+        std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o755)).unwrap();
+        let settings = format!(
+            "[databases]\n* = host=127.0.0.1 port={upstream}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\n\
+             unix_socket_dir =\nauth_type = trust\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 8\n\
+             server_round_robin = 1\nmax_client_conn = 300\n"
+        );
+        for (name, content) in [("pgbouncer.ini", settings.as_str()), ("users", "\"websub\" \"\"\n")] {
+            std::fs::write(folder.path().join(name), content).unwrap();
+            std::fs::set_permissions(folder.path().join(name), PermissionsExt::from_mode(0o644)).unwrap();
+        }
+        let process = Process::spawn(unprivileged("pgbouncer", &folder).args(["-q", "pgbouncer.ini"]));
+        until("PgBouncer listens", async || listening(port)).await;
+        Self { port, _process: process, _folder: folder }
     }
 }

@@ -51,6 +51,12 @@ impl Process {
         self.0.wait().unwrap()
     }
 
+    /// Asks it to stop, and checks that it does so cleanly.
+    pub async fn stop(&mut self) {
+        self.signal("TERM");
+        assert_eq!(self.exits().await.code(), Some(0));
+    }
+
     pub fn kill(&mut self) {
         let _ = self.0.kill();
         let _ = self.0.wait();

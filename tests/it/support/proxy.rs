@@ -1,6 +1,7 @@
 //! A TCP proxy that injects faults.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -25,13 +26,22 @@ pub enum Trap {
     HangUp,
     /// Answer with these bytes instead and close, every time.
     Answer(&'static [u8]),
+    /// Reset the connection instead, every time.
+    Reset,
+    /// Answer with these bytes and then one more now and then, without end.
+    Drip(&'static [u8]),
+    /// Answer with these bytes and then as many more as the client takes.
+    Flood(&'static [u8]),
 }
+
+/// A trap, after the bytes that spring it.
+type Armed = (Vec<u8>, Trap);
 
 #[derive(Clone)]
 pub struct Proxy {
     pub port: u16,
     mode: watch::Sender<Mode>,
-    trap: Arc<Mutex<Option<(Vec<u8>, Trap)>>>,
+    trap: Arc<Mutex<Option<Armed>>>,
 }
 
 impl Proxy {
@@ -57,6 +67,10 @@ impl Proxy {
 
     pub fn trap(&self, bytes: &[u8], trap: Trap) {
         *self.trap.lock() = Some((bytes.to_vec(), trap));
+    }
+
+    pub fn clear_trap(&self) {
+        *self.trap.lock() = None;
     }
 
     pub fn trap_is_set(&self) -> bool {
@@ -87,6 +101,9 @@ impl Proxy {
                     match self.spring(sent) {
                         Some(Trap::Answer(bytes)) => return client.write_all(bytes).await,
                         Some(Trap::HangUp) => return Ok(()),
+                        Some(Trap::Reset) => return client.set_zero_linger(),
+                        Some(Trap::Drip(start)) => return go_on(client, start, 1, Duration::from_millis(50)).await,
+                        Some(Trap::Flood(start)) => return go_on(client, start, 1 << 20, Duration::ZERO).await,
                         _ if sent.is_empty() => return Ok(()),
                         trap => lose_reply |= trap.is_some(),
                     }
@@ -98,5 +115,14 @@ impl Proxy {
                 },
             }
         }
+    }
+}
+
+async fn go_on(mut client: TcpStream, start: &[u8], size: usize, pause: Duration) -> std::io::Result<()> {
+    client.write_all(start).await?;
+    let filler = vec![b'x'; size];
+    loop {
+        client.write_all(&filler).await?;
+        tokio::time::sleep(pause).await;
     }
 }

@@ -13,6 +13,7 @@ use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+use super::proxy::Proxy;
 use super::until;
 
 #[derive(Clone, Debug)]
@@ -180,6 +181,20 @@ impl Subscriber {
     /// The same server under another URL.
     pub fn at(&self, url: impl ToString) -> Self {
         Self { url: url.to_string(), server: self.server.clone() }
+    }
+
+    /// The same callback, reached through a proxy that can break its connections.
+    pub async fn behind_proxy(&self) -> (Self, Proxy) {
+        let proxy = Proxy::to(self.port).await;
+        (self.at(format!("http://127.0.0.1:{}/callback", proxy.port)), proxy)
+    }
+
+    /// Leaves challenges unanswered until the token is cancelled.
+    pub fn hold_challenges(&self) -> CancellationToken {
+        let gate = CancellationToken::new();
+        let held = gate.clone();
+        self.on_get(move |get| Answer::status(200).body(get.parameter("hub.challenge")).after(&held));
+        gate
     }
 
     pub fn answer(&self, status: u16) {

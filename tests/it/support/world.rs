@@ -6,11 +6,14 @@ use std::process::{Command, Output};
 
 use http::{HeaderMap, Method};
 use serde_json::Value;
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Row};
 use tempfile::TempDir;
 
 use super::broker::Broker;
 use super::postgres::Database;
 use super::process::{Process, free_port, until};
+use super::proxy::Proxy;
 use super::server::{Answer, Server, Subscriber};
 
 pub const OPS_TOKEN: &str = "ops-token-for-tests";
@@ -102,6 +105,40 @@ impl World {
     pub fn use_database(&mut self, database: Database) {
         self.set(&[("DATABASE_URL", &database.url())]);
         self.database = Some(database);
+    }
+
+    /// Nodes that are started from now on reach the database at this port.
+    pub fn reach_database_at(&mut self, port: u16) {
+        let url = Database { port, ..self.database.clone().unwrap() }.url();
+        self.set(&[("DATABASE_URL", &url)]);
+    }
+
+    pub async fn proxy_database(&mut self) -> Proxy {
+        let proxy = Proxy::to(self.database.as_ref().unwrap().port).await;
+        self.reach_database_at(proxy.port);
+        proxy
+    }
+
+    /// Asks either store directly. Returns the first column of each row, as text.
+    pub async fn query(&self, sql: &str) -> Vec<String> {
+        if let Some(database) = &self.database {
+            return database.query(sql).await;
+        }
+        let options = SqliteConnectOptions::new().filename(self.folder.path().join("data/hub.sqlite"));
+        let mut connection = options.connect().await.unwrap();
+        let rows = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut connection).await.unwrap();
+        connection.close().await.unwrap();
+        rows.iter().map(|row| row.try_get_unchecked::<Option<String>, _>(0).unwrap().unwrap_or_default()).collect()
+    }
+
+    /// `rows` is a table, perhaps with a WHERE clause.
+    pub async fn count(&self, rows: &str) -> u64 {
+        self.query(&format!("SELECT count(*) FROM {rows}")).await[0].parse().unwrap()
+    }
+
+    /// Waits until there are exactly that many rows.
+    pub async fn holds(&self, count: u64, rows: &str) {
+        until(&format!("there are {count} of {rows}"), async || self.count(rows).await == count).await;
     }
 
     /// Writes a file in the hub's working directory.
