@@ -13,5 +13,6 @@ mod faults_resume;
 mod faults_set_aside;
 mod faults_store;
 mod ingest;
+mod retention;
 mod startup;
 mod subscribing;

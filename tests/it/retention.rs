@@ -1,0 +1,124 @@
+//! The log keeps within its age and size, and says who lost what.
+
+use crate::support::*;
+
+/// Events of 20 kB that do not compress.
+fn bulky(range: std::ops::Range<u64>) -> Vec<String> {
+    let noise = || hex::encode(Vec::from_iter((0..1250).flat_map(|_| rand::random::<u64>().to_le_bytes())));
+    range.map(|n| json!({"n": n, "noise": noise()}).to_string()).collect()
+}
+
+/// What the log takes up on disk. For SQLite that is the whole file.
+async fn disk_bytes(world: &World) -> u64 {
+    if world.database.is_none() {
+        return world.folder.path().join("data/hub.sqlite").metadata().unwrap().len();
+    }
+    let sizes = "SELECT sum(pg_total_relation_size(oid)) FROM pg_class WHERE relname ~ '^hub_events_[0-9]+$'";
+    world.query(sizes).await[0].parse().unwrap()
+}
+
+async fn disabled(world: &World) -> Subscriber {
+    let subscriber = world.subscribe(TOPIC, &[]).await;
+    subscriber.answer(500);
+    world.broker.publish(TOPIC, numbered(0..1)).await;
+    world.shows(&subscriber, "state", "disabled").await;
+    subscriber.answer(200);
+    subscriber
+}
+
+on_both_stores! {
+    async fn old_events_go_and_their_space_comes_back(world) {
+        let mut hub = world.start().await;
+        let subscriber = world.subscribe(TOPIC, &[]).await;
+        world.broker.publish(TOPIC, bulky(0..200)).await;
+        subscriber.receives(200).await;
+        hub.stop().await;
+        assert!(disk_bytes(&world).await > 4_000_000);
+        world.set(&[("HUB_RETENTION_AGE", "1s")]);
+        let _hub = world.start().await;
+        world.holds(0, "hub_segments WHERE id = 1").await;
+        assert_eq!(world.count("hub_events").await, 0);
+        until("the space is back", async || disk_bytes(&world).await < 500_000).await;
+        world.broker.publish(TOPIC, numbered(200..201)).await;
+        let next = &subscriber.receives(201).await[200];
+        assert_eq!([next.header("x-hub-sequence"), next.header("x-hub-gap")], ["201", ""]);
+    }
+
+    async fn a_log_that_is_too_large_loses_its_oldest_events_only(world) {
+        world.set(&[("HUB_RETENTION_SIZE", "1MB")]);
+        let _hub = world.start().await;
+        let subscriber = world.subscribe(TOPIC, &[]).await;
+        for first in (0..120).step_by(20) {
+            world.broker.publish(TOPIC, bulky(first..first + 20)).await;
+            world.holds(1, &format!("hub_segments WHERE after_position = {}", first + 20)).await;
+        }
+        until("the log fits", async || world.metric("websub_log_size_bytes").await <= 1e6).await;
+        let kept = world.count("hub_events").await;
+        assert!((40..50).contains(&kept), "{kept}");
+        assert_eq!(world.count(&format!("hub_events WHERE position > {}", 120 - kept)).await, kept);
+        until("the space is back", async || disk_bytes(&world).await < 1_700_000).await;
+        assert_eq!(subscriber.receives(120).await.len(), 120);
+    }
+
+    async fn a_subscriber_whose_events_were_trimmed_is_told_and_an_idle_one_is_not(world) {
+        world.set(&[("HUB_RETRY_FOR", "0")]);
+        let mut hub = world.start().await;
+        let idle = world.subscribe("quiet", &[]).await;
+        let behind = disabled(&world).await;
+        world.broker.publish(TOPIC, numbered(1..5)).await;
+        world.holds(5, "hub_events").await;
+        hub.stop().await;
+        world.set(&[("HUB_RETENTION_AGE", "1s")]);
+        hub = world.start().await;
+        world.holds(0, "hub_events").await;
+        hub.stop().await;
+        world.set(&[("HUB_RETENTION_AGE", "7d")]);
+        let _hub = world.start().await;
+        assert_eq!(world.record(&behind).await["gap"], json!({"first": 1, "last": 5}));
+        assert_eq!(world.record(&idle).await["gap"], Value::Null);
+
+        world.broker.publish(TOPIC, numbered(5..7)).await;
+        world.broker.publish("quiet", numbered(0..1)).await;
+        assert_eq!(idle.receives(1).await[0].header("x-hub-gap"), "");
+        world.renew(&behind, TOPIC, &[]).await;
+        behind.receives_numbers(5..7).await;
+        assert_eq!(Vec::from_iter(behind.accepted().iter().map(|post| post.header("x-hub-gap"))), ["1-5", ""]);
+        world.shows(&behind, "gap", Value::Null).await;
+        world.holds(1, "hub_incidents WHERE kind = 'gap'").await;
+        assert_eq!(world.metric("websub_gaps_total").await, 1.0);
+
+        for since in ["0", "2001-01-01T00:00:00Z"] {
+            let latecomer = world.subscribe(TOPIC, &[("hub.since", since)]).await;
+            assert_eq!(latecomer.receives(2).await[0].header("x-hub-gap"), "1-5", "since {since}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_backlog_of_a_million_events_costs_no_memory() {
+    let mut world = World::new(Store::Postgres).await;
+    world.set(&[("HUB_RETRY_FOR", "0")]);
+    let mut hub = world.start().await;
+    let subscriber = disabled(&world).await;
+    let before = hub.memory_mb("VmHWM");
+    let backlog = r#"INSERT INTO hub_events (segment, position, topic_hash, received_at, id, topic, origin, payload)
+        SELECT segment, n + 1, topic_hash, received_at, int8send(n) || int8send(n), topic, origin, ('{"n":' || n || '}')::bytea
+        FROM hub_events, generate_series(1::bigint, 1000000) AS n;
+        UPDATE hub_log SET head = head + 1000000, bytes = bytes + 200000000"#;
+    world.query(backlog).await;
+    world.shows(&subscriber, "lag", 1_000_001).await;
+    let witness = world.subscribe(TOPIC, &[]).await;
+    world.broker.publish(TOPIC, numbered(0..1)).await;
+    witness.receives(1).await;
+    let waiting = hub.memory_mb("VmHWM");
+
+    hub.stop().await;
+    let hub = world.start().await;
+    world.renew(&subscriber, TOPIC, &[]).await;
+    let first = subscriber.receives(1000).await;
+    assert_eq!(first[999].numbers(), [999]);
+    let draining = hub.memory_mb("VmHWM");
+    println!("peak memory: {before:.1} MB before, {waiting:.1} MB with the backlog, {draining:.1} MB while it drains");
+    // Holding the events would take some 200 MB.
+    assert!(waiting.max(draining) < before + 20.0);
+}
