@@ -18,5 +18,6 @@ mod guards_limits;
 mod guards_secrets;
 mod ingest;
 mod retention;
+mod soak;
 mod startup;
 mod subscribing;
