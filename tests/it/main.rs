@@ -3,9 +3,21 @@
 #[macro_use]
 mod support;
 
+mod cluster;
 mod delivery;
 mod demo;
 mod discovery;
+mod faults_broker;
+mod faults_callback;
+mod faults_hub;
+mod faults_resume;
+mod faults_set_aside;
+mod faults_store;
+mod guards_addresses;
+mod guards_limits;
+mod guards_secrets;
 mod ingest;
+mod retention;
+mod soak;
 mod startup;
 mod subscribing;
