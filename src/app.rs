@@ -14,10 +14,11 @@ use crate::core::Core;
 use crate::delivery::Dispatcher;
 use crate::http::{Hub, server};
 use crate::log::{Journal, Log, retention};
+use crate::model::event::Position;
 use crate::model::time::Backoff;
 use crate::outbound::{CallbackClient, PublisherClient};
 use crate::settings::Settings;
-use crate::store::Store;
+use crate::store::{OpenError, Store};
 use crate::telemetry::metrics::Metrics;
 use crate::websub::WebSub;
 use crate::{ingest, store};
@@ -37,16 +38,16 @@ pub async fn serve(settings: Settings, listener: Option<TcpListener>, stop: Canc
     // Bound before joining, so that a second hub started by mistake takes nothing from the first.
     let socket =
         listener.map_or_else(|| bind(settings.listen, "HUB_BIND, HUB_PORT").map(Err), |listener| Ok(Ok(listener)))?;
-    let Some(store) = stop.run_until_cancelled(open_store(&settings)).await.transpose()? else { return Ok(()) };
+    let Some((store, cluster, hub_id, head)) = stop.run_until_cancelled(join(&settings)).await.transpose()? else {
+        return Ok(());
+    };
     let listener = socket.or_else(|socket| socket.listen(BACKLOG))?;
-    let cluster = Cluster::join(Arc::clone(&store), &settings).await?;
 
     let (signals, metrics, drained) =
         (Arc::clone(&cluster.signals), Arc::new(Metrics::default()), CancellationToken::new());
     let (log, log_task) =
-        Log::open(Arc::clone(&store), Arc::clone(&signals), Arc::clone(&metrics), settings.tail_bytes).await?;
+        Log::new(Arc::clone(&store), Arc::clone(&signals), Arc::clone(&metrics), head, settings.tail_bytes);
     let (journal, journal_task) = Journal::new(Arc::clone(&store), Arc::clone(&metrics), drained.clone());
-    let hub_id = store.hub_id().await?;
     let core = Arc::new(Core { settings, hub_id, store, signals, metrics, log, journal, callbacks, publishers });
     let (dispatcher, websub) = (Dispatcher::new(&core), WebSub::new(&core));
     let hub = Hub::new(&core, &websub, &dispatcher);
@@ -105,19 +106,22 @@ async fn never_ends(task: impl Future<Output = ()>) -> anyhow::Error {
     anyhow!("a task that the hub needs has ended")
 }
 
-async fn open_store(settings: &Settings) -> anyhow::Result<Arc<Store>> {
-    let (started, mut backoff) = (Instant::now(), Backoff::brisk());
+/// Opens the store and joins the other nodes. Also returns the hub's id and the log's head.
+async fn join(settings: &Settings) -> anyhow::Result<(Arc<Store>, Cluster, String, Position)> {
+    let (started, mut backoff, database) = (Instant::now(), Backoff::brisk(), &settings.store.database);
+    let attempt = async || {
+        let store = Arc::new(Store::open(&settings.store).await?);
+        let (cluster, hub_id, head) =
+            (Cluster::join(Arc::clone(&store), settings).await?, store.hub_id().await?, store.head().await?);
+        Ok::<_, OpenError>((store, cluster, hub_id, head))
+    };
     loop {
-        match Store::open(&settings.store).await {
+        match attempt().await {
             Err(error) if error.is_transient() && started.elapsed() < WAIT_FOR_STORE => {
-                crate::telemetry::store_trouble(&format!("opening {}; retrying", settings.store.database), &error);
+                crate::telemetry::store_trouble(&format!("opening {database}; retrying"), &error);
                 tokio::time::sleep(backoff.next_wait()).await;
             }
-            outcome => {
-                return outcome
-                    .map(Arc::new)
-                    .map_err(|error| anyhow!("cannot open {}: {error}", settings.store.database));
-            }
+            outcome => return outcome.map_err(|error| anyhow!("cannot open {database}: {error}")),
         }
     }
 }

@@ -120,7 +120,7 @@ impl Worker {
             self.trouble.iter_mut().for_each(|trouble| trouble.probed(&result));
             match result {
                 Ok(()) => self.delivered(&parcel),
-                Err(failure) if failure.outcome == Outcome::Gone => drop(self.end(&failure.error).await),
+                Err(failure) if failure.outcome == Outcome::Gone => self.end(&failure.error, None).await,
                 Err(failure) => self.back_off(&parcel, failure),
             }
         } else if let Some(parcel) = self.backlog.parcel(Position(0), length, usize::MAX) {
@@ -143,10 +143,12 @@ impl Worker {
 
     async fn failed(&mut self, parcel: &Parcel, mut failure: Failure) {
         if failure.outcome == Outcome::Gone {
-            self.end(&failure.error).await;
+            self.end(&failure.error, None).await;
             return;
         }
-        let trouble = self.trouble.get_or_insert_with(|| Box::new(Trouble::new(parcel.events.len())));
+        let failing_since = self.subscription().progress.health.failing_since;
+        let trouble =
+            self.trouble.get_or_insert_with(|| Box::new(Trouble::taken_up(parcel.events.len(), failing_since)));
         trouble.parcel_length = parcel.events.len();
         match trouble.failed(&failure) {
             Verdict::Retry => {}
@@ -165,7 +167,8 @@ impl Worker {
                 return self.advance(None, Some((parcel, failure)));
             }
             Verdict::SetAside => {
-                failure.error += "; the event cannot be set aside, because HUB_MAX_SET_ASIDE others are"
+                failure.error += "; the event cannot be set aside, because HUB_MAX_SET_ASIDE others are";
+                self.trouble.iter_mut().for_each(|trouble| trouble.no_room = true);
             }
         }
         self.back_off(parcel, failure);
@@ -178,10 +181,11 @@ impl Worker {
         persist("setting an event aside", store).await
     }
 
-    fn back_off(&mut self, parcel: &Parcel, failure: Failure) {
+    fn back_off(&mut self, parcel: &Parcel, mut failure: Failure) {
+        failure.retry_after =
+            failure.retry_after.map(|asked| asked.min(self.dispatcher.core.settings.delivery.max_retry_after));
         if let Some(trouble) = &mut self.trouble {
-            let asked =
-                failure.retry_after.unwrap_or_default().min(self.dispatcher.core.settings.delivery.max_retry_after);
+            let asked = failure.retry_after.unwrap_or_default();
             self.retry_at = Some(Instant::now() + trouble.backoff.next_wait().max(asked));
             self.backlog.keep_only(trouble.parcel_length + 1);
         }
@@ -210,7 +214,13 @@ impl Worker {
         }
         if let Some((parcel, failure)) = failure {
             progress.failures.drain(..progress.failures.len().saturating_sub(FAILURES_KEPT - 1));
-            progress.failures.push(FailedAttempt { at: now, position: parcel.first(), error: failure.error });
+            let retry_after = failure.retry_after.map(|asked| now.plus(asked));
+            progress.failures.push(FailedAttempt {
+                at: now,
+                position: parcel.first(),
+                error: failure.error,
+                retry_after,
+            });
         }
         let state = progress.health.state;
         if state != before {

@@ -18,6 +18,8 @@ pub struct Trouble {
     pub backoff: Backoff,
     /// When the latest retry began.
     pub retried_at: Option<Timestamp>,
+    /// Nothing more can be set aside, so a probe would give up the order for nothing.
+    pub no_room: bool,
     failures: u32,
     refusals: u32,
     probe_refusals: u32,
@@ -41,6 +43,7 @@ impl Trouble {
             parcel_length,
             backoff,
             retried_at: None,
+            no_room: false,
             failures: 0,
             refusals: 0,
             probe_refusals: 0,
@@ -49,11 +52,23 @@ impl Trouble {
         }
     }
 
+    /// For a worker's first failure. If the run began before a restart, that failure is not yet the last attempt.
+    pub fn taken_up(parcel_length: usize, failing_since: Option<Timestamp>) -> Self {
+        Self { retried_at: failing_since, failures: failing_since.is_some().into(), ..Self::new(parcel_length) }
+    }
+
+    /// A renewal or an operator has given the subscription a fresh start.
+    pub fn revive(&mut self) {
+        self.backoff.reset();
+        self.no_room = false;
+    }
+
     /// Which later event to try instead of the parcel, counted from the one that follows it.
     pub fn probe(&self, last_attempt: bool) -> Option<usize> {
         // One failure is too little to give up the order for, even if only one attempt is left.
         let due = last_attempt && self.failures >= 2 || self.refusals >= REFUSALS_BEFORE_PROBE && !self.probed_last;
-        (due && !self.vouched).then_some((self.probe_refusals / REFUSALS_BEFORE_PROBE) as usize % MAX_PROBE_DISTANCE)
+        (due && !self.vouched && !self.no_room)
+            .then_some((self.probe_refusals / REFUSALS_BEFORE_PROBE) as usize % MAX_PROBE_DISTANCE)
     }
 
     pub fn probed(&mut self, result: &Result<(), Failure>) {

@@ -53,8 +53,12 @@ impl Worker {
         let subscription = &status.subscription;
         let backlog = Backlog::new(dispatcher.core.log.reader(&subscription.terms.topic), subscription.progress.cursor);
         let in_grace = subscription.expired(Timestamp::now());
+        let asked =
+            subscription.progress.failures.last().filter(|_| subscription.progress.health.state == State::Inactive);
+        let retry_at =
+            asked.and_then(|failure| failure.retry_after).map(|at| Instant::now() + at.since(Timestamp::now()));
         drop(status);
-        Self { dispatcher, mailbox, backlog, target: None, trouble: None, retry_at: None, narrowed: None, in_grace }
+        Self { dispatcher, mailbox, backlog, target: None, trouble: None, retry_at, narrowed: None, in_grace }
     }
 
     pub fn subscription(&self) -> MappedMutexGuard<'_, Subscription> {
@@ -112,7 +116,7 @@ impl Worker {
         }
         self.in_grace &= news.expired(Timestamp::now());
         (self.target, self.retry_at) = (None, None);
-        self.trouble.iter_mut().for_each(|trouble| trouble.backoff.reset());
+        self.trouble.iter_mut().for_each(|trouble| trouble.revive());
         *known = news;
     }
 
@@ -182,31 +186,31 @@ impl Worker {
             }
             return Ok(Next::Time(grace_left));
         }
-        if self.end("the lease ended").await && undelivered {
-            let detail = format!(
-                "the subscription was not renewed, and its events after position {} were never delivered",
-                self.backlog.cursor()
-            );
-            self.record(IncidentKind::Gap, &detail);
-        }
+        let cursor = self.backlog.cursor();
+        let loss =
+            format!("the subscription was not renewed, and its events after position {cursor} were never delivered");
+        self.end("the lease ended", undelivered.then_some(loss)).await;
         Ok(Next::News)
     }
 
     /// Removes the subscription, unless a renewal has overtaken the reason. Either way news follows.
-    pub async fn end(&mut self, reason: &str) -> bool {
-        let core = &self.dispatcher.core;
-        let (id, generation) = {
-            let subscription = self.subscription();
-            (subscription.id, subscription.generation)
-        };
-        let removed = persist("removing a subscription", || core.store.end_subscription(id, generation)).await;
-        if removed {
-            self.record(IncidentKind::History, &format!("removed: {reason}"));
-        }
+    pub async fn end(&mut self, reason: &str, loss: Option<String>) {
+        let (core, subscription) = (Arc::clone(&self.dispatcher.core), self.subscription().clone());
+        let history = (IncidentKind::History, format!("removed: {reason}"));
+        let notes = loss.map(|loss| (IncidentKind::Gap, loss)).into_iter().chain([history]);
         // Nothing more is sent under this generation.
         self.subscription().paused = true;
-        core.signals.raise_here(Signal::Subscriptions);
-        removed
+        // A task of its own, since the removal ends this worker, perhaps before the notes are made.
+        let _ = tokio::spawn(async move {
+            let Subscription { id, generation, terms, .. } = subscription;
+            if persist("removing a subscription", || core.store.end_subscription(id, generation)).await {
+                notes.for_each(|(kind, detail)| {
+                    core.journal.record(Incident::new(kind, &terms.topic, &detail).about(id))
+                });
+            }
+            core.signals.raise_here(Signal::Subscriptions);
+        })
+        .await;
     }
 
     pub fn record(&self, kind: IncidentKind, detail: &str) {

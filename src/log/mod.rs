@@ -40,20 +40,21 @@ pub struct Log {
 
 impl Log {
     /// Also returns the task that writes and follows it.
-    pub async fn open(
+    pub fn new(
         store: Arc<Store>,
         signals: Arc<Signals>,
         metrics: Arc<Metrics>,
+        head: Position,
         tail_bytes: usize,
-    ) -> store::Result<(Arc<Self>, impl Future<Output = Rewound>)> {
+    ) -> (Arc<Self>, impl Future<Output = Rewound>) {
         let (submissions, inbox) = mpsc::channel(1024);
-        let tail = Tail::new(store.head().await?, tail_bytes);
+        let tail = Tail::new(head, tail_bytes);
         let log = Arc::new(Self { store, signals, metrics, tail, submissions, rewound: CancellationToken::new() });
         let running = Arc::clone(&log);
-        Ok((log, async move {
+        (log, async move {
             running.rewound.run_until_cancelled(async { tokio::join!(running.write(inbox), running.follow()) }).await;
             Rewound
-        }))
+        })
     }
 
     /// Returns the last event's position once all are committed. It waits out an outage of the store.

@@ -76,6 +76,9 @@ pub struct FailedAttempt {
     pub at: Timestamp,
     pub position: Position,
     pub error: String,
+    /// Until when the callback asked to be left alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_after: Option<Timestamp>,
 }
 
 /// The part of a subscription that its worker writes.

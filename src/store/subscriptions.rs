@@ -136,10 +136,12 @@ impl Store {
         self.write.run(statement.rows(rows)).await.map(drop)
     }
 
-    /// Removes the subscription unless it has changed since that generation.
+    /// Removes the subscription unless it has changed since that generation. Returns whether it is gone.
     pub async fn end_subscription(&self, id: SubscriptionId, generation: i64) -> Result<bool> {
-        let statement = sql("DELETE FROM hub_subscriptions WHERE id = $1 AND generation = $2 RETURNING id");
-        Ok(!self.write.run(statement.bind(id).bind(generation)).await?.is_empty())
+        self.write
+            .run(sql("DELETE FROM hub_subscriptions WHERE id = $1 AND generation = $2").bind(id).bind(generation))
+            .await?;
+        Ok(self.subscription(id).await?.is_none())
     }
 
     /// Removes the subscription and, in the same commit, queues the notice that tells its subscriber why.

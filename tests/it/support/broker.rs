@@ -13,7 +13,6 @@ use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::numbered;
 use super::process::{Process, free_port, listening, until};
 
 pub struct Broker {
@@ -148,4 +147,9 @@ impl Sensor {
         self.0.write_all(&bytes).await.unwrap();
         self.0.read_exact(&mut vec![0; 4 * packets.len()]).await.expect("the broker acknowledges");
     }
+}
+
+/// The payloads `{"n":0}`, `{"n":1}` and so on.
+pub fn numbered(range: std::ops::Range<u64>) -> Vec<String> {
+    range.map(|n| serde_json::json!({"n": n}).to_string()).collect()
 }

@@ -8,6 +8,7 @@ pub mod proxy;
 pub mod server;
 pub mod world;
 
+pub use broker::numbered;
 pub use process::until;
 pub use serde_json::{Value, json};
 pub use server::{Answer, Subscriber};
@@ -35,9 +36,4 @@ macro_rules! on_both_stores {
             }
         }
     )+};
-}
-
-/// The payloads `{"n":0}`, `{"n":1}` and so on.
-pub fn numbered(range: std::ops::Range<u64>) -> Vec<String> {
-    range.map(|n| json!({"n": n}).to_string()).collect()
 }
