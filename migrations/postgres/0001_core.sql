@@ -32,6 +32,9 @@ CREATE TABLE hub_events (
     id          BYTEA NOT NULL,
     topic       TEXT NOT NULL,
     origin      TEXT NOT NULL,
+    content_type TEXT,
+    sender      TEXT,
+    archive     BOOLEAN NOT NULL DEFAULT FALSE,
     payload     BYTEA NOT NULL
 ) PARTITION BY LIST (segment);
 CREATE INDEX hub_events_position ON hub_events (position);
@@ -54,6 +57,7 @@ CREATE TABLE hub_topics (
     refusal    TEXT,
     refused_at BIGINT,
     held_until BIGINT NOT NULL,
+    backfill   TEXT,
     created_at BIGINT NOT NULL
 );
 CREATE INDEX hub_topics_open ON hub_topics (status) WHERE status <> 'subscribed';
@@ -109,6 +113,9 @@ CREATE TABLE hub_set_aside (
     id              BYTEA NOT NULL,
     topic           TEXT NOT NULL,
     origin          TEXT NOT NULL,
+    content_type    TEXT,
+    sender          TEXT,
+    archive         BOOLEAN NOT NULL DEFAULT FALSE,
     payload         BYTEA NOT NULL,
     error           TEXT NOT NULL,
     set_aside_at    BIGINT NOT NULL,

@@ -28,6 +28,9 @@ CREATE TABLE hub_events (
     id          BLOB NOT NULL,
     topic       TEXT NOT NULL,
     origin      TEXT NOT NULL,
+    content_type TEXT,
+    sender      TEXT,
+    archive     BOOLEAN NOT NULL DEFAULT FALSE,
     payload     BLOB NOT NULL
 );
 CREATE INDEX hub_events_topic ON hub_events (topic_hash, position);
@@ -46,6 +49,7 @@ CREATE TABLE hub_topics (
     refusal    TEXT,
     refused_at INTEGER,
     held_until INTEGER NOT NULL,
+    backfill   TEXT,
     created_at INTEGER NOT NULL
 );
 CREATE INDEX hub_topics_open ON hub_topics (status) WHERE status <> 'subscribed';
@@ -99,6 +103,9 @@ CREATE TABLE hub_set_aside (
     id              BLOB NOT NULL,
     topic           TEXT NOT NULL,
     origin          TEXT NOT NULL,
+    content_type    TEXT,
+    sender          TEXT,
+    archive         BOOLEAN NOT NULL DEFAULT FALSE,
     payload         BLOB NOT NULL,
     error           TEXT NOT NULL,
     set_aside_at    INTEGER NOT NULL,

@@ -1,11 +1,27 @@
 //! The checks that an event passes on every way in.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
 use crate::core::Core;
 use crate::model::event::{Event, check_json};
 use crate::model::topic::TopicKey;
+use crate::settings::Content;
 use crate::telemetry::metrics::Rejection;
+
+pub struct Offered {
+    /// The size instead, if it was too large to read.
+    pub payload: Result<Bytes, usize>,
+    /// As its sender gave it.
+    pub content_type: Option<Arc<str>>,
+}
+
+impl From<Bytes> for Offered {
+    fn from(payload: Bytes) -> Self {
+        Self { payload: Ok(payload), content_type: None }
+    }
+}
 
 #[derive(Debug)]
 pub struct Rejected {
@@ -13,26 +29,34 @@ pub struct Rejected {
     pub detail: String,
 }
 
-/// `payload` is the size instead if it was too large to read. A rejection is counted and recorded.
-pub fn admit(core: &Core, topic: TopicKey, payload: Result<Bytes, usize>, max_size: usize) -> Result<Event, Rejected> {
-    match check(payload, max_size) {
-        Ok(payload) => Ok(Event::new(topic, payload)),
-        Err(rejected) => {
-            core.journal.reject(&topic, rejected.reason, &rejected.detail);
-            Err(rejected)
-        }
-    }
+/// A rejection is counted and recorded.
+pub fn admit(core: &Core, topic: TopicKey, offered: Offered) -> Result<Event, Rejected> {
+    check(core, &topic, offered).inspect_err(|rejected| core.journal.reject(&topic, rejected.reason, &rejected.detail))
 }
 
-fn check(payload: Result<Bytes, usize>, max_size: usize) -> Result<Bytes, Rejected> {
+fn check(core: &Core, topic: &TopicKey, Offered { payload, mut content_type }: Offered) -> Result<Event, Rejected> {
+    // A hosted topic stores anything. What its webhook subscribers get is decided on the way out.
+    let (max_size, content) = match core.settings.publishers.of(topic) {
+        Some(publisher) => (publisher.max_content_size, publisher.content),
+        None => (core.settings.limits.content_size, Content::Any),
+    };
     let payload = payload.and_then(|payload| if payload.len() > max_size { Err(payload.len()) } else { Ok(payload) });
     let payload = payload.map_err(|size| Rejected {
         reason: Rejection::TooLarge,
-        detail: format!("it has {size} bytes, and the limit is {max_size} (HUB_MAX_CONTENT_SIZE)"),
+        detail: format!("it has at least {size} bytes, and the limit is {max_size} (HUB_MAX_CONTENT_SIZE)"),
     })?;
-    check_json(&payload).map_err(|problem| {
-        let start = String::from_utf8_lossy(&payload[..payload.len().min(60)]);
-        Rejected { reason: Rejection::NotJson, detail: format!("it is not JSON: {problem}; it begins {start:?}") }
-    })?;
-    Ok(payload)
+    if let Err(problem) = check_json(&payload) {
+        if content == Content::Json {
+            let start = String::from_utf8_lossy(&payload[..payload.len().min(60)]);
+            return Err(Rejected {
+                reason: Rejection::NotJson,
+                detail: format!("it is not JSON: {problem}; it begins {start:?}"),
+            });
+        }
+        let is_text = str::from_utf8(&payload).is_ok_and(|text| !text.contains('\0'));
+        content_type.get_or_insert_with(|| {
+            if is_text { "text/plain; charset=utf-8" } else { "application/octet-stream" }.into()
+        });
+    }
+    Ok(Event { content_type, ..Event::new(topic.clone(), payload) })
 }

@@ -1,4 +1,5 @@
 //! The ways by which events reach the log.
 
 pub mod admit;
+pub mod backfill;
 pub mod mqtt;

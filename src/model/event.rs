@@ -2,10 +2,12 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use uuid::Uuid;
 
 use super::time::Timestamp;
@@ -69,8 +71,19 @@ pub struct Event {
     pub topic: TopicKey,
     pub received_at: Timestamp,
     pub origin: Origin,
+    /// `None` for JSON whose sender named no type.
+    pub content_type: Option<Arc<str>>,
+    /// The address that pushed it, for the line protocol.
+    pub sender: Option<Arc<str>>,
+    /// Whether it is kept beyond retention.
+    pub archive: bool,
     pub payload: Bytes,
+    pub parsed: Parsed,
 }
+
+/// An event's payload as JSON, once something has needed it.
+#[derive(Clone, Debug, Default)]
+pub struct Parsed(OnceLock<Option<Box<Value>>>);
 
 impl Event {
     pub fn new(topic: TopicKey, payload: Bytes) -> Self {
@@ -80,8 +93,25 @@ impl Event {
             topic,
             received_at: Timestamp::now(),
             origin: Origin::Live,
+            content_type: None,
+            sender: None,
+            archive: false,
             payload,
+            parsed: Parsed::default(),
         }
+    }
+
+    pub fn content_type(&self) -> &str {
+        self.content_type.as_deref().unwrap_or("application/json")
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.content_type.is_none() || check_json(&self.payload).is_ok()
+    }
+
+    /// Parsed once, however many filters look at it.
+    pub fn json(&self) -> Option<&Value> {
+        self.parsed.0.get_or_init(|| serde_json::from_slice(&self.payload).ok()).as_deref()
     }
 
     /// Roughly the bytes it takes up, in memory or in the store.

@@ -35,6 +35,13 @@ pub struct Fetched {
     pub body: Option<Vec<u8>>,
 }
 
+impl Fetched {
+    /// Whether the status says to try again later.
+    pub fn is_passing_trouble(&self) -> bool {
+        matches!(self.status.as_u16(), 408 | 429 | 500 | 502..)
+    }
+}
+
 pub struct PublisherClient {
     pub publisher: Arc<Publisher>,
     pub tls: Arc<rustls::ClientConfig>,

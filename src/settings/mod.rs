@@ -16,7 +16,7 @@ use std::path::Path;
 
 pub use delivery::{CallbackSettings, DeliverySettings, Pace, TopicRule};
 pub use limits::Limits;
-pub use publisher::{Broker, BrokerAddress, Discovery, MqttVersion, Publisher, Publishers, TlsFiles};
+pub use publisher::{Broker, BrokerAddress, Content, Discovery, MqttVersion, Publisher, Publishers, TlsFiles};
 use source::Source;
 pub use store::{Database, Retention, SecretKey, StoreSettings, postgres_url};
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::HeaderMap;
 use percent_encoding::percent_decode_str;
@@ -18,6 +19,11 @@ use crate::model::word::word_enum;
 word_enum! {
     /// How the hub asks a publisher whether it offers a topic.
     Discovery { Links = "links", Exists = "exists", None = "none" }
+}
+
+word_enum! {
+    /// Which payloads are passed on.
+    Content { Json = "json", Any = "any" }
 }
 
 word_enum! {
@@ -73,6 +79,9 @@ pub struct Publisher {
     pub discovery: Discovery,
     /// OData options for which the broker would stay silent.
     pub denied_options: Vec<String>,
+    /// The time between sweeps, or `None` if backfill is off.
+    pub backfill_every: Option<Duration>,
+    pub content: Content,
     pub max_content_size: usize,
     pub max_topics: Option<usize>,
     pub max_subscriptions: Option<usize>,
@@ -125,6 +134,7 @@ impl Publisher {
         let root: Root = source.or(&key("ROOT_URL"), "http://localhost:8080/FROST-Server", str::parse)?;
         let http_root = source.optional("PUBLISHER_URL", str::parse)?;
         let discovery = source.or(&key("DISCOVERY"), "links", str::parse)?;
+        let backfill = source.optional(&key("BACKFILL"), parse::flag)?.unwrap_or(discovery != Discovery::None);
         let identity = [key("CERT_FILE"), key("KEY_FILE")];
         let identity = match (source.optional(&identity[0], parse::file)?, source.optional(&identity[1], parse::file)?)
         {
@@ -140,6 +150,8 @@ impl Publisher {
             tls: TlsFiles { ca: source.optional(&key("CA_FILE"), parse::file)?, identity },
             broker: Broker::read(source, prefix)?,
             discovery,
+            backfill_every: Some(source.or(&key("BACKFILL_INTERVAL"), "30s", parse::timeout)?).filter(|_| backfill),
+            content: source.or(&key("CONTENT"), "json", str::parse)?,
             denied_options: denied_options(source, &key("DENIED_OPTIONS"))?,
             max_content_size: source.optional(&key("MAX_CONTENT_SIZE"), parse::buffer)?.unwrap_or(max_content_size),
             max_topics: source.optional(&key("MAX_TOPICS"), parse::count)?,

@@ -11,7 +11,7 @@ use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 
 /// In the order of `event_values`.
-pub(super) const EVENT: &str = "position, received_at, id, topic, origin, payload";
+pub(super) const EVENT: &str = "position, received_at, id, topic, origin, content_type, sender, archive, payload";
 
 /// A page ends at the first event that takes it past this many bytes.
 pub const PAGE_BYTES: usize = 1 << 20;
@@ -23,6 +23,9 @@ pub(super) fn event_values(event: &Event, position: Position) -> Vec<Value> {
         event.id.0.as_bytes().to_vec().into(),
         (&event.topic).into(),
         event.origin.as_str().into(),
+        event.content_type.as_deref().into(),
+        event.sender.as_deref().into(),
+        event.archive.into(),
         event.payload.clone().into(),
     ]
 }
@@ -34,7 +37,11 @@ pub(super) fn read_event(row: &Row) -> Result<Event> {
         topic: row.topic()?,
         received_at: row.time("received_at")?,
         origin: row.word("origin")?,
+        content_type: row.get::<Option<&str>>("content_type")?.map(Into::into),
+        sender: row.get::<Option<&str>>("sender")?.map(Into::into),
+        archive: row.get("archive")?,
         payload: Bytes::copy_from_slice(row.get("payload")?),
+        parsed: Default::default(),
     })
 }
 

@@ -1,5 +1,6 @@
 //! All SQL. The rest of the hub sees one `Store`, whichever database is behind it.
 
+pub mod backfill;
 #[cfg(test)]
 mod contract;
 mod control;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::backfill::Progress;
 use super::sql::{Row, Rows, Sql, Value, sql};
 use super::{Result, Store};
 use crate::model::time::Timestamp;
@@ -23,6 +24,7 @@ pub struct TopicRow {
     /// When the broker began to refuse it.
     pub refused_at: Option<Timestamp>,
     pub created_at: Timestamp,
+    pub backfill: Progress,
 }
 
 const UNUSED: &str = "held_until < {now}
@@ -36,6 +38,7 @@ pub(super) fn read_topic(row: &Row) -> Result<TopicRow> {
         refusal: row.get("refusal")?,
         refused_at: row.optional_time("refused_at")?,
         created_at: row.time("created_at")?,
+        backfill: row.json::<Option<_>>("backfill")?.unwrap_or_default(),
     })
 }
 

@@ -41,6 +41,7 @@ pub struct Metrics {
     registry: Registry,
     pub received: Counter,
     pub stored: Counter,
+    pub backfilled: Counter,
     pub rejections: Counters,
     pub deliveries: Counters,
     requests: Counters,
@@ -73,6 +74,7 @@ impl Default for Metrics {
         Self {
             received: register(r, "events_received", "Events that were stored or rejected", Counter::default()),
             stored: register(r, "events_stored", "Events committed to the log", Counter::default()),
+            backfilled: register(r, "events_backfilled", "Stored events that MQTT had missed", Counter::default()),
             rejections: Counters::register(
                 r,
                 "events_rejected",

@@ -38,12 +38,12 @@ pub async fn discover(
     if no_head || matches!(reply.status, StatusCode::METHOD_NOT_ALLOWED | StatusCode::NOT_IMPLEMENTED) {
         reply = fetch(Method::GET).await?;
     }
-    let Fetched { status, headers, .. } = reply;
-    let answered = format!("the publisher answered {} for the topic", status_text(status));
-    if matches!(status.as_u16(), 408 | 429 | 500 | 502..) {
+    let Fetched { status, headers, .. } = &reply;
+    let answered = format!("the publisher answered {} for the topic", status_text(*status));
+    if reply.is_passing_trouble() {
         return Err(Obstacle::Passing(answered));
     }
-    let links = Links::read(&headers, topic_url);
+    let links = Links::read(headers, topic_url);
     let problem = match publisher.discovery {
         _ if !status.is_success() => Some(answered),
         Discovery::Links => link_problem(&links, hub_url, &[topic_url, &url]),

@@ -16,7 +16,6 @@ use std::sync::Arc;
 
 use hosts::Hosts;
 pub use intake::IntakeError;
-pub use offer::Obstacle;
 use queue::Queue;
 use quota::Quotas;
 

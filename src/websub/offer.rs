@@ -6,6 +6,7 @@ use super::WebSub;
 use super::discovery::discover;
 use super::quota::Counted;
 use crate::cluster::Signal;
+use crate::ingest::backfill;
 use crate::model::topic::TopicKey;
 use crate::store::StoreError;
 use crate::store::topics::{TopicRow, TopicStatus};
@@ -57,7 +58,12 @@ impl WebSub {
             row = tokio::time::timeout(SUBACK_WITHIN, answered).await.unwrap_or(Ok(None))?;
         }
         match row {
-            Some(TopicRow { status: TopicStatus::Subscribed, .. }) => Ok(()),
+            Some(TopicRow { status: TopicStatus::Subscribed, backfill, .. }) => {
+                if backfill == Default::default() {
+                    backfill::begin(core, client, topic).await;
+                }
+                Ok(())
+            }
             Some(TopicRow { refusal: Some(refusal), .. }) => {
                 Err(Obstacle::Denied(format!("the publisher's broker refused the topic: {refusal}")))
             }

@@ -3,6 +3,7 @@
 #[macro_use]
 mod support;
 
+mod backfill;
 mod cluster;
 mod delivery;
 mod demo;

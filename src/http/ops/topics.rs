@@ -11,6 +11,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::paging::{Page, PageParameters, Pager};
 use crate::http::Hub;
 use crate::http::problem::Reply;
+use crate::ingest::backfill;
 use crate::model::event::{Event, Position};
 use crate::model::time::Timestamp;
 use crate::store::events::Span;
@@ -49,6 +50,8 @@ pub struct TopicRecord {
     /// At the broker.
     pub status: TopicStatus,
     pub refusal: Option<String>,
+    /// Why backfill cannot repair this topic's gaps, or null if it can.
+    pub backfill_limitation: Option<String>,
     pub subscriptions: usize,
     /// Events in the last 60 seconds.
     pub events_per_minute: usize,
@@ -77,6 +80,10 @@ impl Hub {
                 topic: self.core.settings.url_of(&row.topic),
                 publisher: publisher.map(|publisher| publisher.name.clone()),
                 mqtt_topic: publisher.and_then(|publisher| publisher.root.below(&row.topic)).map(str::to_owned),
+                backfill_limitation: self
+                    .core
+                    .publisher_of(&row.topic)
+                    .and_then(|client| backfill::limitation(client, &row.topic, &row.backfill)),
                 subscriptions,
                 events_per_minute: store.count_events(Span { after: minute_ago, ..whole }).await?,
                 last_event_age_seconds: last.as_ref().map(|event| now.since(event.received_at).as_secs()),

@@ -13,6 +13,7 @@ pub use link::{Link, LinkError};
 use routes::Routes;
 use session::{Session, Statuses};
 
+use super::backfill::Backfill;
 use crate::cluster::Lease;
 use crate::core::Core;
 use crate::model::time::Timestamp;
@@ -25,12 +26,15 @@ pub fn hold(core: &Arc<Core>, lease: &Arc<Lease>, client: &Arc<PublisherClient>)
     let statuses = Statuses::new(vec![Err("connecting".to_owned()); sessions]);
     let reporting = report(Arc::clone(core), Arc::clone(lease), Arc::clone(client), statuses.subscribe());
     lease.spawn_until_resigning(reporting);
+    let backfill = Backfill::new(core, lease, client);
+    lease.spawn_until_resigning(Arc::clone(&backfill).run());
     for index in 0..sessions {
         let session = Session {
             core: Arc::clone(core),
             lease: Arc::clone(lease),
             client: Arc::clone(client),
             routes: Routes::new(&client.publisher, &core.settings.publishers),
+            backfill: Arc::clone(&backfill),
             index,
             statuses: statuses.clone(),
         };

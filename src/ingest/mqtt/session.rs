@@ -12,7 +12,8 @@ use super::pump::Pump;
 use super::routes::Routes;
 use crate::cluster::Lease;
 use crate::core::Core;
-use crate::ingest::admit;
+use crate::ingest::admit::{Offered, admit};
+use crate::ingest::backfill::Backfill;
 use crate::model::event::Event;
 use crate::model::incident::{Incident, IncidentKind};
 use crate::model::time::{Backoff, Timestamp};
@@ -30,6 +31,7 @@ pub struct Session {
     pub lease: Arc<Lease>,
     pub client: Arc<PublisherClient>,
     pub routes: Routes,
+    pub backfill: Arc<Backfill>,
     /// Which of the publisher's sessions this is.
     pub index: usize,
     pub statuses: Statuses,
@@ -86,16 +88,19 @@ impl Session {
                 .await
                 .map(|link| (link, rows))
         };
-        let Some((link, rows)) = self.lease.unless_resigning(open).await.transpose()? else { return Ok(()) };
+        let Some((link, mut rows)) = self.lease.unless_resigning(open).await.transpose()? else { return Ok(()) };
         *opened = Some(Timestamp::now());
-        let topics: Vec<_> =
-            rows.into_iter().filter(|row| row.status == TopicStatus::Subscribed).map(|row| row.topic).collect();
-        if let Some(since) = away_since.take()
-            && !link.session_present
-            && !topics.is_empty()
-        {
-            self.note_lost_session(since, topics.len());
+        rows.retain(|row| row.status == TopicStatus::Subscribed);
+        if let Some(since) = away_since.take().filter(|_| !rows.is_empty()) {
+            if !link.session_present {
+                self.note_lost_session(since, rows.len());
+            }
+            // A broker that was itself away took no messages, even if it kept the session.
+            if !link.session_present || Some(since) != self.lease.vacant_since {
+                self.backfill.note_outage(rows.iter().map(|row| (&row.topic, &row.backfill)), since);
+            }
         }
+        let topics = rows.into_iter().map(|row| row.topic).collect();
 
         let protocol = link.protocol();
         let (commands, inbox) = mpsc::channel(64);
@@ -103,6 +108,7 @@ impl Session {
         let subscribe = async {
             demand.subscribe(topics).await;
             self.set_status(Ok(protocol));
+            self.backfill.sweep_now();
             demand.follow().await
         };
         tokio::select! {
@@ -112,9 +118,13 @@ impl Session {
     }
 
     fn note_lost_session(&self, since: Timestamp, topics: usize) {
+        let repair = match self.client.publisher.backfill_every {
+            Some(_) => "backfill recovers new Observations, but no updates",
+            None => "backfill is off",
+        };
+        let now = Timestamp::now();
         let detail = format!(
-            "the broker had forgotten the hub's session, so MQTT brought nothing on {topics} topic(s) from {since} to {}",
-            Timestamp::now()
+            "possible gap from {since} to {now} on {topics} topic(s): the broker had forgotten the hub's session; {repair}"
         );
         self.core.journal.record(Incident::new(IncidentKind::Missed, &self.client.publisher.root.join(""), &detail));
     }
@@ -125,7 +135,10 @@ impl Session {
     }
 
     pub fn admit(&self, topic: TopicKey, payload: Result<Bytes, usize>) -> Option<Event> {
-        admit::admit(&self.core, topic, payload, self.client.publisher.max_content_size).ok()
+        if payload.as_ref().is_ok_and(|payload| self.backfill.echoes.is_echo(&topic, payload)) {
+            return None;
+        }
+        admit(&self.core, topic, Offered { payload, content_type: None }).ok()
     }
 
     pub fn reject_topic(&self, name: &[u8]) {

@@ -1,0 +1,121 @@
+//! One pass over one topic: lists the publisher's recent ids, and appends those that the log lacks.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::collection::{Collection, ReadError, entity_id};
+use super::{Backfill, start};
+use crate::ingest::admit::{Offered, admit};
+use crate::log::Reader;
+use crate::model::event::{Event, Origin, Position};
+use crate::model::time::Timestamp;
+use crate::model::topic::TopicKey;
+use crate::store::StoreError;
+use crate::store::backfill::{Mark, Progress};
+
+/// Ids are not in commit order. A transaction at the publisher can take this long and still be seen.
+const OVERLAP: Duration = Duration::from_secs(120);
+/// How long MQTT gets to bring what HTTP already shows.
+const SETTLE: Duration = Duration::from_secs(1);
+const IDS_AT_ONCE: usize = 10_000;
+
+impl From<StoreError> for ReadError {
+    fn from(_: StoreError) -> Self {
+        Self::Passing("the hub's store is unavailable".to_owned())
+    }
+}
+
+/// The ids that the log has for a topic, after a mark.
+struct Logged {
+    reader: Reader,
+    cursor: Position,
+    ids: HashSet<i64>,
+}
+
+impl Logged {
+    /// Takes those that the log has by now out of `ids`.
+    async fn strike_from(&mut self, ids: &mut Vec<i64>) -> Result<(), ReadError> {
+        while let page = self.reader.read_after(self.cursor, 1000).await?
+            && page.scanned > self.cursor
+        {
+            self.ids.extend(page.events.iter().filter_map(|event| entity_id(&event.payload)));
+            self.cursor = page.scanned;
+        }
+        ids.retain(|id| !self.ids.contains(id));
+        Ok(())
+    }
+}
+
+impl Backfill {
+    pub(super) async fn sweep(
+        &self,
+        topic: &TopicKey,
+        collection: &Collection<'_>,
+        progress: &mut Progress,
+    ) -> Result<(), ReadError> {
+        let Some(&from) = progress.marks.first() else {
+            *progress = start(&self.core, collection).await?;
+            return Ok(());
+        };
+        // An id that this listing does not show can reach the log only after this position.
+        let (at, position) = (Timestamp::now(), self.core.store.head().await?);
+        let mut logged = Logged { reader: self.core.log.reader(topic), cursor: from.position, ids: HashSet::new() };
+        let (mut highest, mut more) = (from.highest_id, true);
+        while more {
+            let mut ids = Vec::new();
+            while more && ids.len() < IDS_AT_ONCE {
+                let page = collection.ids_after(highest).await?;
+                ids.extend(page.items.iter().map(|(id, _)| *id));
+                (highest, more) = (ids.last().copied().unwrap_or(highest), page.more);
+            }
+            self.recover(topic, collection, ids, &mut logged).await?;
+        }
+        progress.saw_old_ids |= logged.ids.iter().any(|id| *id <= progress.first_id);
+        // A quiet topic keeps its mark, so that nothing has to be stored.
+        if !logged.ids.is_empty() || highest > from.highest_id {
+            progress.marks.push(Mark { at, highest_id: highest, position });
+            let expired = progress.marks.iter().filter(|mark| at.since(mark.at) > OVERLAP).count();
+            progress.marks.drain(..expired.saturating_sub(1));
+        }
+        Ok(())
+    }
+
+    async fn recover(
+        &self,
+        topic: &TopicKey,
+        collection: &Collection<'_>,
+        mut missing: Vec<i64>,
+        logged: &mut Logged,
+    ) -> Result<(), ReadError> {
+        logged.strike_from(&mut missing).await?;
+        // For as long as MQTT is still bringing them, it is the better source.
+        let mut before = usize::MAX;
+        while !missing.is_empty() && missing.len() < before {
+            before = missing.len();
+            tokio::time::sleep(SETTLE).await;
+            logged.strike_from(&mut missing).await?;
+        }
+        while let Some(first) = missing.first() {
+            let mut entities = collection.entities_after(first - 1).await?.items;
+            let covered = entities.last().map_or(i64::MAX, |(id, _)| *id);
+            logged.strike_from(&mut missing).await?;
+            entities.retain(|(id, _)| missing.binary_search(id).is_ok());
+            missing.retain(|id| *id > covered);
+
+            let admitted = entities.into_iter().filter_map(|(id, json)| {
+                let payload = Bytes::copy_from_slice(json.get().as_bytes());
+                self.echoes.expect(topic, id, &payload);
+                admit(&self.core, topic.clone(), Offered::from(payload)).ok()
+            });
+            let events = Vec::from_iter(admitted.map(|event| Event { origin: Origin::Backfill, ..event }));
+            let count = events.len();
+            let appended = self.core.log.append(events, Some(self.lease.fence.clone())).await;
+            appended.map_err(|error| ReadError::Passing(error.to_string()))?;
+            self.core.metrics.backfilled.inc_by(count as u64);
+            tracing::debug!(topic = topic.as_str(), count, "backfilled Observations that MQTT missed");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,44 @@
+//! How far backfill has got with each topic. It lasts as long as the topic is subscribed.
+
+use serde::{Deserialize, Serialize};
+
+use super::sql::{json, sql};
+use super::{Result, Store};
+use crate::model::event::Position;
+use crate::model::time::Timestamp;
+use crate::model::topic::TopicKey;
+
+/// What one sweep found: no higher id existed then, so any higher one is in the log after `position` or nowhere.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mark {
+    pub at: Timestamp,
+    pub highest_id: i64,
+    pub position: Position,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    /// The highest id when the topic was first subscribed.
+    pub first_id: i64,
+    /// Oldest first. A sweep starts at the first, and so overlaps those since.
+    pub marks: Vec<Mark>,
+    /// MQTT has brought ids that a sweep would never list.
+    pub saw_old_ids: bool,
+    /// Why the last sweep could not work.
+    pub problem: Option<String>,
+}
+
+impl Store {
+    /// Does nothing if the topic has its starting point.
+    pub async fn begin_backfill(&self, topic: &TopicKey, progress: &Progress) -> Result<()> {
+        let statement = sql("UPDATE hub_topics SET backfill = $2 WHERE topic_hash = $1 AND backfill IS NULL");
+        self.write.run(statement.bind(topic.hash64()).bind(json(progress))).await.map(drop)
+    }
+
+    /// Does nothing if the topic has been dropped and subscribed anew since it was read.
+    pub async fn save_backfill(&self, topic: &TopicKey, created_at: Timestamp, progress: &Progress) -> Result<()> {
+        let statement = sql("UPDATE hub_topics SET backfill = $2 WHERE topic_hash = $1 AND created_at = $3");
+        self.write.run(statement.bind(topic.hash64()).bind(json(progress)).bind(created_at)).await.map(drop)
+    }
+}
