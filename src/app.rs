@@ -38,9 +38,11 @@ pub async fn serve(settings: Settings, listener: Option<TcpListener>, stop: Canc
     // Bound before joining, so that a second hub started by mistake takes nothing from the first.
     let socket =
         listener.map_or_else(|| bind(settings.listen, "HUB_BIND, HUB_PORT").map(Err), |listener| Ok(Ok(listener)))?;
+    let line_socket = settings.line_listen.map(|address| bind(address, "HUB_LINE_BIND, HUB_LINE_PORT")).transpose()?;
     let Some((store, cluster, hub_id, head)) = stop.run_until_cancelled(join(&settings)).await.transpose()? else {
         return Ok(());
     };
+    let line_listener = line_socket.map(|socket| socket.listen(BACKLOG)).transpose()?;
     let listener = socket.or_else(|socket| socket.listen(BACKLOG))?;
 
     let (signals, metrics, drained) =
@@ -50,7 +52,7 @@ pub async fn serve(settings: Settings, listener: Option<TcpListener>, stop: Canc
     let (journal, journal_task) = Journal::new(Arc::clone(&store), Arc::clone(&metrics), drained.clone());
     let core = Arc::new(Core { settings, hub_id, store, signals, metrics, log, journal, callbacks, publishers });
     let (dispatcher, websub) = (Dispatcher::new(&core), WebSub::new(&core));
-    let hub = Hub::new(&core, &websub, &dispatcher);
+    let hub = Hub::new(&core, &websub, &dispatcher, &stop);
 
     let mut endless = JoinSet::new();
     let shared = Arc::clone(&core);
@@ -60,8 +62,7 @@ pub async fn serve(settings: Settings, listener: Option<TcpListener>, stop: Canc
     }));
     endless.spawn(never_ends(Arc::clone(&dispatcher).run()));
     endless.spawn(never_ends(Arc::clone(&websub).run()));
-    let sampled = Arc::clone(&hub);
-    endless.spawn(never_ends(async move { sampled.sample_for_charts().await }));
+    endless.spawn(never_ends(Arc::clone(&hub).run()));
     let journal_task = tokio::spawn(journal_task);
 
     let start = |lease: Arc<Lease>| match &lease.duty {
@@ -71,14 +72,19 @@ pub async fn serve(settings: Settings, listener: Option<TcpListener>, stop: Canc
         }
         Duty::Publisher(publisher) => {
             let client = core.publishers.iter().find(|client| Arc::ptr_eq(&client.publisher, publisher));
-            client.into_iter().for_each(|client| ingest::mqtt::hold(&core, &lease, client));
+            match (client, &publisher.broker) {
+                (Some(client), Some(broker)) => ingest::mqtt::hold(&core, &lease, client, broker),
+                (Some(client), None) => ingest::ping::hold(&core, &lease, client),
+                (None, _) => {}
+            }
         }
         Duty::Upkeep => lease.spawn_until_resigning(upkeep(Arc::clone(&core))),
     };
     announce(&core.settings, listener.local_addr()?);
+    let lines = tokio::spawn(crate::line::serve(line_listener, Arc::clone(&core), stop.clone()));
     let http = tokio::spawn(server::serve(listener, hub.router(), core.settings.limits.clone(), stop.clone()));
     tokio::select! {
-        (served, ()) = async { tokio::join!(http, cluster.run(start, stop.clone())) } => served?,
+        (http, lines, ()) = async { tokio::join!(http, lines, cluster.run(start, stop.clone())) } => http.and(lines)?,
         Some(ended) = endless.join_next() => return Err(ended?),
     }
 
@@ -146,8 +152,13 @@ async fn upkeep(core: Arc<Core>) {
                 pruned = Instant::now();
                 store.prune_requests().await?;
                 store.prune_incidents().await?;
+                store.prune_claims().await?;
+                // The sessions drop their own topics, since they have to tell their brokers.
+                let has_broker =
+                    |topic: &_| core.settings.publishers.of(topic).is_some_and(|publisher| publisher.broker.is_some());
+                store.drop_unused_topics(|topic| !has_broker(topic)).await?;
             }
-            retention::trim(store, limits).await
+            retention::trim(store, limits, |topic| core.settings.archives(topic)).await
         };
         let outcome: store::Result<()> = round.await;
         if let Err(error) = outcome {

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use crate::cluster::{Signal, Signals};
-use crate::log::{Journal, Log};
+use crate::log::{Journal, Log, Reader};
 use crate::model::incident::{Incident, IncidentKind};
-use crate::model::subscription::Subscription;
+use crate::model::subscription::{Subscription, Terms};
 use crate::model::topic::TopicKey;
 use crate::outbound::{CallbackClient, PublisherClient};
 use crate::settings::Settings;
 use crate::store::{self, Store};
 use crate::telemetry::metrics::Metrics;
+use crate::view::View;
 
 pub struct Core {
     pub settings: Settings,
@@ -28,6 +29,11 @@ impl Core {
     pub fn publisher_of(&self, topic: &TopicKey) -> Option<&Arc<PublisherClient>> {
         let publisher = self.settings.publishers.of(topic)?;
         self.publishers.iter().find(|client| Arc::ptr_eq(&client.publisher, publisher))
+    }
+
+    /// Reads what a subscription with these terms is to get.
+    pub fn reader(&self, terms: &Terms) -> Reader {
+        self.log.reader(&terms.topic).through(View::of(&terms.options))
     }
 
     pub fn note_history(&self, subscription: &Subscription, detail: &str) {

@@ -9,12 +9,14 @@ mod delivery;
 mod demo;
 mod http;
 mod ingest;
+mod line;
 mod log;
 mod model;
 mod outbound;
 mod settings;
 mod store;
 mod telemetry;
+mod view;
 mod websub;
 
 pub use cli::main;

@@ -39,15 +39,43 @@ CREATE TABLE hub_events (
 ) PARTITION BY LIST (segment);
 CREATE INDEX hub_events_position ON hub_events (position);
 CREATE INDEX hub_events_topic ON hub_events (topic_hash, position);
+CREATE INDEX hub_events_hosted ON hub_events (position) WHERE substr(topic, 1, 1) = '/';
 CREATE TABLE hub_events_1 PARTITION OF hub_events FOR VALUES IN (1);
 
--- The last position that retention took from each topic. A cursor before it has a gap.
+-- The last position that retention dropped from each topic, and the last that it archived.
+-- A cursor before the first has a gap.
 CREATE TABLE hub_trimmed (
     topic_hash BIGINT PRIMARY KEY,
     topic      TEXT NOT NULL,
     position   BIGINT NOT NULL,
+    archived   BIGINT NOT NULL,
     trimmed_at BIGINT NOT NULL
 );
+
+-- Events that retention moved here instead of dropping them.
+CREATE TABLE hub_archive (
+    position     BIGINT PRIMARY KEY,
+    topic_hash   BIGINT NOT NULL,
+    received_at  BIGINT NOT NULL,
+    id           BYTEA NOT NULL,
+    topic        TEXT NOT NULL,
+    origin       TEXT NOT NULL,
+    content_type TEXT,
+    sender       TEXT,
+    archive      BOOLEAN NOT NULL,
+    payload      BYTEA NOT NULL
+);
+CREATE INDEX hub_archive_topic ON hub_archive (topic_hash, position);
+
+-- Digests of an Idempotency-Key and of the body that came with it.
+CREATE TABLE hub_claims (
+    key        BYTEA PRIMARY KEY,
+    body       BYTEA NOT NULL,
+    event_id   BYTEA NOT NULL,
+    position   BIGINT NOT NULL,
+    claimed_at BIGINT NOT NULL
+);
+CREATE INDEX hub_claims_age ON hub_claims (claimed_at);
 
 -- What the brokers are, or are to be, subscribed to.
 CREATE TABLE hub_topics (
@@ -58,9 +86,11 @@ CREATE TABLE hub_topics (
     refused_at BIGINT,
     held_until BIGINT NOT NULL,
     backfill   TEXT,
+    pings      BIGINT NOT NULL DEFAULT 0,
     created_at BIGINT NOT NULL
 );
 CREATE INDEX hub_topics_open ON hub_topics (status) WHERE status <> 'subscribed';
+CREATE INDEX hub_topics_pinged ON hub_topics (pings) WHERE pings > 0;
 
 CREATE TABLE hub_subscriptions (
     id               BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,

@@ -34,13 +34,38 @@ CREATE TABLE hub_events (
     payload     BLOB NOT NULL
 );
 CREATE INDEX hub_events_topic ON hub_events (topic_hash, position);
+CREATE INDEX hub_events_hosted ON hub_events (position) WHERE substr(topic, 1, 1) = '/';
 
 CREATE TABLE hub_trimmed (
     topic_hash INTEGER PRIMARY KEY,
     topic      TEXT NOT NULL,
     position   INTEGER NOT NULL,
+    archived   INTEGER NOT NULL,
     trimmed_at INTEGER NOT NULL
 );
+
+CREATE TABLE hub_archive (
+    position     INTEGER PRIMARY KEY,
+    topic_hash   INTEGER NOT NULL,
+    received_at  INTEGER NOT NULL,
+    id           BLOB NOT NULL,
+    topic        TEXT NOT NULL,
+    origin       TEXT NOT NULL,
+    content_type TEXT,
+    sender       TEXT,
+    archive      BOOLEAN NOT NULL,
+    payload      BLOB NOT NULL
+);
+CREATE INDEX hub_archive_topic ON hub_archive (topic_hash, position);
+
+CREATE TABLE hub_claims (
+    key        BLOB PRIMARY KEY,
+    body       BLOB NOT NULL,
+    event_id   BLOB NOT NULL,
+    position   INTEGER NOT NULL,
+    claimed_at INTEGER NOT NULL
+);
+CREATE INDEX hub_claims_age ON hub_claims (claimed_at);
 
 CREATE TABLE hub_topics (
     topic_hash INTEGER PRIMARY KEY,
@@ -50,9 +75,11 @@ CREATE TABLE hub_topics (
     refused_at INTEGER,
     held_until INTEGER NOT NULL,
     backfill   TEXT,
+    pings      INTEGER NOT NULL DEFAULT 0,
     created_at INTEGER NOT NULL
 );
 CREATE INDEX hub_topics_open ON hub_topics (status) WHERE status <> 'subscribed';
+CREATE INDEX hub_topics_pinged ON hub_topics (pings) WHERE pings > 0;
 
 CREATE TABLE hub_subscriptions (
     id               INTEGER PRIMARY KEY AUTOINCREMENT,

@@ -12,7 +12,7 @@ use crate::ingest::mqtt::{Link, LinkError};
 use crate::model::credentials::random_token;
 use crate::model::word::word_enum;
 use crate::outbound::{CallbackClient, PublisherClient, status_text};
-use crate::settings::{Database, Discovery, Publisher, Settings};
+use crate::settings::{Broker, Database, Discovery, Publisher, Settings};
 use crate::store::{self, OpenError, SQLITE_FILE, Store, StoreError};
 use crate::websub::{discovery, request};
 
@@ -133,7 +133,10 @@ async fn examine_publisher(publisher: &Arc<Publisher>) -> Vec<Finding> {
         Ok(client) => client,
         Err(error) => return vec![failed("settings", error, "Check the publisher's ca_file, cert_file and key_file.")],
     };
-    let mut findings = vec![examine_broker(&client).await];
+    let mut findings = Vec::new();
+    if let Some(broker) = &publisher.broker {
+        findings.push(examine_broker(&client, broker).await);
+    }
     if publisher.discovery != Discovery::None {
         let url = format!("{}/", publisher.http_root);
         findings.push(match client.fetch(Method::HEAD, &url, 0).await {
@@ -148,8 +151,8 @@ async fn examine_publisher(publisher: &Arc<Publisher>) -> Vec<Finding> {
     findings
 }
 
-async fn examine_broker(client: &PublisherClient) -> Finding {
-    let (name, broker) = (&client.publisher.name, &client.publisher.broker);
+async fn examine_broker(client: &PublisherClient, broker: &Broker) -> Finding {
+    let name = &client.publisher.name;
     match Link::open(client, broker, &format!("websubcheck{}", &random_token()[..12]), false).await {
         Ok(link) => fine("broker", format!("{} ({name}) speaks {}", broker.address, link.protocol())),
         Err(error) => {
@@ -175,10 +178,10 @@ async fn examine_topic(settings: &Settings, url: &str) -> Finding {
         return fine("topic", "it needs no discovery");
     };
     match discovery::discover(&client, &settings.hub_url, url, &topic).await {
-        Ok(()) => fine(
-            "topic",
-            format!("it is offered; its MQTT topic is {}", client.publisher.root.below(&topic).unwrap_or_default()),
-        ),
+        Ok(()) => match client.publisher.mqtt_topic(&topic) {
+            Some(name) => fine("topic", format!("it is offered; its MQTT topic is {name}")),
+            None => fine("topic", "it is offered"),
+        },
         Err(obstacle) => failed(
             "topic",
             obstacle,

@@ -1,6 +1,8 @@
 //! The command line.
 
+mod apply;
 mod check;
+mod export;
 mod health;
 mod import;
 mod listen;
@@ -45,6 +47,10 @@ enum Command {
     Subscriptions(subscriptions::Options),
     /// Subscribe to a topic, and print its events
     Listen(listen::Options),
+    /// Make a running hub's declared subscriptions match a directory
+    Apply(apply::Options),
+    /// Write a topic's stored events as JSON Lines or CSV
+    Export(export::Options),
     /// Take over the live subscriptions of the Node hub (STA-WebSub-Hub)
     Import(import::Options),
     /// Print the completion script for a shell
@@ -91,6 +97,8 @@ async fn run(command: Command, as_json: bool) -> anyhow::Result<()> {
         Command::Check(options) => check::run(options, as_json).await,
         Command::Subscriptions(options) => subscriptions::run(options, &Settings::load()?, as_json).await,
         Command::Listen(options) => listen::run(options, &Settings::load()?, as_json, stop_on_signal()?).await,
+        Command::Apply(options) => apply::run(options, &Settings::load()?, as_json).await,
+        Command::Export(options) => export::run(options, &Settings::load()?).await,
         Command::Import(options) => import::run(options, &Settings::load()?, as_json).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

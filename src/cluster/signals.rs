@@ -16,6 +16,7 @@ word_enum! {
         Subscriptions = "subscriptions",
         TopicsWanted = "topics_wanted",
         TopicsAnswered = "topics_answered",
+        Pings = "pings",
     }
 }
 

@@ -56,7 +56,7 @@ impl Worker {
             let (parcel, held) = (self.backlog.parcel(after, count, max_bytes), self.backlog.count_after(after));
             let full = parcel.as_ref().is_some_and(|parcel| parcel.events.len() == count || parcel.events.len() < held);
             // If the store is down, what is held can still go out.
-            if full || !matches!(Box::pin(self.fill()).await, Ok(Filled::Advanced | Filled::Gap(_))) {
+            if full || !matches!(Box::pin(self.fill()).await, Ok(Filled::Advanced | Filled::Skipped | Filled::Gap(_))) {
                 return parcel;
             }
         }
@@ -106,7 +106,7 @@ impl Worker {
         let Some(trouble) = &self.trouble else { return Ok(Next::Nothing) };
         let length = trouble.parcel_length.min(target.batch_size);
         let probe = trouble.probe(last_attempt).map(|distance| length + distance);
-        while self.backlog.get(probe.unwrap_or(length - 1)).is_none() && self.fill().await? == Filled::Advanced {}
+        while self.backlog.get(probe.unwrap_or(length - 1)).is_none() && self.fill().await? != Filled::CaughtUp {}
 
         let probe = probe.and_then(|index| {
             let event = self.backlog.get(index).or_else(|| {
@@ -190,6 +190,10 @@ impl Worker {
             self.backlog.keep_only(trouble.parcel_length + 1);
         }
         self.advance(Some(self.failed_now()), Some((parcel, failure)));
+        let subscription = self.subscription();
+        if subscription.progress.health.state == State::Disabled {
+            super::announce::disabled(&self.dispatcher.core, &subscription);
+        }
     }
 
     fn delivered(&mut self, parcel: &Parcel) {

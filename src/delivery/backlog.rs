@@ -23,6 +23,8 @@ pub struct Backlog {
 pub enum Filled {
     CaughtUp,
     Advanced,
+    /// Advanced past events that are not for this subscriber.
+    Skipped,
     Gap(Gap),
 }
 
@@ -53,27 +55,30 @@ impl Backlog {
         self.queue.partition_point(|event| event.position <= position)
     }
 
-    pub async fn fill(&mut self, limit: usize) -> store::Result<Filled> {
-        let page = self.reader.read_after(self.scanned, limit).await?;
+    pub async fn fill(&mut self, limit: usize, allowed: impl Fn(&Event) -> bool) -> store::Result<Filled> {
+        let mut page = self.reader.read_after(self.scanned, limit).await?;
         // A gap belongs on the delivery that follows it, so it waits for those before it.
         if page.scanned == self.scanned || page.gap.is_some() && !self.queue.is_empty() {
             return Ok(Filled::CaughtUp);
         }
         self.scanned = page.scanned;
+        page.filtered |= page.events.extract_if(.., |event| !allowed(event)).count() > 0;
         self.queue.extend(page.events);
         if let Some(gap) = page.gap {
             self.gap = Some(Gap { first: self.gap.map_or(gap.first, |earlier| earlier.first), last: gap.last });
             return Ok(Filled::Gap(gap));
         }
-        Ok(Filled::Advanced)
+        Ok(if page.filtered { Filled::Skipped } else { Filled::Advanced })
     }
 
-    /// The events after a position, up to a count and a size. The first is taken whatever its size.
+    /// The events after a position, up to a count and a size. The first is taken whatever its size,
+    /// and one that is not JSON goes alone.
     pub fn parcel(&self, after: Position, count: usize, max_bytes: usize) -> Option<Parcel> {
-        let mut bytes = 1;
+        let (mut bytes, mut only_json) = (1, true);
         let fits = |(index, event): &(usize, &Arc<Event>)| {
             bytes += event.payload.len() + 1;
-            *index == 0 || bytes <= max_bytes
+            only_json = only_json && (count == 1 || event.is_json());
+            *index == 0 || bytes <= max_bytes && only_json
         };
         let start = self.index_after(after);
         let events = self.queue.range(start..).take(count).enumerate().take_while(fits);

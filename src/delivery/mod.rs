@@ -1,5 +1,6 @@
 //! Runs a worker for each subscription in this node's shards, and keeps it in step with the store.
 
+pub mod announce;
 mod attempt;
 mod backlog;
 mod checkpoint;

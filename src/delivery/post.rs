@@ -43,14 +43,14 @@ impl Parcel {
         Uuid::from_u128(self.events.iter().fold(0, |id, event| id ^ event.id.0.as_u128()))
     }
 
-    fn body(&self, as_array: bool) -> Bytes {
-        match self.events.as_slice() {
-            [event] if !as_array => event.payload.clone(),
-            events => {
-                let payloads = Vec::from_iter(events.iter().map(|event| &event.payload[..]));
-                [&b"["[..], &payloads.join(&b','), b"]"].concat().into()
-            }
-        }
+    /// The event that is sent as it is, unless the body is an array.
+    fn bare(&self, batching: bool) -> Option<&Event> {
+        self.events.first().map(Arc::as_ref).filter(|event| self.events.len() == 1 && !(batching && event.is_json()))
+    }
+
+    fn array(&self) -> Bytes {
+        let payloads = Vec::from_iter(self.events.iter().map(|event| &event.payload[..]));
+        [&b"["[..], &payloads.join(&b','), b"]"].concat().into()
     }
 }
 
@@ -133,9 +133,10 @@ impl Target {
         }
     }
 
-    fn headers(&self, parcel: &Parcel, body: &[u8]) -> HeaderMap {
+    fn headers(&self, parcel: &Parcel, bare: Option<&Event>, body: &[u8]) -> HeaderMap {
         let mut headers = HeaderMap::with_capacity(12);
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        let content_type = bare.and_then(|event| event.content_type.as_deref()?.parse().ok());
+        headers.insert(CONTENT_TYPE, content_type.unwrap_or(const { HeaderValue::from_static("application/json") }));
         for (name, value) in &self.headers {
             headers.insert(name, value.clone());
         }
@@ -159,7 +160,7 @@ impl Target {
         if let Some(gap) = parcel.gap {
             set!("x-hub-gap", gap.to_string());
         }
-        if self.batch_size > 1 {
+        if bare.is_none() {
             set!("x-hub-batch-size", parcel.events.len().to_string());
         }
         match parcel.events.iter().map(|event| event.origin).max() {
@@ -176,8 +177,9 @@ impl Target {
 
     /// Sends without counting.
     pub async fn post(&self, core: &Core, parcel: &Parcel, trust: Trust) -> Result<(), Failure> {
-        let body = parcel.body(self.batch_size > 1);
-        match core.callbacks.call(&self.endpoint, trust, || self.headers(parcel, &body), Some(&body)).await {
+        let bare = parcel.bare(self.batch_size > 1);
+        let body = bare.map_or_else(|| parcel.array(), |event| event.payload.clone());
+        match core.callbacks.call(&self.endpoint, trust, || self.headers(parcel, bare, &body), Some(&body)).await {
             Ok(reply) if reply.status.is_success() => Ok(()),
             Ok(reply) => Err(Failure::of_status(reply.status, reply.retry_after)),
             Err(error) => Err(Failure::of_error(&error)),

@@ -12,7 +12,7 @@ use super::mailbox::Mailbox;
 use super::post::Target;
 use super::trouble::Trouble;
 use crate::cluster::Signal;
-use crate::model::event::Position;
+use crate::model::event::{Event, Position};
 use crate::model::incident::{Incident, IncidentKind};
 use crate::model::state::State;
 use crate::model::subscription::{Progress, Subscription};
@@ -51,7 +51,7 @@ impl Worker {
     pub fn new(dispatcher: Arc<Dispatcher>, mailbox: Arc<Mailbox>) -> Self {
         let status = mailbox.status.lock();
         let subscription = &status.subscription;
-        let backlog = Backlog::new(dispatcher.core.log.reader(&subscription.terms.topic), subscription.progress.cursor);
+        let backlog = Backlog::new(dispatcher.core.reader(&subscription.terms), subscription.progress.cursor);
         let in_grace = subscription.expired(Timestamp::now());
         let asked =
             subscription.progress.failures.last().filter(|_| subscription.progress.health.state == State::Inactive);
@@ -111,7 +111,7 @@ impl Worker {
         if news.replays == known.replays {
             news.progress = Progress { health: news.progress.health, ..known.progress.clone() };
         } else {
-            self.backlog = Backlog::new(self.dispatcher.core.log.reader(&news.terms.topic), news.progress.cursor);
+            self.backlog = Backlog::new(self.dispatcher.core.reader(&news.terms), news.progress.cursor);
             (self.trouble, self.narrowed) = (None, None);
         }
         self.in_grace &= news.expired(Timestamp::now());
@@ -164,7 +164,18 @@ impl Worker {
 
     pub async fn fill(&mut self) -> store::Result<Filled> {
         let limit = self.target.as_ref().map_or(PAGE, |target| target.batch_size.max(PAGE));
-        let filled = self.backlog.fill(limit).await?;
+        let core = &self.dispatcher.core;
+        let allowed = |event: &Event| {
+            let allowed = core.settings.allows_in_webhooks(event);
+            if !allowed {
+                core.metrics.withheld.inc();
+            }
+            allowed
+        };
+        let filled = self.backlog.fill(limit, allowed).await?;
+        if filled == Filled::Skipped {
+            self.advance(None, None);
+        }
         if let Filled::Gap(gap) = filled {
             self.record(IncidentKind::Gap, &format!("retention trimmed undelivered events among positions {gap}"));
         }

@@ -11,13 +11,14 @@ use http::{HeaderMap, StatusCode};
 
 use super::Hub;
 use super::problem::Reply;
+use crate::cluster::Signal;
 use crate::websub::request;
 
 /// Only for the OpenAPI description: `websub::request` reads the form.
 #[derive(utoipa::ToSchema)]
 #[expect(dead_code)]
 struct HubForm {
-    /// `subscribe` or `unsubscribe`.
+    /// `subscribe` or `unsubscribe`; or `publish` with only `hub.topic` or `hub.url`, from a publisher that pings.
     #[schema(rename = "hub.mode")]
     mode: String,
     #[schema(rename = "hub.topic")]
@@ -72,6 +73,13 @@ pub async fn subscribe(
     let allowed = hub.check_rate(peer, &headers);
     let form = hub.read_form(&headers, body).await;
     let form = allowed.and(form)?;
+    if form.text("hub.mode")?.is_some_and(|mode| mode.trim().eq_ignore_ascii_case("publish")) {
+        hub.core.store.add_pings(&request::pinged_topics(&form, &hub.core.settings)?).await?;
+        hub.core.signals.raise(Signal::Pings);
+        return Ok(
+            (StatusCode::ACCEPTED, "Accepted. The hub will fetch each topic that has a subscriber.\n").into_response()
+        );
+    }
     hub.check_subscribe_token(&headers, form.bytes("hub.token")?)?;
     let token = hub.websub.accept(&request::parse(&form, &hub.core.settings)?).await?;
     let status_url = format!("{}/api/requests/{token}", hub.core.settings.base_url());

@@ -6,22 +6,27 @@ mod console;
 mod endpoint;
 mod front;
 mod health;
+mod hosted;
 mod metrics;
 mod openapi;
 pub mod ops;
 mod pages;
 mod problem;
+mod send;
 pub mod server;
 mod status;
+mod stream;
 
 use std::sync::Arc;
 
 use access::RateLimit;
 use axum::Router;
 use axum::routing::{get, post};
-use http::header::X_CONTENT_TYPE_OPTIONS;
-use http::{HeaderValue, Method, StatusCode};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, LINK, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderName, HeaderValue, Method, StatusCode};
 use problem::Problem;
+use tokio_util::sync::CancellationToken;
+use tower_http::cors::{AllowOrigin, CorsLayer};
 use tower_http::set_header::SetResponseHeaderLayer;
 
 use crate::core::Core;
@@ -35,25 +40,57 @@ pub struct Hub {
     websub: Arc<WebSub>,
     dispatcher: Arc<Dispatcher>,
     rate_limit: RateLimit,
+    streams: stream::Streams,
+    /// Ends the replies that would never end by themselves.
+    stop: CancellationToken,
     samples: console::charts::Samples,
     /// Taking over a shard later does not make a node unready again.
     was_ready: tokio::sync::SetOnce<()>,
 }
 
 impl Hub {
-    pub fn new(core: &Arc<Core>, websub: &Arc<WebSub>, dispatcher: &Arc<Dispatcher>) -> Arc<Self> {
+    pub fn new(
+        core: &Arc<Core>,
+        websub: &Arc<WebSub>,
+        dispatcher: &Arc<Dispatcher>,
+        stop: &CancellationToken,
+    ) -> Arc<Self> {
         Arc::new(Self {
             core: Arc::clone(core),
             websub: Arc::clone(websub),
             dispatcher: Arc::clone(dispatcher),
             rate_limit: RateLimit::new(&core.settings.limits),
             samples: Default::default(),
+            streams: Default::default(),
+            stop: stop.clone(),
             was_ready: tokio::sync::SetOnce::new(),
         })
     }
 
+    /// Its work in the background.
+    pub async fn run(self: Arc<Self>) {
+        tokio::join!(self.sample_for_charts(), self.hold_streamed_topics());
+    }
+
     pub fn router(self: &Arc<Self>) -> Router {
+        let origins = &self.core.settings.cors_origins;
+        let origins = if origins.iter().any(|origin| origin == "*") {
+            AllowOrigin::any()
+        } else {
+            AllowOrigin::list(origins.clone())
+        };
+        let cors = CorsLayer::new()
+            .allow_origin(origins)
+            .allow_headers([AUTHORIZATION, CONTENT_TYPE, HeaderName::from_static("last-event-id")])
+            .expose_headers([LINK]);
+        let for_pages = Router::new()
+            .route("/api/stream", get(stream::open))
+            .route("/topics", get(hosted::show))
+            .route("/topics/", get(hosted::show))
+            .route("/topics/{*path}", get(hosted::show));
         Router::new()
+            .merge(for_pages.layer(cors))
+            .route("/send", post(send::send))
             .route(HUB_PATH, post(endpoint::subscribe))
             .route(&format!("{HUB_PATH}/"), post(endpoint::subscribe))
             .route("/api/requests/{token}", get(status::show))

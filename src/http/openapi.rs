@@ -8,8 +8,8 @@ use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{self, Server};
 
-use super::ops::{actions, history, nodes, publishers, subscriptions, topics};
-use super::{Hub, endpoint, front, health, metrics, status};
+use super::ops::{actions, declared, export, history, nodes, publishers, subscriptions, topics};
+use super::{Hub, endpoint, front, health, hosted, metrics, send, status, stream};
 use crate::model::incident::IncidentKind;
 
 #[derive(OpenApi)]
@@ -18,8 +18,18 @@ use crate::model::incident::IncidentKind;
         title = "websub-hub",
         description = "A W3C WebSub hub for OGC SensorThings. An error is one line of plain text."
     ),
-    paths(front::show, endpoint::subscribe, status::show, health::healthz, health::readyz, document),
-    components(schemas(IncidentKind))
+    paths(
+        front::show,
+        endpoint::subscribe,
+        status::show,
+        stream::open,
+        hosted::show,
+        send::send,
+        health::healthz,
+        health::readyz,
+        document
+    ),
+    components(schemas(IncidentKind, export::Format))
 )]
 struct Public;
 
@@ -35,6 +45,8 @@ struct Public;
     history::set_aside,
     actions::retry_set_aside,
     actions::discard_set_aside,
+    declared::apply,
+    export::export,
     topics::list,
     publishers::list,
     nodes::list,

@@ -7,8 +7,8 @@ use http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode};
 
 use crate::store::StoreError;
-use crate::websub::IntakeError;
 use crate::websub::form::BadRequest;
+use crate::websub::{IntakeError, Obstacle};
 
 #[derive(Debug)]
 pub struct Problem {
@@ -76,6 +76,15 @@ impl From<IntakeError> for Problem {
             IntakeError::Bad(error) => error.into(),
             IntakeError::Busy { reason, retry_after } => Self::too_many(reason, retry_after),
             IntakeError::Store(error) => error.into(),
+        }
+    }
+}
+
+impl From<Obstacle> for Problem {
+    fn from(obstacle: Obstacle) -> Self {
+        match obstacle {
+            Obstacle::Denied(reason) => Self::new(StatusCode::FORBIDDEN, reason),
+            Obstacle::Passing(reason) => Self::unavailable(reason),
         }
     }
 }

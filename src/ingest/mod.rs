@@ -3,3 +3,4 @@
 pub mod admit;
 pub mod backfill;
 pub mod mqtt;
+pub mod ping;

@@ -1,5 +1,6 @@
 //! The one writer of the log. It commits whatever is waiting, and never waits to fill a batch.
 
+use std::collections::HashSet;
 use std::time::Instant;
 
 use tokio::sync::{mpsc, oneshot};
@@ -8,6 +9,7 @@ use super::Log;
 use crate::cluster::Signal;
 use crate::model::event::{Event, Position};
 use crate::model::time::Backoff;
+use crate::store::append::Claim;
 use crate::store::leases::Fence;
 use crate::store::{self, persist};
 use crate::telemetry::store_trouble;
@@ -19,6 +21,8 @@ const BATCH_BYTES: usize = 4 << 20;
 pub enum AppendError {
     #[error("another node has taken over")]
     Fenced,
+    #[error("the idempotency key is taken")]
+    Claimed,
     #[error("the hub is stopping")]
     Stopped,
 }
@@ -26,6 +30,8 @@ pub enum AppendError {
 pub struct Submission {
     pub events: Vec<Event>,
     pub fence: Option<Fence>,
+    /// For its first event.
+    pub claim: Option<Claim>,
     /// Gets the position of the last event.
     pub done: oneshot::Sender<Result<Position, AppendError>>,
 }
@@ -48,20 +54,30 @@ impl Log {
     async fn commit(&self, mut batch: Vec<Submission>) {
         let known_head = self.tail.head();
         let mut backoff = Backoff::brisk();
+        // Refused only after the commit, since the key may be taken by an event in this very batch.
+        let mut repeats = Vec::new();
         let last = loop {
             // Whoever gave up waiting has told its sender that the event was not taken.
             batch.retain(|submission| !submission.done.is_closed());
+            let (mut keys, mut claims, mut index) = (self.taken_keys(&batch).await, Vec::new(), 0);
+            repeats.extend(
+                batch.extract_if(.., |submission| submission.claim.is_some_and(|claim| !keys.insert(claim.key))),
+            );
+            for submission in &batch {
+                claims.extend(submission.claim.map(|claim| (claim, index)));
+                index += submission.events.len();
+            }
             let events: Vec<&Event> = batch.iter().flat_map(|submission| &submission.events).collect();
-            let Some(last_event) = events.last() else { return };
+            let Some(last_event) = events.last() else { break None };
             let mut fences: Vec<&Fence> = batch.iter().filter_map(|submission| submission.fence.as_ref()).collect();
             fences.sort_by_key(|fence| &fence.name);
             fences.dedup();
 
             let started = Instant::now();
-            match self.store.append(&events, &fences).await {
+            match self.store.append(&events, &fences, &claims).await {
                 Ok(Some(last)) => {
                     self.metrics.commit_seconds.observe(started.elapsed().as_secs_f64());
-                    break last;
+                    break Some(last);
                 }
                 Ok(None) => batch = self.without_fenced(batch).await,
                 Err(error) => {
@@ -69,12 +85,26 @@ impl Log {
                     tokio::time::sleep(backoff.next_wait()).await;
                     let lookup = || self.store.find_appended(last_event, known_head);
                     if let Some(last) = persist("checking on a commit", lookup).await {
-                        break last;
+                        break Some(last);
                     }
                 }
             }
         };
-        self.announce(batch, last, known_head);
+        if let Some(last) = last {
+            self.announce(batch, last, known_head);
+        }
+        for repeat in repeats {
+            let _ = repeat.done.send(Err(AppendError::Claimed));
+        }
+    }
+
+    async fn taken_keys(&self, batch: &[Submission]) -> HashSet<[u8; 32]> {
+        let claims = Vec::from_iter(batch.iter().filter_map(|submission| submission.claim));
+        persist("checking idempotency keys", || self.store.claimed(&claims))
+            .await
+            .iter()
+            .map(|claimed| claimed.claim.key)
+            .collect()
     }
 
     async fn without_fenced(&self, batch: Vec<Submission>) -> Vec<Submission> {

@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use crate::cluster::Signals;
 use crate::model::event::{Event, Position, Since};
 use crate::model::topic::TopicKey;
+use crate::store::append::Claim;
 use crate::store::leases::Fence;
 use crate::store::{self, Store};
 use crate::telemetry::metrics::Metrics;
@@ -59,17 +60,39 @@ impl Log {
 
     /// Returns the last event's position once all are committed. It waits out an outage of the store.
     pub async fn append(&self, events: Vec<Event>, fence: Option<Fence>) -> Result<Position, AppendError> {
+        self.submit(events, fence, None).await
+    }
+
+    /// Appends the event only if the claim's key is free, and takes the key in the same commit.
+    pub async fn append_once(&self, event: Event, claim: Option<Claim>) -> Result<Position, AppendError> {
+        self.submit(vec![event], None, claim).await
+    }
+
+    async fn submit(
+        &self,
+        events: Vec<Event>,
+        fence: Option<Fence>,
+        claim: Option<Claim>,
+    ) -> Result<Position, AppendError> {
         if events.is_empty() {
             return Ok(self.tail.head());
         }
         let (done, outcome) = oneshot::channel();
-        self.submissions.send(Submission { events, fence, done }).await.map_err(|_| AppendError::Stopped)?;
+        self.submissions.send(Submission { events, fence, claim, done }).await.map_err(|_| AppendError::Stopped)?;
         outcome.await.unwrap_or(Err(AppendError::Stopped))
     }
 
     /// Registers before the first read, so that no wake-up can be missed.
     pub fn reader(&self, topic: &TopicKey) -> Reader {
         Reader::new(Arc::clone(&self.store), self.tail.channel(topic))
+    }
+
+    /// Waits until readers on this node see everything up to a committed position.
+    pub async fn reach(&self, position: Position) {
+        while self.tail.head() < position {
+            self.signals.raise_here(crate::cluster::Signal::Events);
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
     }
 
     /// The cursor at which to start: the head, or earlier if `since` says so.

@@ -8,8 +8,13 @@ use super::tail::{Channel, Recent};
 use crate::model::event::{Event, Gap, Position};
 use crate::store::events::{PAGE_BYTES, Span};
 use crate::store::{self, Store};
+use crate::view::View;
+
+/// Hosted topics share one index, so a read of one stops after this many positions.
+const HOSTED_WINDOW: i64 = 500_000;
 
 pub struct Reader {
+    view: Option<Box<View>>,
     store: Arc<Store>,
     channel: Arc<Channel>,
     recent: watch::Receiver<Recent>,
@@ -17,16 +22,22 @@ pub struct Reader {
 
 #[derive(Debug, Default)]
 pub struct Page {
-    /// Events were trimmed between the cursor and `events`.
+    /// Events after the cursor were trimmed.
     pub gap: Option<Gap>,
     pub events: Vec<Arc<Event>>,
     /// The cursor for the next read. It equals the given one when the reader has caught up.
     pub scanned: Position,
+    /// Whether the view left some events out.
+    pub filtered: bool,
 }
 
 impl Reader {
     pub(super) fn new(store: Arc<Store>, channel: Arc<Channel>) -> Self {
-        Self { store, recent: channel.recent.subscribe(), channel }
+        Self { view: None, store, recent: channel.recent.subscribe(), channel }
+    }
+
+    pub fn through(self, view: Option<View>) -> Self {
+        Self { view: view.map(Box::new), ..self }
     }
 
     /// Returns when there may be more than the last read found.
@@ -36,10 +47,16 @@ impl Reader {
     }
 
     pub async fn read_after(&mut self, cursor: Position, limit: usize) -> store::Result<Page> {
-        match self.read_recent(cursor, limit) {
-            Ok(page) => Ok(page),
-            Err(_) => Box::pin(self.read_stored(cursor, limit)).await,
+        let mut page = match self.read_recent(cursor, limit) {
+            Ok(page) => page,
+            Err(_) => self.read_stored(cursor, limit).await?,
+        };
+        if let Some(view) = &self.view {
+            let count = page.events.len();
+            page.events = view.apply(page.events);
+            page.filtered = page.events.len() < count;
         }
+        Ok(page)
     }
 
     /// The topic's last event at or before a position, unless it has been trimmed.
@@ -72,7 +89,7 @@ impl Reader {
             fits
         };
         let events: Vec<_> = recent.events.range(start..).take(limit).take_while(fits).cloned().collect();
-        Ok(Page { gap: None, scanned: events.last().map_or(cursor, |event| event.position), events })
+        Ok(Page { gap: None, scanned: events.last().map_or(cursor, |event| event.position), events, filtered: false })
     }
 
     async fn read_stored(&mut self, cursor: Position, limit: usize) -> store::Result<Page> {
@@ -82,23 +99,34 @@ impl Reader {
             Ok(page) => return Ok(page),
             Err(floor) => floor,
         };
-        let stored =
-            self.store.events(Span { topic: Some(&channel.topic), after: cursor, through: floor }, limit).await?;
+        Box::pin(self.query(cursor, floor, limit)).await
+    }
+
+    async fn query(&self, cursor: Position, floor: Position, limit: usize) -> store::Result<Page> {
+        let topic = &self.channel.topic;
+        let through = if topic.is_hosted() { floor.min(Position(cursor.0 + HOSTED_WINDOW)) } else { floor };
+        let span = Span { topic: Some(topic), after: cursor, through };
+        let mut parts = vec![self.store.events(span, limit).await?];
         // Asked second, so that a trim between the two questions cannot hide.
-        let trimmed = self.store.trimmed_through(&channel.topic).await?.min(floor);
-        if trimmed > cursor {
-            return Ok(Page {
-                gap: Some(Gap { first: cursor.next(), last: trimmed }),
-                events: Vec::new(),
-                scanned: trimmed,
-            });
+        let trimmed = self.store.trimmed(topic).await?;
+        if trimmed.archived > cursor {
+            parts.push(self.store.archived_events(span, limit).await?);
         }
-        let last = stored.events.last().map_or(cursor, |event| event.position);
-        if stored.complete {
+        let cut_short = parts.iter().filter(|part| !part.complete).filter_map(|part| part.events.last());
+        let scanned = cut_short.map(|event| event.position).min().unwrap_or(through);
+        let mut events = Vec::from_iter(
+            parts.into_iter().flat_map(|part| part.events).filter(|event| event.position <= scanned).map(Arc::new),
+        );
+        events.sort_by_key(|event| event.position);
+        events.dedup_by_key(|event| event.position);
+
+        let last_dropped = trimmed.dropped.min(floor);
+        if scanned == floor {
             // The topic has nothing from there to the floor, which readers at that cursor need not ask again.
-            channel.quietly(|recent| recent.floor = if recent.floor == floor { last } else { recent.floor });
+            let last = events.last().map_or(cursor, |event| event.position).max(last_dropped);
+            self.channel.quietly(|recent| recent.floor = if recent.floor == floor { last } else { recent.floor });
         }
-        let events = stored.events.into_iter().map(Arc::new).collect();
-        Ok(Page { gap: None, events, scanned: if stored.complete { floor } else { last } })
+        let gap = (last_dropped > cursor).then_some(Gap { first: cursor.next(), last: last_dropped });
+        Ok(Page { gap, events, scanned, filtered: false })
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::model::time::Timestamp;
+use crate::model::topic::TopicKey;
 use crate::settings::Retention;
 use crate::store::segments::Segment;
 use crate::store::{self, Store};
@@ -35,12 +36,12 @@ pub fn interval(limits: Retention) -> Duration {
     (limits.age / SEGMENTS).clamp(Duration::from_millis(200), Duration::from_secs(1))
 }
 
-pub async fn trim(store: &Store, limits: Retention) -> store::Result<()> {
+pub async fn trim(store: &Store, limits: Retention, archives: impl Fn(&TopicKey) -> bool + Copy) -> store::Result<()> {
     loop {
         match next_step(&store.segments().await?, limits, Timestamp::now()) {
             Some(Step::Roll(open)) => return store.roll_segment(open).await,
             Some(Step::Drop(oldest)) => {
-                store.drop_segment(oldest).await?;
+                store.drop_segment(oldest, archives).await?;
                 tracing::info!(through = %oldest.through, bytes = oldest.bytes, "trimmed the log");
             }
             None => return Ok(()),

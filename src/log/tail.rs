@@ -114,7 +114,7 @@ impl Channel {
 
 impl Inner {
     fn hold(&mut self, event: &Arc<Event>, woken: &mut Vec<Arc<Channel>>) {
-        if let Some(channel) = self.channels.get(&event.topic).and_then(Weak::upgrade) {
+        for channel in event.topic.with_ancestors().filter_map(|key| self.channels.get(key)?.upgrade()) {
             channel.quietly(|recent| recent.events.push_back(Arc::clone(event)));
             self.held.push_back((Arc::downgrade(&channel), event.size()));
             self.bytes += event.size();

@@ -38,6 +38,13 @@ impl Pair {
         Self(Sha256::digest(format!("{topic}\n{callback}")).into())
     }
 
+    /// A declared subscription is told apart by its `match` too, and is never the same as one by WebSub.
+    pub fn declared(topic: &TopicKey, callback: &Callback, matching: Option<&serde_json::Value>) -> Self {
+        let mut matching = matching.cloned().unwrap_or_default();
+        matching.sort_all_objects();
+        Self(Sha256::digest(format!("{topic}\n{callback}\n{matching}")).into())
+    }
+
     pub fn shard(self) -> Shard {
         Shard(self.0[0] % SHARDS)
     }
@@ -57,6 +64,12 @@ pub struct Options {
     pub max_in_flight: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch_size: Option<usize>,
+    /// The file that declares it, for a declared subscription.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub declared_in: Option<Box<str>>,
+    /// Only events that contain this, in jq's sense.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub matching: Option<Box<serde_json::Value>>,
 }
 
 /// What is to be sent where. A request proposes it, and a subscription holds it.

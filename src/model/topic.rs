@@ -42,6 +42,7 @@ pub enum TopicError {
 /// A topic's identity: two URLs are the same topic when their keys are equal.
 ///
 /// It is the URL with a normalised origin and with all escapes decoded but `%25`, `%2B` and `%23`.
+/// For a topic that the hub hosts it is only the path, so that it outlasts a change of `HUB_URL`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct TopicKey(Arc<str>);
 
@@ -60,6 +61,36 @@ impl TopicKey {
             return Err(TopicError::TooDeep);
         }
         Ok(Self(format!("{}{decoded}", normal_origin(origin)?).into()))
+    }
+
+    /// A topic that the hub hosts. Empty segments do not count, so `a//b/` is `/a/b`.
+    pub fn hosted(path: &str) -> Result<Self, TopicError> {
+        let escaped = utf8_percent_encode(path, percent_encoding::NON_ALPHANUMERIC).to_string();
+        let key = Self::of_url(&format!("http://hosted/{escaped}"))?;
+        Self::hosted_from_decoded(key.0.trim_start_matches("http://hosted"))
+    }
+
+    fn hosted_from_decoded(path: &str) -> Result<Self, TopicError> {
+        if path.contains('?') {
+            return Err(TopicError::Query);
+        }
+        let segments = Vec::from_iter(path.split('/').filter(|segment| !segment.is_empty()));
+        Ok(Self(format!("/{}", segments.join("/")).into()))
+    }
+
+    /// Turns the key of a URL under `hosted_root` into a hosted one, and leaves any other as it is.
+    pub fn hosted_under(self, hosted_root: &Root) -> Result<Self, TopicError> {
+        hosted_root.below(&self).map(Self::hosted_from_decoded).unwrap_or(Ok(self))
+    }
+
+    pub fn is_hosted(&self) -> bool {
+        self.0.starts_with('/')
+    }
+
+    /// The keys whose subscribers get this topic's events: itself, and for a hosted one each path above it.
+    pub fn with_ancestors(&self) -> impl Iterator<Item = &str> {
+        let above = if self.is_hosted() && self.0.len() > 1 { &*self.0 } else { "" };
+        above.match_indices('/').map(|(at, _)| &above[..at.max(1)]).chain([&*self.0])
     }
 
     /// For text that was a key before it was stored.
@@ -102,6 +133,12 @@ impl TopicKey {
     /// The key without its query.
     pub fn resource(&self) -> &str {
         self.0.split('?').next().unwrap_or_default()
+    }
+}
+
+impl std::borrow::Borrow<str> for TopicKey {
+    fn borrow(&self) -> &str {
+        &self.0
     }
 }
 
@@ -217,82 +254,4 @@ fn is_noncharacter(character: char) -> bool {
 }
 
 #[cfg(test)]
-mod tests {
-    use percent_encoding::NON_ALPHANUMERIC;
-    use proptest::prelude::*;
-
-    use super::*;
-
-    fn root() -> Root {
-        "HTTP://Example.org:80/sta/".parse().unwrap()
-    }
-
-    fn mqtt(rest: &str) -> Result<String, TopicError> {
-        let key = TopicKey::of_url(&format!("http://example.org/sta/{rest}"))?;
-        Ok(root().below(&key).unwrap().to_owned())
-    }
-
-    #[test]
-    fn urls_map_to_mqtt_topics() {
-        for (rest, topic) in [
-            ("v1.1/Things?%24select=id%2cname", "v1.1/Things?$select=id,name"),
-            ("Things?$filter=name+eq+'Room%20%234'", "Things?$filter=name eq 'Room %234'"),
-            ("Obs?$filter=t gt 00:00%2b01:00", "Obs?$filter=t gt 00:00%2B01:00"),
-            ("Things('K%C3%B6ln')/a+b", "Things('Köln')/a%2Bb"),
-            ("100%", "100%25"),
-        ] {
-            assert_eq!(mqtt(rest).unwrap(), topic);
-        }
-    }
-
-    #[test]
-    fn what_could_hurt_a_broker_or_leave_the_root_is_refused() {
-        for (rest, error) in [
-            ("a#", TopicError::Fragment),
-            ("a%00", TopicError::Control),
-            ("a%EF%BF%BF", TopicError::Control),
-            ("a%FF", TopicError::Encoding),
-            ("%2e%2E/admin", TopicError::Traversal),
-            ("..\\admin", TopicError::Traversal),
-            (&"a/".repeat(150), TopicError::TooDeep),
-        ] {
-            assert_eq!(mqtt(rest), Err(error), "{rest}");
-        }
-        assert_eq!(TopicKey::of_url("http://example.org@evil.test/"), Err(TopicError::UserInfo));
-        assert_eq!(check_mqtt_topic("$SYS/load"), Err(TopicError::Reserved));
-    }
-
-    #[test]
-    fn a_root_matches_by_whole_segments() {
-        assert_eq!(root().below(&TopicKey::of_url("http://example.org/sta-other/x").unwrap()), None);
-        let inner = "http://frost:8080/a/b".parse().unwrap();
-        let moved = root().rebase("http://EXAMPLE.org/st%61/x?y=%26", &inner);
-        assert_eq!(moved.unwrap(), "http://frost:8080/a/b/x?y=%26");
-    }
-
-    #[test]
-    fn options_are_split_at_the_top_level_only() {
-        let key = root().join("Obs?$expand=D($top=1&$skip=2)&$filter=n eq 'a&$top=('&x");
-        let names: Vec<_> = key.options().into_iter().map(|(name, _)| name).collect();
-        assert_eq!(names, ["$expand", "$filter", "x"]);
-    }
-
-    proptest! {
-        #![proptest_config(crate::seeded())]
-
-        #[test]
-        fn no_url_becomes_a_wildcard_and_every_key_has_a_url(rest in "([a-c/?+ é'<>]|%[0-3][0-9A-F]|%){1,20}") {
-            if let Ok(topic) = mqtt(&rest) {
-                prop_assert!(!topic.contains(['+', '#', '\0']));
-                let key = root().join(&topic);
-                prop_assert_eq!(TopicKey::of_url(&key.to_url()), Ok(key));
-            }
-        }
-
-        #[test]
-        fn escaping_more_does_not_change_the_topic(name in "[a-z][a-z (),'$=é]{0,20}") {
-            let escaped = utf8_percent_encode(&name, NON_ALPHANUMERIC).to_string();
-            prop_assert_eq!(mqtt(&escaped), Ok(name));
-        }
-    }
-}
+mod tests;

@@ -7,10 +7,10 @@ use ipnet::IpNet;
 use url::Url;
 
 use super::source::Source;
-use super::{SettingsError, parse};
+use super::{Content, SettingsError, parse};
 use crate::model::state::RetryFor;
 use crate::model::subscription::Algorithm;
-use crate::model::topic::TopicKey;
+use crate::model::topic::{Root, TopicKey};
 
 /// An operator's defaults for `hub.max_in_flight` and `hub.batch_size`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -40,13 +40,36 @@ impl Pace {
 pub struct TopicRule {
     pub prefix: TopicKey,
     pub pace: Pace,
+    pub archive: Option<bool>,
+    /// What the webhook subscribers of a hosted topic get.
+    pub content: Option<Content>,
 }
 
 impl TopicRule {
-    pub(super) fn read(table: &Source) -> Result<Self, SettingsError> {
-        let (prefix, pace) = (table.optional("PREFIX", TopicKey::of_url)?, Pace::read(table, "")?);
+    pub(super) fn read(table: &Source, hosted_root: &Root) -> Result<Self, SettingsError> {
+        let prefix = table.optional("PREFIX", |text| {
+            match text.strip_prefix("/topics").filter(|path| path.is_empty() || path.starts_with('/')) {
+                Some(path) => TopicKey::hosted(path),
+                None => TopicKey::of_url(text)?.hosted_under(hosted_root),
+            }
+        })?;
+        let (pace, archive, content) =
+            (Pace::read(table, "")?, table.optional("ARCHIVE", parse::flag)?, table.optional("CONTENT", str::parse)?);
         table.reject_unknown_keys()?;
-        Ok(Self { prefix: prefix.ok_or_else(|| table.invalid("PREFIX", "this setting is required"))?, pace })
+        Ok(Self {
+            prefix: prefix.ok_or_else(|| table.invalid("PREFIX", "this setting is required"))?,
+            pace,
+            archive,
+            content,
+        })
+    }
+
+    /// A hosted prefix counts by whole segments, as a subscription to it does.
+    pub fn covers(&self, topic: &TopicKey) -> bool {
+        match topic.is_hosted() {
+            true => topic.with_ancestors().any(|key| key == self.prefix.as_str()),
+            false => topic.as_str().starts_with(self.prefix.as_str()),
+        }
     }
 }
 

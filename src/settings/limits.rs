@@ -24,6 +24,7 @@ pub struct Limits {
     pub request_timeout: Duration,
     pub subscriptions: usize,
     pub topics: usize,
+    pub streams: usize,
     pub pending_requests: usize,
     pub pending_per_host: usize,
     pub verifications_per_host: usize,
@@ -59,6 +60,7 @@ impl Limits {
             request_timeout: source.or("HUB_REQUEST_TIMEOUT", "10s", parse::timeout)?,
             subscriptions: source.or("HUB_MAX_SUBSCRIPTIONS", "250000", parse::count)?,
             topics: source.or("HUB_MAX_TOPICS", "50000", parse::count)?,
+            streams: source.or("HUB_MAX_STREAMS", "12000", parse::number(0..=10_000_000))?,
             pending_requests: source.or("HUB_MAX_PENDING_REQUESTS", "50000", parse::count)?,
             pending_per_host: source.or("CALLBACK_MAX_PENDING_PER_HOST", "10000", parse::count)?,
             verifications_per_host: source.or(

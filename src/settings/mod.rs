@@ -21,8 +21,9 @@ use source::Source;
 pub use store::{Database, Retention, SecretKey, StoreSettings, postgres_url};
 
 use crate::model::credentials::Secret;
+use crate::model::event::Event;
 use crate::model::subscription::Terms;
-use crate::model::topic::{Root, TopicKey};
+use crate::model::topic::{Root, TopicError, TopicKey};
 use crate::model::word::word_enum;
 
 pub const HUB_PATH: &str = "/api/subscriptions";
@@ -41,11 +42,17 @@ pub struct Settings {
     pub listen: SocketAddr,
     /// Where subscribers reach the hub endpoint.
     pub hub_url: Root,
+    /// Where the topics live that the hub itself hosts.
+    pub hosted_root: Root,
+    /// For the line protocol, if it is on.
+    pub line_listen: Option<SocketAddr>,
+    pub cors_origins: Vec<http::HeaderValue>,
     pub node_name: String,
     pub log_level: tracing::level_filters::LevelFilter,
     pub log_format: LogFormat,
     pub ops_token: Option<Secret>,
     pub subscribe_token: Option<Secret>,
+    pub publish_token: Option<Secret>,
     pub store: StoreSettings,
     pub retention: Retention,
     pub tail_bytes: usize,
@@ -76,12 +83,21 @@ impl Settings {
     fn read(source: &Source) -> Result<Self, SettingsError> {
         let port = source.or("HUB_PORT", "4000", parse::port)?;
         let limits = Limits::read(source)?;
-        let mut topic_rules: Vec<_> = source.tables("TOPICS")?.iter().map(TopicRule::read).collect::<Result<_, _>>()?;
+        let hub_url: Root = source.or("HUB_URL", &format!("http://localhost:{port}{HUB_PATH}"), str::parse)?;
+        let hosted_root =
+            format!("{}/topics", base_url(&hub_url)).parse().map_err(|problem| source.invalid("HUB_URL", problem))?;
+        let rules = source.tables("TOPICS")?.iter().map(|table| TopicRule::read(table, &hosted_root));
+        let mut topic_rules: Vec<_> = rules.collect::<Result<_, _>>()?;
+        let line_address = source.or("HUB_LINE_BIND", "127.0.0.1", parse::address)?;
         topic_rules.sort_by_key(|rule| std::cmp::Reverse(rule.prefix.as_str().len()));
         let host_name = gethostname::gethostname();
         let settings = Self {
             listen: SocketAddr::new(source.or("HUB_BIND", "0.0.0.0", parse::address)?, port),
-            hub_url: source.or("HUB_URL", &format!("http://localhost:{port}{HUB_PATH}"), str::parse)?,
+            hub_url,
+            hosted_root,
+            line_listen: source.optional("HUB_LINE_PORT", parse::port)?.map(|port| SocketAddr::new(line_address, port)),
+            cors_origins: source.list("HUB_CORS_ORIGINS", ',', parse::origin)?,
+            publish_token: source.optional("HUB_PUBLISH_TOKEN", str::parse)?,
             node_name: source.or("HUB_NODE_NAME", &format!("{}:{port}", host_name.to_string_lossy()), str::parse)?,
             log_level: source.or("HUB_LOG_LEVEL", "INFO", log_level)?,
             log_format: source.or("HUB_LOG_FORMAT", "text", str::parse)?,
@@ -102,9 +118,7 @@ impl Settings {
 
     /// The public URL of the hub's other routes, without a trailing slash.
     pub fn base_url(&self) -> String {
-        let hub_url = self.hub_url.to_string();
-        let origin = || crate::model::topic::split_origin(&hub_url).map_or("", |(origin, _)| origin);
-        hub_url.strip_suffix(HUB_PATH).unwrap_or_else(origin).to_owned()
+        base_url(&self.hub_url)
     }
 
     /// Where a hub with these settings answers on this machine.
@@ -116,14 +130,35 @@ impl Settings {
         }
     }
 
+    /// What a topic's URL can start with.
+    pub fn topic_roots(&self) -> Vec<String> {
+        let roots = self.publishers.iter().map(|publisher| &publisher.root).chain([&self.hosted_root]);
+        roots.map(|root| format!("{root}/")).collect()
+    }
+
     /// A URL for a topic.
     pub fn url_of(&self, topic: &TopicKey) -> String {
-        topic.to_url()
+        if topic.is_hosted() { format!("{}{}", self.hosted_root, topic.to_url()) } else { topic.to_url() }
+    }
+
+    pub fn key_of(&self, url: &str) -> Result<TopicKey, TopicError> {
+        TopicKey::of_url(url.trim())?.hosted_under(&self.hosted_root)
+    }
+
+    pub fn archives(&self, topic: &TopicKey) -> bool {
+        self.rules_for(topic).find_map(|rule| rule.archive).unwrap_or(false)
+    }
+
+    /// A publisher's events were judged on their way in. A hosted topic takes anything, so its are judged here.
+    pub fn allows_in_webhooks(&self, event: &Event) -> bool {
+        !event.topic.is_hosted()
+            || self.rules_for(&event.topic).find_map(|rule| rule.content) == Some(Content::Any)
+            || event.is_json()
     }
 
     /// The rules that cover a topic, the closest first.
     pub fn rules_for<'s>(&'s self, topic: &'s TopicKey) -> impl Iterator<Item = &'s TopicRule> {
-        self.topic_rules.iter().filter(|rule| topic.as_str().starts_with(rule.prefix.as_str()))
+        self.topic_rules.iter().filter(|rule| rule.covers(topic))
     }
 
     /// POSTs in flight and events in a batch: as asked, or else the closest default, within the limits.
@@ -134,6 +169,12 @@ impl Settings {
         let within = |value: Option<usize>, limit| value.unwrap_or(1).clamp(1, limit);
         (within(pace.max_in_flight, self.delivery.in_flight_limit), within(pace.batch_size, self.delivery.batch_limit))
     }
+}
+
+fn base_url(hub_url: &Root) -> String {
+    let hub_url = hub_url.to_string();
+    let origin = || crate::model::topic::split_origin(&hub_url).map_or("", |(origin, _)| origin);
+    hub_url.strip_suffix(HUB_PATH).unwrap_or_else(origin).to_owned()
 }
 
 fn log_level(text: &str) -> Result<tracing::level_filters::LevelFilter, &'static str> {

@@ -79,3 +79,10 @@ pub fn header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
     value.set_sensitive(true);
     Ok((name, value))
 }
+
+/// For CORS: a scheme, host and port, or `*`.
+pub fn origin(text: &str) -> Result<HeaderValue, &'static str> {
+    let origin =
+        if text == "*" { Ok(text.to_owned()) } else { http_url(text).map(|url| url.origin().ascii_serialization()) };
+    origin.ok().and_then(|origin| origin.parse().ok()).ok_or("expected * or an origin such as https://maps.example.org")
+}

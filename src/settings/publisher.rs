@@ -27,6 +27,11 @@ word_enum! {
 }
 
 word_enum! {
+    /// How a publisher tells of its events.
+    Kind { Mqtt = "mqtt", Ping = "ping" }
+}
+
+word_enum! {
     MqttVersion { Auto = "auto", V5 = "5", V311 = "3.1.1" }
 }
 
@@ -75,7 +80,10 @@ pub struct Publisher {
     pub http_root: Root,
     pub headers: HeaderMap,
     pub tls: TlsFiles,
-    pub broker: Broker,
+    /// `None` for a publisher that pings.
+    pub broker: Option<Broker>,
+    /// The least time between two fetches of a pinged topic.
+    pub ping_interval: Duration,
     pub discovery: Discovery,
     /// OData options for which the broker would stay silent.
     pub denied_options: Vec<String>,
@@ -96,13 +104,14 @@ impl Publishers {
         let short_form = Publisher::read(source, "STA_", max_content_size)?;
         let tables = source.tables("PUBLISHERS")?;
         let mut publishers = Vec::new();
-        if tables.is_empty() || source.has("STA_ROOT_URL") {
+        if source.optional("STA_ENABLED", parse::flag)?.unwrap_or(tables.is_empty() || source.has("STA_ROOT_URL")) {
             publishers.push(Arc::new(short_form));
         }
         for table in tables {
             let publisher = Publisher::read(table, "", max_content_size)?;
             table.reject_unknown_keys()?;
-            if let Some(key) = ["NAME", "ROOT_URL", "MQTT_URL"].iter().find(|key| !table.has(key)) {
+            let required = ["NAME", "ROOT_URL"].into_iter().chain(publisher.broker.as_ref().map(|_| "MQTT_URL"));
+            if let Some(key) = required.into_iter().find(|key| !table.has(key)) {
                 return Err(table.invalid(key, "this setting is required"));
             }
             if publishers.iter().any(|other| other.name == publisher.name) {
@@ -129,11 +138,20 @@ impl Publishers {
 }
 
 impl Publisher {
+    pub fn mqtt_topic<'t>(&self, topic: &'t TopicKey) -> Option<&'t str> {
+        self.broker.as_ref().and(self.root.below(topic))
+    }
+
     fn read(source: &Source, prefix: &str, max_content_size: usize) -> Result<Self, SettingsError> {
         let key = |name: &str| format!("{prefix}{name}");
         let root: Root = source.or(&key("ROOT_URL"), "http://localhost:8080/FROST-Server", str::parse)?;
         let http_root = source.optional("PUBLISHER_URL", str::parse)?;
-        let discovery = source.or(&key("DISCOVERY"), "links", str::parse)?;
+        let has_broker = source.or(&key("KIND"), "mqtt", str::parse::<Kind>)? == Kind::Mqtt;
+        if !has_broker && source.has(&key("MQTT_URL")) {
+            return Err(source.invalid(&key("MQTT_URL"), "a publisher of the kind ping has no broker"));
+        }
+        // A feed often has its links in its body only.
+        let discovery = source.or(&key("DISCOVERY"), if has_broker { "links" } else { "exists" }, str::parse)?;
         let backfill = source.optional(&key("BACKFILL"), parse::flag)?.unwrap_or(discovery != Discovery::None);
         let identity = [key("CERT_FILE"), key("KEY_FILE")];
         let identity = match (source.optional(&identity[0], parse::file)?, source.optional(&identity[1], parse::file)?)
@@ -148,9 +166,11 @@ impl Publisher {
             root,
             headers: source.list(&key("HEADERS"), '\n', parse::header)?.into_iter().collect(),
             tls: TlsFiles { ca: source.optional(&key("CA_FILE"), parse::file)?, identity },
-            broker: Broker::read(source, prefix)?,
+            broker: Some(Broker::read(source, prefix)?).filter(|_| has_broker),
+            ping_interval: source.or(&key("PING_INTERVAL"), "1s", parse::duration)?,
             discovery,
-            backfill_every: Some(source.or(&key("BACKFILL_INTERVAL"), "30s", parse::timeout)?).filter(|_| backfill),
+            backfill_every: Some(source.or(&key("BACKFILL_INTERVAL"), "30s", parse::timeout)?)
+                .filter(|_| backfill && has_broker),
             content: source.or(&key("CONTENT"), "json", str::parse)?,
             denied_options: denied_options(source, &key("DENIED_OPTIONS"))?,
             max_content_size: source.optional(&key("MAX_CONTENT_SIZE"), parse::buffer)?.unwrap_or(max_content_size),

@@ -76,7 +76,7 @@ fn event(name: &str, payload: impl Into<Vec<u8>>) -> Event {
 }
 
 async fn append(store: &Store, events: &[Event]) -> i64 {
-    store.append(&Vec::from_iter(events), &[]).await.unwrap().unwrap().0
+    store.append(&Vec::from_iter(events), &[], &[]).await.unwrap().unwrap().0
 }
 
 /// The positions on a page, and whether it is the last.
@@ -158,9 +158,9 @@ async fn concurrent_appends_do_not_interleave(store: &Store) {
 
 async fn one_stale_fence_stops_a_whole_append(store: &Store) {
     let ((stale, current), event) = (takeover(store).await, event("a", "1"));
-    assert_eq!(store.append(&[&event], &[&stale]).await.unwrap(), None);
-    assert_eq!(store.append(&[&event], &[&current, &stale]).await.unwrap(), None);
-    assert_eq!(store.append(&[&event], &[&current]).await.unwrap(), Some(Position(1)));
+    assert_eq!(store.append(&[&event], &[&stale], &[]).await.unwrap(), None);
+    assert_eq!(store.append(&[&event], &[&current, &stale], &[]).await.unwrap(), None);
+    assert_eq!(store.append(&[&event], &[&current], &[]).await.unwrap(), Some(Position(1)));
     assert_eq!(everything(store).await.len(), 1);
 }
 
@@ -199,12 +199,12 @@ async fn dropping_a_segment_marks_only_the_topics_that_it_held(store: &Store) {
     assert_eq!(page(store, Some("a"), 2, 5, 9).await.0, [3, 4]);
 
     for _ in 0..2 {
-        store.drop_segment(&segments[0]).await.unwrap();
+        store.drop_segment(&segments[0], |_| false).await.unwrap();
     }
     assert_eq!(store.segments().await.unwrap(), segments[1..]);
     assert_eq!(page(store, None, 0, 5, 9).await.0, [4, 5]);
     for (name, mark) in [("a", 3), ("b", 2), ("c", 0)] {
-        assert_eq!(store.trimmed_through(&topic(name)).await.unwrap(), Position(mark), "{name}");
+        assert_eq!(store.trimmed(&topic(name)).await.unwrap().dropped, Position(mark), "{name}");
     }
 }
 

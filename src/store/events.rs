@@ -1,9 +1,8 @@
-//! The log's rows.
+//! Reading the log's rows.
 
 use bytes::Bytes;
 use uuid::Uuid;
 
-use super::leases::Fence;
 use super::sql::{Row, Rows, Sql, Value, sql};
 use super::{Result, Store};
 use crate::model::event::{Event, EventId, Position};
@@ -46,6 +45,7 @@ pub(super) fn read_event(row: &Row) -> Result<Event> {
 }
 
 /// The events after one position, up to and including another, of one topic or of all.
+/// A hosted topic takes in those below it.
 #[derive(Clone, Copy)]
 pub struct Span<'t> {
     pub topic: Option<&'t TopicKey>,
@@ -53,29 +53,47 @@ pub struct Span<'t> {
     pub through: Position,
 }
 
+/// The start of every topic at or below a hosted one, once a slash is added to each.
+pub(super) fn hosted_prefix(topic: &TopicKey) -> String {
+    format!("{}/", topic.as_str().trim_end_matches('/'))
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Table {
+    Log,
+    Archive,
+}
+
 impl Span<'_> {
     /// `FROM … WHERE …` over `$1` to `$4`, and the order that follows the index.
-    fn source(&self, store: &Store) -> (String, &'static str) {
-        // Lets Postgres skip the partitions before the span.
-        let segments = match store.is_shared() {
-            true => "AND segment >= (SELECT COALESCE(max(id), 0) FROM hub_segments WHERE after_position <= $1)",
-            false => "",
+    fn source(&self, store: &Store, table: Table) -> (String, &'static str) {
+        let (name, segments) = match table {
+            // Lets Postgres skip the partitions before the span.
+            Table::Log if store.is_shared() => (
+                "hub_events",
+                "AND segment >= (SELECT COALESCE(max(id), 0) FROM hub_segments WHERE after_position <= $1)",
+            ),
+            Table::Log => ("hub_events", ""),
+            Table::Archive => ("hub_archive", ""),
         };
         let (filter, order) = match self.topic {
-            None => ("position > $1 AND position <= $2", "position"),
+            None => ("", "position"),
+            Some(topic) if topic.is_hosted() => {
+                ("AND substr(topic, 1, 1) = '/' AND substr(topic || '/', 1, length($3)) = $3", "position")
+            }
             // With a plain "topic_hash =", Postgres may walk the position index through all other topics.
-            Some(_) if store.is_shared() => (
-                "topic_hash = ANY (ARRAY[$3, $3]) AND topic = $4 AND position > $1 AND position <= $2",
-                "topic_hash, position",
-            ),
-            Some(_) => ("topic_hash = $3 AND topic = $4 AND position > $1 AND position <= $2", "position"),
+            Some(_) if store.is_shared() => {
+                ("AND topic_hash = ANY (ARRAY[$3, $3]) AND topic = $4", "topic_hash, position")
+            }
+            Some(_) => ("AND topic_hash = $3 AND topic = $4", "position"),
         };
-        (format!("FROM hub_events WHERE {filter} {segments}"), order)
+        (format!("FROM {name} WHERE position > $1 AND position <= $2 {filter} {segments}"), order)
     }
 
     fn bind(&self, text: String) -> Sql {
         let statement = sql(text).bind(self.after).bind(self.through);
         match self.topic {
+            Some(topic) if topic.is_hosted() => statement.bind(hosted_prefix(topic)),
             Some(topic) => statement.bind(topic.hash64()).bind(topic),
             None => statement,
         }
@@ -93,72 +111,18 @@ impl Store {
         self.read.run(sql("SELECT head FROM hub_log")).await?.one()?.position("head")
     }
 
-    /// Commits the events at consecutive positions and returns the last.
-    /// Commits nothing and returns `None` if one of the fences no longer holds.
-    pub async fn append(&self, events: &[&Event], fences: &[&Fence]) -> Result<Option<Position>> {
-        let bytes: usize = events.iter().map(|event| event.size()).sum();
-        let held = (0..fences.len()).map(|index| {
-            format!(
-                "AND EXISTS (SELECT 1 FROM hub_leases WHERE name = ${} AND epoch = ${})",
-                3 + 2 * index,
-                4 + 2 * index
-            )
-        });
-        let advance = format!(
-            "UPDATE hub_log SET head = head + $1, bytes = bytes + $2 WHERE TRUE {} RETURNING head, segment",
-            String::from_iter(held)
-        );
-        let bind = |text: String| {
-            let statement = sql(text).bind(events.len()).bind(bytes);
-            fences.iter().fold(statement, |statement, fence| statement.bind(fence.name.as_str()).bind(fence.epoch))
-        };
-        let rows = |after: Position| {
-            events.iter().zip(after.0 + 1..).map(|(event, position)| {
-                let mut values = event_values(event, Position(position));
-                values.push(event.topic.hash64().into());
-                values
-            })
-        };
-
-        if self.is_shared() {
-            let rest = EVENT.trim_start_matches("position, ");
-            let statement = bind(format!(
-                "WITH advanced AS ({advance}),
-                      batch ({EVENT}, topic_hash) AS ({{rows}}),
-                      inserted AS (
-                          INSERT INTO hub_events (segment, {EVENT}, topic_hash)
-                          SELECT segment, head - $1 + position, {rest}, topic_hash FROM advanced, batch)
-                 SELECT head FROM advanced"
-            ));
-            return self.append.run(statement.rows(rows(Position(0)))).await?.optional(|row| row.position("head"));
-        }
-        let mut transaction = self.append.begin().await?;
-        let head = transaction.run(bind(advance)).await?.optional(|row| row.position("head"))?;
-        if let Some(head) = head {
-            let insert = sql(format!("INSERT INTO hub_events ({EVENT}, topic_hash) {{rows}}"));
-            transaction.run(insert.rows(rows(Position(head.0 - events.len() as i64)))).await?;
-        }
-        transaction.commit().await?;
-        Ok(head)
-    }
-
-    /// Finds out whether an append with an unknown outcome was committed, and where this event went.
-    pub async fn find_appended(&self, event: &Event, after: Position) -> Result<Option<Position>> {
-        let mut transaction = self.append.begin().await?;
-        if self.is_shared() {
-            // Waits for the append in question, should it still be running.
-            transaction.run(sql("SELECT head FROM hub_log FOR UPDATE")).await?;
-        }
-        let search = sql("SELECT position FROM hub_events WHERE topic_hash = $1 AND position > $2 AND id = $3");
-        let search = search.bind(event.topic.hash64()).bind(after).bind(event.id.0.as_bytes().to_vec());
-        let position = transaction.run(search).await?.optional(|row| row.position("position"))?;
-        transaction.commit().await?;
-        Ok(position)
-    }
-
     /// The first events of a span, bounded in number and in bytes.
     pub async fn events(&self, span: Span<'_>, limit: usize) -> Result<StoredPage> {
-        let (source, order) = span.source(self);
+        self.page(Table::Log, span, limit).await
+    }
+
+    /// The same, of those that retention has moved to the archive.
+    pub async fn archived_events(&self, span: Span<'_>, limit: usize) -> Result<StoredPage> {
+        self.page(Table::Archive, span, limit).await
+    }
+
+    async fn page(&self, table: Table, span: Span<'_>, limit: usize) -> Result<StoredPage> {
+        let (source, order) = span.source(self, table);
         let statement = span.bind(format!(
             "SELECT {EVENT} FROM (
                  SELECT *, sum(length(payload)) OVER (ORDER BY position) - length(payload) AS bytes_before
@@ -172,21 +136,27 @@ impl Store {
         Ok(StoredPage { complete: events.len() < limit && bytes < PAGE_BYTES, events })
     }
 
-    /// The last event of a span.
+    /// The last event of a span, in the log or else in the archive.
     pub async fn last_event(&self, span: Span<'_>) -> Result<Option<Event>> {
-        let (source, order) = span.source(self);
-        let backwards = order.replace(',', " DESC,");
-        let statement = span.bind(format!("SELECT {EVENT} {source} ORDER BY {backwards} DESC LIMIT 1"));
-        self.catch_up.run(statement).await?.optional(read_event)
+        for table in [Table::Log, Table::Archive] {
+            let (source, order) = span.source(self, table);
+            let backwards = order.replace(',', " DESC,");
+            let statement = span.bind(format!("SELECT {EVENT} {source} ORDER BY {backwards} DESC LIMIT 1"));
+            if let Some(row) = self.catch_up.run(statement).await?.first() {
+                return read_event(row).map(Some);
+            }
+        }
+        Ok(None)
     }
 
     pub async fn count_events(&self, span: Span<'_>) -> Result<usize> {
-        let (source, _) = span.source(self);
-        self.catch_up.run(span.bind(format!("SELECT count(*) AS events {source}"))).await?.one()?.count("events")
+        let [(log, _), (archive, _)] = [Table::Log, Table::Archive].map(|table| span.source(self, table));
+        let statement = span.bind(format!("SELECT (SELECT count(*) {log}) + (SELECT count(*) {archive}) AS events"));
+        self.catch_up.run(statement).await?.one()?.count("events")
     }
 
     /// The cursor before the first stored event that was received at or after `time`.
-    /// Zero if that moment has been trimmed, so that a reader learns of the gap.
+    /// It lies before the trimmed events if that moment is among them, so that a reader learns of the gap.
     pub async fn position_before(&self, time: Timestamp) -> Result<Position> {
         // Times rise with positions, so bisection does the work of a third index.
         let (mut low, mut high) = (Position(0), self.head().await?);
@@ -202,6 +172,10 @@ impl Store {
         let trimmed = sql("SELECT after_position, opened_at FROM hub_segments ORDER BY id LIMIT 1");
         let rows = self.read.run(trimmed).await?;
         let (horizon, opened_at) = (rows.one()?.position("after_position")?, rows.one()?.time("opened_at")?);
-        Ok(if opened_at <= time { low.max(horizon) } else { low })
+        if opened_at <= time {
+            return Ok(low.max(horizon));
+        }
+        let archived = sql("SELECT COALESCE(max(position), 0) AS position FROM hub_archive WHERE received_at < $1");
+        Ok(self.catch_up.run(archived.bind(time)).await?.one()?.position("position")?.max(low))
     }
 }

@@ -54,7 +54,12 @@ impl Store {
         let statement = paging.rising(format!(
             "SELECT {SUBSCRIPTION},
                  (SELECT count(*) FROM hub_set_aside WHERE subscription_id = hub_subscriptions.id) AS set_aside,
-                 COALESCE((SELECT position FROM hub_trimmed WHERE topic_hash = hub_subscriptions.topic_hash), 0) AS trimmed
+                 COALESCE(CASE WHEN substr(topic, 1, 1) = '/'
+                     THEN (SELECT max(t.position) FROM hub_trimmed AS t
+                           WHERE substr(t.topic || '/', 1, length(rtrim(hub_subscriptions.topic, '/')) + 1)
+                                 = rtrim(hub_subscriptions.topic, '/') || '/')
+                     ELSE (SELECT t.position FROM hub_trimmed AS t WHERE t.topic_hash = hub_subscriptions.topic_hash)
+                 END, 0) AS trimmed
              FROM hub_subscriptions
              WHERE id > $1 AND id BETWEEN $4 AND $5 AND ($6 IS NULL OR {STANDING} = $6) AND ($7 IS NULL OR topic = $7)
                AND lower(topic_url || ' ' || topic || ' ' || callback) LIKE lower($8) ESCAPE '!'

@@ -1,9 +1,11 @@
 //! All SQL. The rest of the hub sees one `Store`, whichever database is behind it.
 
+pub mod append;
 pub mod backfill;
 #[cfg(test)]
 mod contract;
 mod control;
+mod declared;
 pub mod events;
 pub mod history;
 pub mod import;

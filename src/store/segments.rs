@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::events::{EVENT, hosted_prefix};
 use super::sql::{Rows, sql};
 use super::{Result, Store};
 use crate::model::event::Position;
@@ -10,6 +11,8 @@ use crate::model::topic::TopicKey;
 
 /// How long a topic that nobody is behind on remembers that it was trimmed.
 const KEEP_MARKS_FOR: Duration = Duration::from_secs(90 * 86_400);
+
+const ARCHIVE_STEP: i64 = 10_000;
 
 /// Changing partitions gives way to a backup, instead of queueing every append behind it.
 const GIVE_WAY: &str = "SET LOCAL lock_timeout = 250";
@@ -65,9 +68,9 @@ impl Store {
         transaction.commit().await
     }
 
-    /// Notes what each topic loses with a closed segment, then gives the segment's space back.
-    pub async fn drop_segment(&self, segment: &Segment) -> Result<()> {
-        self.mark_trimmed(segment).await?;
+    /// Archives what is to be kept of a closed segment, notes what each topic loses, and gives the space back.
+    pub async fn drop_segment(&self, segment: &Segment, archives: impl Fn(&TopicKey) -> bool) -> Result<()> {
+        self.mark_trimmed(segment, archives).await?;
         if !self.is_shared() {
             self.delete_rows(segment).await?;
         }
@@ -76,25 +79,44 @@ impl Store {
             transaction.script(&format!("{GIVE_WAY}; DROP TABLE IF EXISTS hub_events_{}", segment.id)).await?;
         }
         transaction.run(sql("DELETE FROM hub_segments WHERE id = $1").bind(segment.id)).await?;
-        let forget = sql("DELETE FROM hub_trimmed WHERE trimmed_at < $1 AND NOT EXISTS (
+        let forget = sql("DELETE FROM hub_trimmed WHERE trimmed_at < $1 AND archived = 0 AND NOT EXISTS (
                  SELECT 1 FROM hub_subscriptions AS s
-                 WHERE s.topic_hash = hub_trimmed.topic_hash AND s.position < hub_trimmed.position)");
+                 WHERE s.position < hub_trimmed.position
+                   AND (s.topic_hash = hub_trimmed.topic_hash OR substr(s.topic, 1, 1) = '/'))");
         transaction.run(forget.bind(Timestamp::now().minus(KEEP_MARKS_FOR))).await?;
         transaction.commit().await
     }
 
-    async fn mark_trimmed(&self, segment: &Segment) -> Result<()> {
-        let last = sql("SELECT topic_hash, topic, max(position) AS position FROM hub_events
-             WHERE position > $1 AND position <= $2 GROUP BY topic_hash, topic");
+    async fn mark_trimmed(&self, segment: &Segment, archives: impl Fn(&TopicKey) -> bool) -> Result<()> {
+        let last = sql("SELECT topic_hash, topic, max(CASE WHEN archive THEN 0 ELSE position END) AS plain,
+                    max(CASE WHEN archive THEN position ELSE 0 END) AS flagged
+             FROM hub_events WHERE position > $1 AND position <= $2 GROUP BY topic_hash, topic");
         let lane = if self.is_shared() { &self.upkeep } else { &self.catch_up };
-        let rows = lane.run(last.bind(segment.after).bind(segment.through)).await?;
-        let marks = rows.each(|row| {
-            let (hash, topic) = (row.get::<i64>("topic_hash")?, row.get::<&str>("topic")?);
-            Ok(vec![hash.into(), topic.into(), row.position("position")?.into(), Timestamp::now().into()])
+        let mut kept = Vec::new();
+        let marks = lane.run(last.bind(segment.after).bind(segment.through)).await?.each(|row| {
+            let (hash, topic) = (row.get::<i64>("topic_hash")?, row.topic()?);
+            let (plain, flagged, whole) = (row.position("plain")?, row.position("flagged")?, archives(&topic));
+            let (dropped, archived) = if whole { (Position(0), plain.max(flagged)) } else { (plain, flagged) };
+            kept.extend((archived > Position(0)).then(|| vec![hash.into(), whole.into()]));
+            Ok(vec![hash.into(), (&topic).into(), dropped.into(), archived.into(), Timestamp::now().into()])
         })?;
-        let upsert = sql("INSERT INTO hub_trimmed {rows} ON CONFLICT (topic_hash) DO UPDATE
-             SET position = excluded.position, trimmed_at = excluded.trimmed_at
-             WHERE excluded.position > hub_trimmed.position");
+        // In steps, since SQLite has one writer. Readers look in the archive only once the marks say so.
+        for after in (segment.after.0..segment.through.0).step_by(ARCHIVE_STEP as usize) {
+            let copy = sql(format!(
+                "WITH kept (hash, whole) AS ({{rows}})
+                 INSERT INTO hub_archive ({EVENT}, topic_hash) SELECT {EVENT}, topic_hash FROM hub_events, kept
+                 WHERE position > $1 AND position <= $2 AND topic_hash = kept.hash AND (kept.whole OR archive)
+                 ON CONFLICT (position) DO NOTHING"
+            ));
+            self.upkeep
+                .run(copy.bind(after).bind((after + ARCHIVE_STEP).min(segment.through.0)).rows(kept.clone()))
+                .await?;
+        }
+        let upsert = sql(
+            "INSERT INTO hub_trimmed {rows} ON CONFLICT (topic_hash) DO UPDATE SET trimmed_at = excluded.trimmed_at,
+                 position = CASE WHEN excluded.position > hub_trimmed.position THEN excluded.position ELSE hub_trimmed.position END,
+                 archived = CASE WHEN excluded.archived > hub_trimmed.archived THEN excluded.archived ELSE hub_trimmed.archived END",
+        );
         self.upkeep.run(upsert.rows(marks)).await.map(drop)
     }
 
@@ -111,9 +133,21 @@ impl Store {
         self.upkeep.run(sql("PRAGMA wal_checkpoint(PASSIVE)")).await.map(drop)
     }
 
-    /// The last position that retention took from a topic, or zero.
-    pub async fn trimmed_through(&self, topic: &TopicKey) -> Result<Position> {
-        let statement = sql("SELECT COALESCE(max(position), 0) AS position FROM hub_trimmed WHERE topic_hash = $1");
-        self.catch_up.run(statement.bind(topic.hash64())).await?.one()?.position("position")
+    /// For a hosted topic, of all at or below it.
+    pub async fn trimmed(&self, topic: &TopicKey) -> Result<Trimmed> {
+        let marks =
+            "SELECT COALESCE(max(position), 0) AS dropped, COALESCE(max(archived), 0) AS archived FROM hub_trimmed";
+        let statement = match topic.is_hosted() {
+            true => sql(format!("{marks} WHERE substr(topic || '/', 1, length($1)) = $1")).bind(hosted_prefix(topic)),
+            false => sql(format!("{marks} WHERE topic_hash = $1")).bind(topic.hash64()),
+        };
+        let rows = self.catch_up.run(statement).await?;
+        Ok(Trimmed { dropped: rows.one()?.position("dropped")?, archived: rows.one()?.position("archived")? })
     }
+}
+
+/// The last positions that retention took from a topic, or zero.
+pub struct Trimmed {
+    pub dropped: Position,
+    pub archived: Position,
 }

@@ -67,6 +67,12 @@ impl Store {
         self.write.run(want(topics, hold)).await?.each(read_topic)
     }
 
+    /// Keeps those that exist for a while longer.
+    pub async fn hold_topics(&self, topics: &[TopicKey], hold: Duration) -> Result<()> {
+        let statement = sql("UPDATE hub_topics SET held_until = {now} + $1 WHERE topic_hash IN ({rows})");
+        self.write.run(statement.bind(hold.as_millis() as usize).rows(hashes(topics))).await.map(drop)
+    }
+
     pub async fn topic(&self, topic: &TopicKey) -> Result<Option<TopicRow>> {
         self.read
             .run(sql("SELECT * FROM hub_topics WHERE topic_hash = $1").bind(topic.hash64()))
@@ -99,6 +105,28 @@ impl Store {
             sql("UPDATE hub_topics SET status = 'refused', refusal = $2, refused_at = COALESCE(refused_at, $3)
              WHERE topic_hash = $1");
         self.write.run(statement.bind(topic.hash64()).bind(refusal).bind(Timestamp::now())).await.map(drop)
+    }
+
+    /// Counts a ping for each of the topics that has a subscriber.
+    pub async fn add_pings(&self, topics: &[TopicKey]) -> Result<()> {
+        self.write
+            .run(sql("UPDATE hub_topics SET pings = pings + 1 WHERE topic_hash IN ({rows})").rows(hashes(topics)))
+            .await
+            .map(drop)
+    }
+
+    /// Each with the number of pings that await a fetch.
+    pub async fn pinged_topics(&self) -> Result<Vec<(TopicKey, i64)>> {
+        self.read
+            .run(sql("SELECT topic, pings FROM hub_topics WHERE pings > 0"))
+            .await?
+            .each(|row| Ok((row.topic()?, row.get("pings")?)))
+    }
+
+    /// Does nothing if more have come meanwhile, which call for another fetch.
+    pub async fn clear_pings(&self, topic: &TopicKey, count: i64) -> Result<()> {
+        let statement = sql("UPDATE hub_topics SET pings = 0 WHERE topic_hash = $1 AND pings = $2");
+        self.write.run(statement.bind(topic.hash64()).bind(count)).await.map(drop)
     }
 
     /// Deletes and returns the topics that nothing needs any more, of those that are `mine`.

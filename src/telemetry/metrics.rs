@@ -46,6 +46,8 @@ pub struct Metrics {
     pub deliveries: Counters,
     requests: Counters,
     pub set_aside: Counter,
+    pub withheld: Counter,
+    pub streams: Gauge,
     pub gaps: Counter,
     pub possibly_missed: Counter,
     pub commit_seconds: Histogram,
@@ -97,6 +99,13 @@ impl Default for Metrics {
                 RequestStatus::ALL,
             ),
             set_aside: register(r, "events_set_aside", "Events that a callback could not take", Counter::default()),
+            withheld: register(
+                r,
+                "events_withheld",
+                "Events that a webhook did not get because they are not JSON",
+                Counter::default(),
+            ),
+            streams: register(r, "streams", "Live streams open on this node", Gauge::default()),
             gaps: register(r, "gaps", "Times that a subscription lost undelivered events", Counter::default()),
             possibly_missed: register(
                 r,

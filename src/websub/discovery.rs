@@ -15,8 +15,10 @@ pub async fn discover(
     topic: &TopicKey,
 ) -> Result<(), Obstacle> {
     let publisher = &client.publisher;
-    if let Some((option, _)) =
-        topic.options().into_iter().find(|(name, _)| publisher.denied_options.contains(&name.trim().to_lowercase()))
+    if let Some((option, _)) = topic
+        .options()
+        .into_iter()
+        .find(|(name, _)| publisher.broker.is_some() && publisher.denied_options.contains(&name.trim().to_lowercase()))
     {
         return Err(Obstacle::Denied(format!(
             "the broker publishes nothing for a topic with {option}; leave that option out"

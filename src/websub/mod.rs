@@ -1,6 +1,7 @@
 //! WebSub §5: taking requests, and verifying them with the publisher and the subscriber.
 
 mod challenge;
+pub mod declared;
 pub mod discovery;
 pub mod form;
 mod hosts;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 use hosts::Hosts;
 pub use intake::IntakeError;
+pub use offer::Obstacle;
 use queue::Queue;
 use quota::Quotas;
 

@@ -30,19 +30,27 @@ impl From<StoreError> for Obstacle {
 }
 
 impl WebSub {
+    pub(super) async fn discover(&self, topic_url: &str, topic: &TopicKey) -> Result<(), Obstacle> {
+        match self.core.publisher_of(topic) {
+            Some(client) => discover(client, &self.core.settings.hub_url, topic_url, topic).await,
+            None if topic.is_hosted() => Ok(()),
+            None => Err(Obstacle::Denied("this hub no longer serves the topic's publisher".to_owned())),
+        }
+    }
+
     /// The topic stays subscribed for `hold`, and then for as long as a request or a subscription names it.
     pub async fn offer(&self, topic_url: &str, topic: &TopicKey, hold: Duration) -> Result<(), Obstacle> {
         let core = &self.core;
-        let client = core
-            .publisher_of(topic)
-            .ok_or_else(|| Obstacle::Denied("this hub no longer serves the topic's publisher".to_owned()))?;
-        discover(client, &core.settings.hub_url, topic_url, topic).await?;
+        self.discover(topic_url, topic).await?;
 
         let mut answers = core.signals.listen(Signal::TopicsAnswered);
         let mut row = {
             let is_new = core.store.topic(topic).await?.is_none();
             let _room = if is_new { Some(self.reserve(Counted::Topics, topic).await?) } else { None };
             core.store.want_topics(std::slice::from_ref(topic), hold).await?.pop()
+        };
+        let Some(client) = core.publisher_of(topic).filter(|client| client.publisher.broker.is_some()) else {
+            return Ok(core.store.mark_subscribed(std::slice::from_ref(topic)).await?);
         };
         let answered = async {
             core.signals.raise(Signal::TopicsWanted);

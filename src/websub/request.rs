@@ -12,7 +12,7 @@ use crate::settings::{Limits, Settings};
 pub fn parse(form: &Form, settings: &Settings) -> Result<Request, BadRequest> {
     let limits = &settings.limits;
     let mode = form.required("hub.mode", usize::MAX)?.parse().ok().filter(|mode| *mode != Mode::Denied);
-    let mode = mode.ok_or_else(|| invalid("hub.mode", "must be subscribe or unsubscribe"))?;
+    let mode = mode.ok_or_else(|| invalid("hub.mode", "must be subscribe, unsubscribe or publish"))?;
     let callback = Callback::parse(form.required("hub.callback", limits.callback_size)?);
     let (callback, authorization) = callback.map_err(|problem| invalid("hub.callback", problem))?;
     let topic_url = form.required("hub.topic", limits.topic_size)?;
@@ -42,15 +42,30 @@ pub fn parse(form: &Form, settings: &Settings) -> Result<Request, BadRequest> {
 
 /// The key of a topic URL that this hub could serve. The error continues a sentence about the URL.
 pub fn topic(url: &str, settings: &Settings) -> Result<TopicKey, String> {
-    let key = TopicKey::of_url(url).map_err(|problem| problem.to_string())?;
-    let outside = || {
-        let roots = Vec::from_iter(settings.publishers.iter().map(|publisher| format!("{}/", publisher.root)));
-        format!("must start with {}", roots.join(" or "))
-    };
+    let key = settings.key_of(url).map_err(|problem| problem.to_string())?;
+    if key.is_hosted() {
+        return Ok(key);
+    }
+    let outside = || format!("must start with {}", settings.topic_roots().join(" or "));
     let publisher = settings.publishers.of(&key).ok_or_else(outside)?;
-    check_mqtt_topic(publisher.root.below(&key).unwrap_or_default()).map_err(|problem| problem.to_string())?;
+    publisher.mqtt_topic(&key).map_or(Ok(()), check_mqtt_topic).map_err(|problem| problem.to_string())?;
     publisher.root.rebase(url, &publisher.root).ok_or_else(outside)?;
     Ok(key)
+}
+
+/// The topics of a `hub.mode=publish`. Publishers name them by either parameter, and some name several.
+pub fn pinged_topics(form: &Form, settings: &Settings) -> Result<Vec<TopicKey>, BadRequest> {
+    let mut topics = Vec::new();
+    for name in ["hub.url", "hub.url[]", "hub.topic"] {
+        for url in form.all(name) {
+            let key = topic(String::from_utf8_lossy(url).trim(), settings).map_err(|problem| invalid(name, problem))?;
+            if settings.publishers.of(&key).is_none_or(|publisher| publisher.broker.is_some()) {
+                return Err(invalid(name, "is not a topic of a publisher of the kind ping"));
+            }
+            topics.push(key);
+        }
+    }
+    if topics.is_empty() { Err(invalid("hub.url", "or hub.topic is required")) } else { Ok(topics) }
 }
 
 fn read_credentials(form: &Form, limits: &Limits, credentials: &mut Credentials) -> Result<(), BadRequest> {
@@ -89,5 +104,6 @@ fn options(form: &Form) -> Result<Options, BadRequest> {
         signature_algorithm: form.parsed("hub.signature_algorithm")?,
         max_in_flight: count("hub.max_in_flight")?,
         batch_size: count("hub.batch_size")?,
+        ..Options::default()
     })
 }

@@ -11,20 +11,24 @@ pub fn diagnose(record: &SubscriptionRecord, publisher: Option<&PublisherRecord>
         1 => "1 event is waiting".to_owned(),
         lag => format!("{lag} events are waiting"),
     };
+    let again = if record.declared_in.is_some() { "apply its directory again" } else { "subscribe again" };
     match (record.state, publisher) {
         (Standing::Expired, _) => {
             format!("The lease has ended, so nothing is sent. {waiting}; subscribe again to resume.")
         }
         (Standing::Paused, _) => format!("The hub's operator has paused it. {waiting}."),
-        (Standing::Disabled, _) => format!(
-            "The hub has stopped retrying: {error}. {waiting}; mend the callback and subscribe again to resume."
-        ),
+        (Standing::Disabled, _) => {
+            format!("The hub has stopped retrying: {error}. {waiting}; mend the callback and {again} to resume.")
+        }
         (Standing::Inactive, _) => format!("Deliveries are failing and being retried: {error}. {waiting}."),
-        (_, None) => "The hub is no longer set up for this topic's publisher, so no new events arrive.".to_owned(),
+        (_, None) if !record.hosted => {
+            "The hub is no longer set up for this topic's publisher, so no new events arrive.".to_owned()
+        }
         (_, Some(PublisherRecord { connected: false, .. })) => {
             "The hub has no connection to the publisher's broker, so no new events arrive. It keeps trying.".to_owned()
         }
         _ if record.lag > 0 => format!("Events are being delivered. {waiting}."),
+        (_, None) if record.last_delivery_at.is_none() => "Nothing has been published for it yet.".to_owned(),
         _ if record.last_delivery_at.is_none() => {
             "All is well at the hub, but the publisher has sent nothing for it yet. \
             FROST sends nothing for a topic with $filter unless mqtt.allowFilter is on."

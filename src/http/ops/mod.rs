@@ -1,7 +1,9 @@
 //! The ops API, behind `HUB_OPS_TOKEN`.
 
 pub mod actions;
+pub mod declared;
 mod diagnosis;
+pub mod export;
 pub mod history;
 pub mod nodes;
 pub mod paging;
@@ -14,7 +16,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::middleware::{Next, from_fn_with_state};
-use axum::routing::{get, post};
+use axum::routing::{get, post, put};
 
 use super::Hub;
 use super::access::require_bearer;
@@ -30,6 +32,8 @@ pub fn router(hub: &Arc<Hub>) -> Router<Arc<Hub>> {
         .route("/ops/subscriptions/{id}/replay", post(actions::replay))
         .route("/ops/subscriptions/{id}/set-aside", get(history::set_aside).delete(actions::discard_set_aside))
         .route("/ops/subscriptions/{id}/set-aside/retry", post(actions::retry_set_aside))
+        .route("/ops/declared", put(declared::apply))
+        .route("/ops/export", get(export::export))
         .route("/ops/topics", get(topics::list))
         .route("/ops/nodes", get(nodes::list))
         .route("/ops/requests", get(history::requests))

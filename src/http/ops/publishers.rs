@@ -19,6 +19,7 @@ use crate::store;
 pub struct PublisherRecord {
     pub name: String,
     pub root_url: String,
+    /// Empty for a publisher that pings, which counts as connected.
     pub mqtt_url: String,
     pub discovery: Discovery,
     pub connected: bool,
@@ -40,11 +41,15 @@ impl Hub {
             PublisherRecord {
                 name: publisher.name.clone(),
                 root_url: publisher.root.to_string(),
-                mqtt_url: publisher.broker.address.to_string(),
+                mqtt_url: publisher.broker.as_ref().map(|broker| broker.address.to_string()).unwrap_or_default(),
                 discovery: publisher.discovery,
-                connected: report.is_some_and(|report| report.connected),
+                connected: publisher.broker.is_none() || report.is_some_and(|report| report.connected),
                 since: report.map(|report| report.since),
-                detail: report.map_or("connecting", |report| &report.detail).to_owned(),
+                detail: report
+                    .map_or(if publisher.broker.is_some() { "connecting" } else { "waits for pings" }, |report| {
+                        &report.detail
+                    })
+                    .to_owned(),
             }
         };
         Ok(self.core.settings.publishers.iter().map(record).collect())

@@ -48,7 +48,11 @@ pub struct SubscriptionRecord {
     pub signed: bool,
     pub max_in_flight: usize,
     pub batch_size: usize,
-    /// Null if no configured publisher has the topic any more.
+    /// The file that declares it. Null for one by WebSub.
+    pub declared_in: Option<String>,
+    /// Whether the hub itself hosts the topic.
+    pub hosted: bool,
+    /// Null for a hosted topic, and if no configured publisher has the topic any more.
     pub publisher: Option<String>,
 }
 
@@ -86,7 +90,8 @@ impl Hub {
 
     pub(in crate::http) fn topic_filter(&self, url: &Option<String>) -> Reply<Option<TopicKey>> {
         let url = url.as_deref().filter(|url| !url.is_empty());
-        url.map(|url| TopicKey::of_url(url).map_err(|problem| Problem::bad(format!("topic {problem}")))).transpose()
+        url.map(|url| self.core.settings.key_of(url).map_err(|problem| Problem::bad(format!("topic {problem}"))))
+            .transpose()
     }
 
     pub(in crate::http) async fn subscription_record(
@@ -160,6 +165,8 @@ impl Hub {
             max_in_flight,
             batch_size,
             publisher: self.core.settings.publishers.of(&terms.topic).map(|publisher| publisher.name.clone()),
+            declared_in: terms.options.declared_in.map(Into::into),
+            hosted: terms.topic.is_hosted(),
             topic: terms.topic_url,
         }
     }

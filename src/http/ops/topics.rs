@@ -79,7 +79,7 @@ impl Hub {
             items.push(TopicRecord {
                 topic: self.core.settings.url_of(&row.topic),
                 publisher: publisher.map(|publisher| publisher.name.clone()),
-                mqtt_topic: publisher.and_then(|publisher| publisher.root.below(&row.topic)).map(str::to_owned),
+                mqtt_topic: publisher.and_then(|publisher| publisher.mqtt_topic(&row.topic)).map(str::to_owned),
                 backfill_limitation: self
                     .core
                     .publisher_of(&row.topic)

@@ -14,9 +14,11 @@ const REMEMBER_FOR: Duration = Duration::from_secs(600);
 /// For each topic. Beyond it, a late message is a duplicate.
 const MAX_REMEMBERED: usize = 50_000;
 
-/// For each topic, when it was last added to, and the digest of each id.
+/// When a topic was last backfilled, and the digest of each id.
+type Recent = (Instant, HashMap<i64, u64>);
+
 #[derive(Default)]
-pub struct Echoes(Mutex<HashMap<TopicKey, (Instant, HashMap<i64, u64>)>>);
+pub struct Echoes(Mutex<HashMap<TopicKey, Recent>>);
 
 /// Of the Observation's own properties. Links and expanded entities differ between HTTP and MQTT.
 fn digest(json: &[u8]) -> Option<u64> {

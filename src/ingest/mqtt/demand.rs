@@ -101,12 +101,9 @@ impl Demand<'_> {
 
     async fn sweep(&self) -> store::Result<()> {
         let core = &self.session.core;
-        let orphaned = |topic: &TopicKey| core.settings.publishers.of(topic).is_none();
-        for topic in core.store.drop_unused_topics(|topic| self.session.carries(topic) || orphaned(topic)).await? {
-            if !orphaned(&topic) {
-                self.session.routes.remove(&topic);
-                let _ = self.commands.send(Command::Unsubscribe(topic)).await;
-            }
+        for topic in core.store.drop_unused_topics(|topic| self.session.carries(topic)).await? {
+            self.session.routes.remove(&topic);
+            let _ = self.commands.send(Command::Unsubscribe(topic)).await;
         }
         Ok(())
     }

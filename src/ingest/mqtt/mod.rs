@@ -18,13 +18,20 @@ use crate::cluster::Lease;
 use crate::core::Core;
 use crate::model::time::Timestamp;
 use crate::outbound::PublisherClient;
+use crate::settings::Broker;
 use crate::store::leases::Report;
 use crate::store::persist;
 
-pub fn hold(core: &Arc<Core>, lease: &Arc<Lease>, client: &Arc<PublisherClient>) {
-    let sessions = client.publisher.broker.connections;
+pub fn hold(core: &Arc<Core>, lease: &Arc<Lease>, client: &Arc<PublisherClient>, broker: &Broker) {
+    let sessions = broker.connections;
     let statuses = Statuses::new(vec![Err("connecting".to_owned()); sessions]);
-    let reporting = report(Arc::clone(core), Arc::clone(lease), Arc::clone(client), statuses.subscribe());
+    let reporting = report(
+        Arc::clone(core),
+        Arc::clone(lease),
+        client.publisher.name.clone(),
+        broker.address.to_string(),
+        statuses.subscribe(),
+    );
     lease.spawn_until_resigning(reporting);
     let backfill = Backfill::new(core, lease, client);
     lease.spawn_until_resigning(Arc::clone(&backfill).run());
@@ -35,6 +42,7 @@ pub fn hold(core: &Arc<Core>, lease: &Arc<Lease>, client: &Arc<PublisherClient>)
             client: Arc::clone(client),
             routes: Routes::new(&client.publisher, &core.settings.publishers),
             backfill: Arc::clone(&backfill),
+            broker: broker.clone(),
             index,
             statuses: statuses.clone(),
         };
@@ -46,10 +54,10 @@ pub fn hold(core: &Arc<Core>, lease: &Arc<Lease>, client: &Arc<PublisherClient>)
 async fn report(
     core: Arc<Core>,
     lease: Arc<Lease>,
-    client: Arc<PublisherClient>,
+    publisher: String,
+    broker: String,
     mut statuses: tokio::sync::watch::Receiver<Vec<Result<&'static str, String>>>,
 ) {
-    let (publisher, broker) = (client.publisher.name.as_str(), client.publisher.broker.address.to_string());
     let mut last: Option<Report> = None;
     while statuses.changed().await.is_ok() {
         let status = statuses.borrow_and_update().iter().cloned().reduce(Result::and).unwrap_or(Ok(""));

@@ -19,6 +19,7 @@ use crate::model::incident::{Incident, IncidentKind};
 use crate::model::time::{Backoff, Timestamp};
 use crate::model::topic::TopicKey;
 use crate::outbound::PublisherClient;
+use crate::settings::Broker;
 use crate::store::persist;
 use crate::store::topics::TopicStatus;
 use crate::telemetry::metrics::Rejection;
@@ -30,6 +31,7 @@ pub struct Session {
     pub core: Arc<Core>,
     pub lease: Arc<Lease>,
     pub client: Arc<PublisherClient>,
+    pub broker: Broker,
     pub routes: Routes,
     pub backfill: Arc<Backfill>,
     /// Which of the publisher's sessions this is.
@@ -41,7 +43,7 @@ impl Session {
     /// The same on every node and after every restart, and within the 23 characters that all brokers take.
     fn client_id(&self) -> String {
         let publisher = &self.client.publisher;
-        match &publisher.broker.client_id {
+        match &self.broker.client_id {
             Some(id) if self.index == 0 => id.clone(),
             Some(id) => format!("{id}-{}", self.index),
             None => {
@@ -52,7 +54,7 @@ impl Session {
     }
 
     pub fn carries(&self, topic: &TopicKey) -> bool {
-        let sessions = self.client.publisher.broker.connections as u64;
+        let sessions = self.broker.connections as u64;
         self.routes.belongs_here(topic)
             && (sessions == 1 || topic.hash64().unsigned_abs() % sessions == self.index as u64)
     }
@@ -84,9 +86,7 @@ impl Session {
             rows.iter().for_each(|row| self.routes.add(&row.topic));
             // Connecting under this client id would throw out a node that has taken over.
             self.lease.sure().await;
-            Link::open(&self.client, &self.client.publisher.broker, &self.client_id(), true)
-                .await
-                .map(|link| (link, rows))
+            Link::open(&self.client, &self.broker, &self.client_id(), true).await.map(|link| (link, rows))
         };
         let Some((link, mut rows)) = self.lease.unless_resigning(open).await.transpose()? else { return Ok(()) };
         *opened = Some(Timestamp::now());

@@ -1,0 +1,87 @@
+use percent_encoding::NON_ALPHANUMERIC;
+use proptest::prelude::*;
+
+use super::*;
+
+fn root() -> Root {
+    "HTTP://Example.org:80/sta/".parse().unwrap()
+}
+
+fn mqtt(rest: &str) -> Result<String, TopicError> {
+    let key = TopicKey::of_url(&format!("http://example.org/sta/{rest}"))?;
+    Ok(root().below(&key).unwrap().to_owned())
+}
+
+#[test]
+fn urls_map_to_mqtt_topics() {
+    for (rest, topic) in [
+        ("v1.1/Things?%24select=id%2cname", "v1.1/Things?$select=id,name"),
+        ("Things?$filter=name+eq+'Room%20%234'", "Things?$filter=name eq 'Room %234'"),
+        ("Obs?$filter=t gt 00:00%2b01:00", "Obs?$filter=t gt 00:00%2B01:00"),
+        ("Things('K%C3%B6ln')/a+b", "Things('Köln')/a%2Bb"),
+        ("100%", "100%25"),
+    ] {
+        assert_eq!(mqtt(rest).unwrap(), topic);
+    }
+}
+
+#[test]
+fn what_could_hurt_a_broker_or_leave_the_root_is_refused() {
+    for (rest, error) in [
+        ("a#", TopicError::Fragment),
+        ("a%00", TopicError::Control),
+        ("a%EF%BF%BF", TopicError::Control),
+        ("a%FF", TopicError::Encoding),
+        ("%2e%2E/admin", TopicError::Traversal),
+        ("..\\admin", TopicError::Traversal),
+        (&"a/".repeat(150), TopicError::TooDeep),
+    ] {
+        assert_eq!(mqtt(rest), Err(error), "{rest}");
+    }
+    assert_eq!(TopicKey::of_url("http://example.org@evil.test/"), Err(TopicError::UserInfo));
+    assert_eq!(check_mqtt_topic("$SYS/load"), Err(TopicError::Reserved));
+}
+
+#[test]
+fn a_root_matches_by_whole_segments() {
+    assert_eq!(root().below(&TopicKey::of_url("http://example.org/sta-other/x").unwrap()), None);
+    let inner = "http://frost:8080/a/b".parse().unwrap();
+    let moved = root().rebase("http://EXAMPLE.org/st%61/x?y=%26", &inner);
+    assert_eq!(moved.unwrap(), "http://frost:8080/a/b/x?y=%26");
+}
+
+#[test]
+fn options_are_split_at_the_top_level_only() {
+    let key = root().join("Obs?$expand=D($top=1&$skip=2)&$filter=n eq 'a&$top=('&x");
+    let names: Vec<_> = key.options().into_iter().map(|(name, _)| name).collect();
+    assert_eq!(names, ["$expand", "$filter", "x"]);
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn no_url_becomes_a_wildcard_and_every_key_has_a_url(rest in "([a-c/?+ é'<>]|%[0-3][0-9A-F]|%){1,20}") {
+        if let Ok(topic) = mqtt(&rest) {
+            prop_assert!(!topic.contains(['+', '#', '\0']));
+            let key = root().join(&topic);
+            prop_assert_eq!(TopicKey::of_url(&key.to_url()), Ok(key));
+        }
+    }
+
+    #[test]
+    fn escaping_more_does_not_change_the_topic(name in "[a-z][a-z (),'$=é]{0,20}") {
+        let escaped = utf8_percent_encode(&name, NON_ALPHANUMERIC).to_string();
+        prop_assert_eq!(mqtt(&escaped), Ok(name));
+    }
+}
+
+#[test]
+fn a_hosted_topic_lies_below_its_whole_segments() {
+    let key = TopicKey::hosted("db//sql/100% +/").unwrap();
+    assert_eq!(Vec::from_iter(key.with_ancestors()), ["/", "/db", "/db/sql", "/db/sql/100%25 %2B"]);
+    assert_eq!(TopicKey::of_url(&format!("{}{}", root(), key.to_url())).unwrap().hosted_under(&root()), Ok(key));
+    assert_eq!(Vec::from_iter(TopicKey::hosted("").unwrap().with_ancestors()), ["/"]);
+    assert_eq!(TopicKey::hosted("a/../b"), Err(TopicError::Traversal));
+    assert_eq!(TopicKey::hosted("a?b"), Err(TopicError::Query));
+}

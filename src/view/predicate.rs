@@ -1,0 +1,79 @@
+//! A condition on an event's JSON.
+
+use std::cmp::Ordering;
+
+use serde_json::Value;
+
+#[derive(Debug)]
+pub enum Predicate {
+    /// In the sense of jq's `contains`.
+    Contains(Value),
+}
+
+impl Predicate {
+    pub fn holds(&self, event: &Value) -> bool {
+        match self {
+            Self::Contains(pattern) => contains(event, pattern),
+        }
+    }
+}
+
+/// Only numbers with numbers and strings with strings have an order. Nothing is converted.
+fn order(one: &Value, other: &Value) -> Option<Ordering> {
+    match (one, other) {
+        (Value::Number(one), Value::Number(other)) => match (one.as_i128(), other.as_i128()) {
+            (Some(one), Some(other)) => Some(one.cmp(&other)),
+            _ => one.as_f64()?.partial_cmp(&other.as_f64()?),
+        },
+        (Value::String(one), Value::String(other)) => Some(one.cmp(other)),
+        _ => None,
+    }
+}
+
+/// Unlike `==`, this takes 1 and 1.0 for the same.
+pub fn equal(one: &Value, other: &Value) -> bool {
+    order(one, other).map_or_else(|| one == other, Ordering::is_eq)
+}
+
+fn contains(value: &Value, pattern: &Value) -> bool {
+    match (value, pattern) {
+        (Value::Object(members), Value::Object(wanted)) => {
+            wanted.iter().all(|(name, pattern)| members.get(name).is_some_and(|member| contains(member, pattern)))
+        }
+        (Value::Array(items), Value::Array(wanted)) => {
+            wanted.iter().all(|pattern| items.iter().any(|item| contains(item, pattern)))
+        }
+        (Value::String(text), Value::String(part)) => text.contains(part),
+        _ => equal(value, pattern),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn contains_has_jqs_meaning() {
+        let event = json!({"key": 7, "name": "orders", "rows": [{"a": 1, "b": 2}, {"a": 3}], "none": null});
+        let holds = |pattern| Predicate::Contains(pattern).holds(&event);
+        for pattern in [
+            json!({}),
+            json!({"key": 7.0}),
+            json!({"name": "rde"}),
+            json!({"rows": [{"a": 3}, {"b": 2}]}),
+            json!({"none": null}),
+        ] {
+            assert!(holds(pattern.clone()), "{pattern}");
+        }
+        for pattern in [
+            json!({"key": "7"}),
+            json!({"rows": [{"a": 3, "b": 2}]}),
+            json!({"rows": {"a": 1}}),
+            json!({"absent": null}),
+        ] {
+            assert!(!holds(pattern.clone()), "{pattern}");
+        }
+    }
+}
