@@ -8,10 +8,16 @@ import tempfile
 import traceback
 from pathlib import Path
 
-from interop_suite.scenarios import frost, libraries, standard_webhooks
+from interop_suite.scenarios import backfill, frost, libraries, rabbitmq, standard_webhooks
 from interop_suite.support.stage import Failure, Stage
 
-SCENARIOS = {"frost": frost, "libraries": libraries, "standard-webhooks": standard_webhooks}
+SCENARIOS = {
+    "frost": frost,
+    "backfill": backfill,
+    "rabbitmq": rabbitmq,
+    "libraries": libraries,
+    "standard-webhooks": standard_webhooks,
+}
 
 
 def play(name: str) -> Stage:
