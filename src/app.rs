@@ -50,7 +50,19 @@ pub async fn serve(settings: Settings, listener: Option<TcpListener>, stop: Canc
     let (log, log_task) =
         Log::new(Arc::clone(&store), Arc::clone(&signals), Arc::clone(&metrics), head, settings.tail_bytes);
     let (journal, journal_task) = Journal::new(Arc::clone(&store), Arc::clone(&metrics), drained.clone());
-    let core = Arc::new(Core { settings, hub_id, store, signals, metrics, log, journal, callbacks, publishers });
+    let core = Arc::new(Core {
+        settings,
+        hub_id,
+        store,
+        signals,
+        metrics,
+        log,
+        journal,
+        catalogue: Default::default(),
+        callbacks,
+        publishers,
+    });
+    core.catalogue.refresh(&core.store).await?;
     let (dispatcher, websub) = (Dispatcher::new(&core), WebSub::new(&core));
     let hub = Hub::new(&core, &websub, &dispatcher, &stop);
 
@@ -58,7 +70,7 @@ pub async fn serve(settings: Settings, listener: Option<TcpListener>, stop: Canc
     let shared = Arc::clone(&core);
     endless.spawn(async move { anyhow!(log_task.await) });
     endless.spawn(never_ends(async move {
-        tokio::join!(shared.signals.relay(), shared.callbacks.tidy());
+        tokio::join!(shared.signals.relay(), shared.callbacks.tidy(), ingest::catalogue::follow(&shared));
     }));
     endless.spawn(never_ends(Arc::clone(&dispatcher).run()));
     endless.spawn(never_ends(Arc::clone(&websub).run()));
@@ -148,11 +160,13 @@ async fn upkeep(core: Arc<Core>) {
     loop {
         tokio::time::sleep(retention::interval(limits)).await;
         let round = async {
-            if pruned.elapsed() >= PRUNE_EVERY {
+            let linger = core.settings.limits.custom_event_linger;
+            if pruned.elapsed() >= PRUNE_EVERY.min(linger / 2) {
                 pruned = Instant::now();
                 store.prune_requests().await?;
                 store.prune_incidents().await?;
                 store.prune_claims().await?;
+                store.prune_custom_events(linger).await?;
                 // The sessions drop their own topics, since they have to tell their brokers.
                 let has_broker =
                     |topic: &_| core.settings.publishers.of(topic).is_some_and(|publisher| publisher.broker.is_some());

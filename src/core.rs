@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::cluster::{Signal, Signals};
+use crate::ingest::catalogue::Catalogue;
 use crate::log::{Journal, Log, Reader};
 use crate::model::incident::{Incident, IncidentKind};
 use crate::model::subscription::{Subscription, Terms};
@@ -21,6 +22,7 @@ pub struct Core {
     pub metrics: Arc<Metrics>,
     pub log: Arc<Log>,
     pub journal: Journal,
+    pub catalogue: Catalogue,
     pub callbacks: CallbackClient,
     pub publishers: Vec<Arc<PublisherClient>>,
 }

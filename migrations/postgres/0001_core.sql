@@ -103,6 +103,7 @@ CREATE TABLE hub_subscriptions (
     credentials      BYTEA,
     key_id           TEXT,
     options          TEXT NOT NULL,
+    custom_event     TEXT,
     request_id       BIGINT,
     generation       BIGINT NOT NULL DEFAULT 1,
     replays          BIGINT NOT NULL DEFAULT 0,
@@ -207,3 +208,22 @@ CREATE TABLE hub_leases (
     vacant_since BIGINT,
     report       TEXT
 ) WITH (fillfactor = 20);
+
+-- description, schema and definition are JSON.
+CREATE TABLE hub_named_events (
+    topic_hash  BIGINT PRIMARY KEY,
+    topic       TEXT NOT NULL,
+    topic_url   TEXT NOT NULL,
+    description TEXT NOT NULL,
+    schema      TEXT NOT NULL,
+    version     BIGINT NOT NULL,
+    warn_only   BOOLEAN NOT NULL,
+    for_content BOOLEAN NOT NULL
+);
+
+CREATE TABLE hub_custom_events (
+    name       TEXT PRIMARY KEY,
+    topic      TEXT NOT NULL,
+    definition TEXT NOT NULL,
+    held_until BIGINT NOT NULL
+);

@@ -92,6 +92,7 @@ CREATE TABLE hub_subscriptions (
     credentials      BLOB,
     key_id           TEXT,
     options          TEXT NOT NULL,
+    custom_event     TEXT,
     request_id       INTEGER,
     generation       INTEGER NOT NULL DEFAULT 1,
     replays          INTEGER NOT NULL DEFAULT 0,
@@ -192,4 +193,22 @@ CREATE TABLE hub_leases (
     expires_at   INTEGER NOT NULL DEFAULT 0,
     vacant_since INTEGER,
     report       TEXT
+);
+
+CREATE TABLE hub_named_events (
+    topic_hash  INTEGER PRIMARY KEY,
+    topic       TEXT NOT NULL,
+    topic_url   TEXT NOT NULL,
+    description TEXT NOT NULL,
+    schema      TEXT NOT NULL,
+    version     INTEGER NOT NULL,
+    warn_only   BOOLEAN NOT NULL,
+    for_content BOOLEAN NOT NULL
+);
+
+CREATE TABLE hub_custom_events (
+    name       TEXT PRIMARY KEY,
+    topic      TEXT NOT NULL,
+    definition TEXT NOT NULL,
+    held_until INTEGER NOT NULL
 );

@@ -10,6 +10,7 @@ mod listen_callback;
 mod output;
 pub mod remote;
 mod subscriptions;
+mod typecheck;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -51,6 +52,8 @@ enum Command {
     Apply(apply::Options),
     /// Write a topic's stored events as JSON Lines or CSV
     Export(export::Options),
+    /// Check offline that a consumer can store everything that a stream's type allows
+    Typecheck(typecheck::Options),
     /// Take over the live subscriptions of the Node hub (STA-WebSub-Hub)
     Import(import::Options),
     /// Print the completion script for a shell
@@ -99,6 +102,7 @@ async fn run(command: Command, as_json: bool) -> anyhow::Result<()> {
         Command::Listen(options) => listen::run(options, &Settings::load()?, as_json, stop_on_signal()?).await,
         Command::Apply(options) => apply::run(options, &Settings::load()?, as_json).await,
         Command::Export(options) => export::run(options, &Settings::load()?).await,
+        Command::Typecheck(options) => typecheck::run(options, as_json),
         Command::Import(options) => import::run(options, &Settings::load()?, as_json).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

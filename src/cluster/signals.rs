@@ -17,6 +17,7 @@ word_enum! {
         TopicsWanted = "topics_wanted",
         TopicsAnswered = "topics_answered",
         Pings = "pings",
+        Catalogue = "catalogue",
     }
 }
 

@@ -47,6 +47,9 @@ struct HubForm {
     /// Above 1, each body is a JSON array of up to this many events.
     #[schema(rename = "hub.batch_size")]
     batch_size: Option<u64>,
+    /// An Ampersand `SERVICE … ENDSERVICE` block that has to fit the topic's schema.
+    #[schema(rename = "hub.accepts")]
+    accepts: Option<String>,
     /// The subscribe token, if the hub has one and it is not sent as a bearer token.
     #[schema(rename = "hub.token")]
     token: Option<String>,
@@ -81,7 +84,7 @@ pub async fn subscribe(
         );
     }
     hub.check_subscribe_token(&headers, form.bytes("hub.token")?)?;
-    let token = hub.websub.accept(&request::parse(&form, &hub.core.settings)?).await?;
+    let token = hub.websub.accept(request::parse(&form, &hub.core.settings)?).await?;
     let status_url = format!("{}/api/requests/{token}", hub.core.settings.base_url());
     let text = format!("Accepted. The hub will now verify this request; the outcome is at {status_url}\n");
     Ok((StatusCode::ACCEPTED, [(LOCATION, status_url)], text).into_response())

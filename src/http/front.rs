@@ -11,6 +11,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::Hub;
+use super::catalogue::Catalogue;
 use super::pages::{self, Frame};
 use super::problem::Reply;
 
@@ -29,6 +30,7 @@ pub struct About {
 struct FrontPage {
     frame: Frame,
     about: About,
+    catalogue: Catalogue,
     has_console: bool,
 }
 
@@ -49,6 +51,7 @@ pub async fn show(State(hub): State<Arc<Hub>>, headers: HeaderMap) -> Reply {
     pages::render(&FrontPage {
         frame: Frame::public("WebSub hub", "/"),
         about,
+        catalogue: Catalogue::of(hub.named_events()),
         has_console: settings.ops_token.is_some(),
     })
 }

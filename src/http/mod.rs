@@ -2,7 +2,9 @@
 
 mod access;
 mod body;
+mod catalogue;
 mod console;
+mod custom;
 mod endpoint;
 mod front;
 mod health;
@@ -85,6 +87,10 @@ impl Hub {
             .expose_headers([LINK]);
         let for_pages = Router::new()
             .route("/api/stream", get(stream::open))
+            .route("/api/events", get(catalogue::show))
+            .route("/asyncapi.json", get(catalogue::asyncapi))
+            .route("/api/custom-events", post(custom::define))
+            .route("/api/custom-events/{topic}", get(custom::show))
             .route("/topics", get(hosted::show))
             .route("/topics/", get(hosted::show))
             .route("/topics/{*path}", get(hosted::show));

@@ -8,8 +8,8 @@ use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{self, Server};
 
-use super::ops::{actions, declared, export, history, nodes, publishers, subscriptions, topics};
-use super::{Hub, endpoint, front, health, hosted, metrics, send, status, stream};
+use super::ops::{actions, declared, events, export, history, nodes, publishers, subscriptions, topics};
+use super::{Hub, catalogue, custom, endpoint, front, health, hosted, metrics, send, status, stream};
 use crate::model::incident::IncidentKind;
 
 #[derive(OpenApi)]
@@ -25,6 +25,10 @@ use crate::model::incident::IncidentKind;
         stream::open,
         hosted::show,
         send::send,
+        catalogue::show,
+        catalogue::asyncapi,
+        custom::define,
+        custom::show,
         health::healthz,
         health::readyz,
         document
@@ -46,6 +50,8 @@ struct Public;
     actions::retry_set_aside,
     actions::discard_set_aside,
     declared::apply,
+    events::declare,
+    events::withdraw,
     export::export,
     topics::list,
     publishers::list,

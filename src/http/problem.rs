@@ -43,7 +43,14 @@ impl Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let mut response = (self.status, self.text + "\n").into_response();
+        self.with_body(format!("{}\n", self.text))
+    }
+}
+
+impl Problem {
+    /// For a route whose errors have a format of their own.
+    pub fn with_body(&self, body: impl IntoResponse) -> Response {
+        let mut response = (self.status, body).into_response();
         if let Some(wait) = self.retry_after {
             response.headers_mut().insert(RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).max(1).into());
         }
@@ -75,6 +82,8 @@ impl From<IntakeError> for Problem {
         match error {
             IntakeError::Bad(error) => error.into(),
             IntakeError::Busy { reason, retry_after } => Self::too_many(reason, retry_after),
+            IntakeError::Topic(passing @ Obstacle::Passing(_)) => passing.into(),
+            IntakeError::Topic(_) => Self::bad(error),
             IntakeError::Store(error) => error.into(),
         }
     }

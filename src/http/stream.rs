@@ -20,7 +20,10 @@ use super::Hub;
 use super::problem::{Problem, Reply};
 use crate::log::Reader;
 use crate::model::event::{Event, Position};
+use crate::model::subscription::Options;
 use crate::model::topic::TopicKey;
+use crate::store::persist;
+use crate::view::View;
 use crate::websub::form::{Form, invalid};
 use crate::websub::request;
 
@@ -33,13 +36,16 @@ const CHUNK_BYTES: usize = 16 << 10;
 
 /// How many streams each topic has on this node.
 #[derive(Default)]
-pub struct Streams(Mutex<HashMap<TopicKey, usize>>);
+pub struct Streams(Mutex<HashMap<Held, usize>>);
+
+/// A topic, and the name of the custom event over it if there is one.
+type Held = (TopicKey, Option<String>);
 
 /// One stream's place in the quota.
-struct Seat(Arc<Hub>, TopicKey);
+struct Seat(Arc<Hub>, Held);
 
 impl Seat {
-    fn take(hub: &Arc<Hub>, topic: &TopicKey) -> Reply<Self> {
+    fn take(hub: &Arc<Hub>, topic: &Held) -> Reply<Self> {
         *hub.streams.0.lock().entry(topic.clone()).or_default() += 1;
         let (taken, seat) = (hub.core.metrics.streams.inc(), Self(Arc::clone(hub), topic.clone()));
         match taken < hub.core.settings.limits.streams as i64 {
@@ -65,10 +71,12 @@ impl Drop for Seat {
 impl Hub {
     pub(super) async fn hold_streamed_topics(&self) {
         loop {
-            tokio::time::sleep(HOLD_TOPIC_FOR / 5).await;
-            let topics = Vec::from_iter(self.streams.0.lock().keys().cloned());
-            crate::store::persist("holding streamed topics", || self.core.store.hold_topics(&topics, HOLD_TOPIC_FOR))
-                .await;
+            let (store, linger) = (&self.core.store, self.core.settings.limits.custom_event_linger);
+            tokio::time::sleep(HOLD_TOPIC_FOR.min(linger) / 5).await;
+            let (topics, names): (Vec<_>, Vec<_>) = self.streams.0.lock().keys().cloned().unzip();
+            let names = Vec::from_iter(names.into_iter().flatten());
+            persist("holding streamed topics", || store.hold_topics(&topics, HOLD_TOPIC_FOR)).await;
+            persist("holding streamed topics", || store.hold_custom_events(&names, linger)).await;
         }
     }
 }
@@ -180,9 +188,11 @@ pub async fn open(
         last_id.transpose().map_err(|problem| invalid("Last-Event-ID", format!("is not valid: {problem}")))?;
     let since = last_id.or(query.parsed("since")?);
 
-    let seat = Seat::take(&hub, &topic)?;
-    hub.websub.offer(url, &topic, HOLD_TOPIC_FOR).await?;
-    let (reader, cursor) = (core.log.reader(&topic), core.log.start(since).await?);
+    let (topic, custom) = hub.websub.resolve(&topic).await?;
+    let seat = Seat::take(&hub, &(topic.clone(), custom.as_ref().map(|custom| custom.name())))?;
+    let options = Options { custom, ..Options::default() };
+    hub.websub.offer(options.source_url(url), &topic, HOLD_TOPIC_FOR).await?;
+    let (reader, cursor) = (core.log.reader(&topic).through(View::of(&options)), core.log.start(since).await?);
     let stream = Box::new(Stream { seat, reader, cursor, has_id: last_id.is_some(), ended: false });
     let chunks =
         stream::unfold(stream, async |mut stream| Some((Ok::<_, Infallible>(stream.next_chunk().await?), stream)));

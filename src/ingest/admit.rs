@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::catalogue::governing;
 use crate::core::Core;
 use crate::model::event::{Event, check_json};
+use crate::model::incident::{Incident, IncidentKind};
 use crate::model::topic::TopicKey;
 use crate::settings::Content;
 use crate::telemetry::metrics::Rejection;
@@ -58,5 +60,25 @@ fn check(core: &Core, topic: &TopicKey, Offered { payload, mut content_type }: O
             if is_text { "text/plain; charset=utf-8" } else { "application/octet-stream" }.into()
         });
     }
-    Ok(Event { content_type, ..Event::new(topic.clone(), payload) })
+    let event = Event { content_type, ..Event::new(topic.clone(), payload) };
+    check_schemas(core, &event)?;
+    // The parsed form is several times the payload's size, and most topics have no filter that needs it.
+    Ok(Event { parsed: Default::default(), ..event })
+}
+
+fn check_schemas(core: &Core, event: &Event) -> Result<(), Rejected> {
+    for entry in governing(&core.catalogue.entries(), &event.topic) {
+        if let Ok(Err(problem)) = entry.schema.as_ref().map(|schema| schema.check(event.json())) {
+            let detail = format!("it breaks version {} of the schema {problem}", entry.event.version);
+            if !entry.event.warn_only {
+                return Err(Rejected { reason: Rejection::Schema, detail });
+            }
+            core.journal.record(Incident::new(
+                IncidentKind::Warning,
+                &event.topic,
+                &format!("let an event through, though {detail}"),
+            ));
+        }
+    }
+    Ok(())
 }

@@ -2,5 +2,6 @@
 
 pub mod admit;
 pub mod backfill;
+pub mod catalogue;
 pub mod mqtt;
 pub mod ping;

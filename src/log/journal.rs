@@ -43,6 +43,7 @@ impl Journal {
     pub fn record(&self, incident: Incident) {
         match incident.kind {
             IncidentKind::SetAside => drop(self.metrics.set_aside.inc()),
+            IncidentKind::Warning => drop(self.metrics.schema_warnings.inc()),
             IncidentKind::Gap => drop(self.metrics.gaps.inc()),
             IncidentKind::Missed => drop(self.metrics.possibly_missed.inc()),
             IncidentKind::Rejected | IncidentKind::History => {}

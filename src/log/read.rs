@@ -52,9 +52,13 @@ impl Reader {
             Err(_) => self.read_stored(cursor, limit).await?,
         };
         if let Some(view) = &self.view {
-            let count = page.events.len();
-            page.events = view.apply(page.events);
-            page.filtered = page.events.len() < count;
+            let previous = if view.needs_previous() && !page.events.is_empty() {
+                Box::pin(self.last_until(cursor)).await?
+            } else {
+                None
+            };
+            let passed = view.apply(previous.as_ref(), &page.events);
+            (page.filtered, page.events) = (passed.len() < page.events.len(), passed);
         }
         Ok(page)
     }

@@ -11,6 +11,8 @@ word_enum! {
     IncidentKind {
         /// An event was not admitted to the log.
         Rejected = "rejected",
+        /// An event broke a schema that only warns, and was admitted.
+        Warning = "warning",
         /// A callback could not take an event, and the hub moved on.
         SetAside = "set_aside",
         /// Events that a subscription had not received were trimmed or given up.

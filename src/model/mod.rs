@@ -2,6 +2,7 @@
 
 pub mod callback;
 pub mod credentials;
+pub mod custom;
 pub mod event;
 pub mod incident;
 pub mod request;

@@ -7,6 +7,7 @@ use sha2::{Digest, Sha256};
 
 use super::callback::Callback;
 use super::credentials::Credentials;
+use super::custom::CustomEvent;
 use super::event::Position;
 use super::state::{Health, Standing, State};
 use super::time::Timestamp;
@@ -70,6 +71,19 @@ pub struct Options {
     /// Only events that contain this, in jq's sense.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub matching: Option<Box<serde_json::Value>>,
+    /// For a subscription to a custom event. The terms' topic is then its source.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub custom: Option<Box<CustomEvent>>,
+    /// An Ampersand service: what the subscriber can store.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accepts: Option<Box<str>>,
+}
+
+impl Options {
+    /// The URL to discover for a topic that was asked for as `topic_url`.
+    pub fn source_url<'o>(&'o self, topic_url: &'o str) -> &'o str {
+        self.custom.as_ref().map_or(topic_url, |custom| &custom.source_url)
+    }
 }
 
 /// What is to be sent where. A request proposes it, and a subscription holds it.

@@ -29,7 +29,7 @@ macro_rules! word_enum {
         impl std::str::FromStr for $name {
             type Err = $crate::model::word::UnknownWord;
 
-            fn from_str(text: &str) -> Result<Self, Self::Err> {
+            fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
                 let known = Self::ALL.iter().find(|word| word.as_str().eq_ignore_ascii_case(text.trim()));
                 known.copied().ok_or($crate::model::word::UnknownWord(&[$($word),+]))
             }

@@ -25,6 +25,9 @@ pub struct Limits {
     pub subscriptions: usize,
     pub topics: usize,
     pub streams: usize,
+    pub custom_events: usize,
+    /// How long a custom event outlives its last subscriber.
+    pub custom_event_linger: Duration,
     pub pending_requests: usize,
     pub pending_per_host: usize,
     pub verifications_per_host: usize,
@@ -61,6 +64,8 @@ impl Limits {
             subscriptions: source.or("HUB_MAX_SUBSCRIPTIONS", "250000", parse::count)?,
             topics: source.or("HUB_MAX_TOPICS", "50000", parse::count)?,
             streams: source.or("HUB_MAX_STREAMS", "12000", parse::number(0..=10_000_000))?,
+            custom_events: source.or("HUB_MAX_CUSTOM_EVENTS", "10000", parse::number(0..=10_000_000))?,
+            custom_event_linger: source.or("HUB_CUSTOM_EVENT_LINGER", "10m", parse::timeout)?,
             pending_requests: source.or("HUB_MAX_PENDING_REQUESTS", "50000", parse::count)?,
             pending_per_host: source.or("CALLBACK_MAX_PENDING_PER_HOST", "10000", parse::count)?,
             verifications_per_host: source.or(

@@ -44,6 +44,8 @@ pub struct Settings {
     pub hub_url: Root,
     /// Where the topics live that the hub itself hosts.
     pub hosted_root: Root,
+    /// Where custom events are, as topics.
+    pub custom_root: Root,
     /// For the line protocol, if it is on.
     pub line_listen: Option<SocketAddr>,
     pub cors_origins: Vec<http::HeaderValue>,
@@ -84,8 +86,10 @@ impl Settings {
         let port = source.or("HUB_PORT", "4000", parse::port)?;
         let limits = Limits::read(source)?;
         let hub_url: Root = source.or("HUB_URL", &format!("http://localhost:{port}{HUB_PATH}"), str::parse)?;
-        let hosted_root =
-            format!("{}/topics", base_url(&hub_url)).parse().map_err(|problem| source.invalid("HUB_URL", problem))?;
+        let own_root = |path| {
+            format!("{}{path}", base_url(&hub_url)).parse().map_err(|problem| source.invalid("HUB_URL", problem))
+        };
+        let (hosted_root, custom_root) = (own_root("/topics")?, own_root("/api/custom-events")?);
         let rules = source.tables("TOPICS")?.iter().map(|table| TopicRule::read(table, &hosted_root));
         let mut topic_rules: Vec<_> = rules.collect::<Result<_, _>>()?;
         let line_address = source.or("HUB_LINE_BIND", "127.0.0.1", parse::address)?;
@@ -95,6 +99,7 @@ impl Settings {
             listen: SocketAddr::new(source.or("HUB_BIND", "0.0.0.0", parse::address)?, port),
             hub_url,
             hosted_root,
+            custom_root,
             line_listen: source.optional("HUB_LINE_PORT", parse::port)?.map(|port| SocketAddr::new(line_address, port)),
             cors_origins: source.list("HUB_CORS_ORIGINS", ',', parse::origin)?,
             publish_token: source.optional("HUB_PUBLISH_TOKEN", str::parse)?,

@@ -90,6 +90,7 @@ pub struct Publisher {
     /// The time between sweeps, or `None` if backfill is off.
     pub backfill_every: Option<Duration>,
     pub content: Content,
+    pub custom_events: bool,
     pub max_content_size: usize,
     pub max_topics: Option<usize>,
     pub max_subscriptions: Option<usize>,
@@ -171,6 +172,7 @@ impl Publisher {
             discovery,
             backfill_every: Some(source.or(&key("BACKFILL_INTERVAL"), "30s", parse::timeout)?)
                 .filter(|_| backfill && has_broker),
+            custom_events: source.or(&key("CUSTOM_EVENTS"), "true", parse::flag)?,
             content: source.or(&key("CONTENT"), "json", str::parse)?,
             denied_options: denied_options(source, &key("DENIED_OPTIONS"))?,
             max_content_size: source.optional(&key("MAX_CONTENT_SIZE"), parse::buffer)?.unwrap_or(max_content_size),

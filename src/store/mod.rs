@@ -2,6 +2,7 @@
 
 pub mod append;
 pub mod backfill;
+pub mod catalogue;
 #[cfg(test)]
 mod contract;
 mod control;

@@ -130,8 +130,8 @@ impl Store {
         request: Option<RequestId>,
     ) -> Result<Activation> {
         let statement = sql(format!(
-            "INSERT INTO hub_subscriptions ({TERMS}, position, expires_at, request_id, created_at, state)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)
+            "INSERT INTO hub_subscriptions ({TERMS}, position, expires_at, request_id, created_at, state, custom_event)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $16)
              ON CONFLICT (pair) DO UPDATE SET
                  topic_url = $3, credentials = $7, key_id = $8, options = $9, expires_at = $11, request_id = $12,
                  state = $15, failing_since = NULL, generation = hub_subscriptions.generation + 1
@@ -139,11 +139,9 @@ impl Store {
         ));
         let statement =
             self.bind_terms(statement, terms).bind(cursor).bind(expires_at).bind(request).bind(Timestamp::now());
-        let rows = transaction
-            .run(
-                statement.bind(Health::ACTIVE.state.as_str()).bind(Health::ACTIVE.after(Input::Renewed).state.as_str()),
-            )
-            .await?;
+        let statement =
+            statement.bind(Health::ACTIVE.state.as_str()).bind(Health::ACTIVE.after(Input::Renewed).state.as_str());
+        let rows = transaction.run(statement.bind(terms.options.custom.as_ref().map(|custom| custom.name()))).await?;
         Ok(Activation {
             id: SubscriptionId(rows.one()?.get("id")?),
             renewed: rows.one()?.get::<i64>("generation")? > 1,

@@ -42,7 +42,7 @@ pub(super) fn read_topic(row: &Row) -> Result<TopicRow> {
     })
 }
 
-fn hashes(topics: &[TopicKey]) -> impl Iterator<Item = Vec<Value>> {
+pub(super) fn hashes(topics: &[TopicKey]) -> impl Iterator<Item = Vec<Value>> {
     topics.iter().map(|topic| vec![topic.hash64().into()])
 }
 

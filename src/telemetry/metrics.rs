@@ -11,7 +11,7 @@ use crate::model::word::word_enum;
 
 word_enum! {
     /// Why an event was not admitted to the log.
-    Rejection { NotJson = "not_json", TooLarge = "too_large", BadTopic = "bad_topic" }
+    Rejection { NotJson = "not_json", TooLarge = "too_large", BadTopic = "bad_topic", Schema = "schema" }
 }
 
 word_enum! {
@@ -48,6 +48,7 @@ pub struct Metrics {
     pub set_aside: Counter,
     pub withheld: Counter,
     pub streams: Gauge,
+    pub schema_warnings: Counter,
     pub gaps: Counter,
     pub possibly_missed: Counter,
     pub commit_seconds: Histogram,
@@ -106,6 +107,12 @@ impl Default for Metrics {
                 Counter::default(),
             ),
             streams: register(r, "streams", "Live streams open on this node", Gauge::default()),
+            schema_warnings: register(
+                r,
+                "schema_warnings",
+                "Events admitted against a schema that only warns",
+                Counter::default(),
+            ),
             gaps: register(r, "gaps", "Times that a subscription lost undelivered events", Counter::default()),
             possibly_missed: register(
                 r,

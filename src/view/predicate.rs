@@ -2,18 +2,65 @@
 
 use std::cmp::Ordering;
 
+use regex::Regex;
 use serde_json::Value;
 
+use super::path::Path;
+
+/// What both RQL and a declared subscription's `match` compile to.
 #[derive(Debug)]
 pub enum Predicate {
+    All(Vec<Predicate>),
+    Any(Vec<Predicate>),
+    Not(Box<Predicate>),
+    Exists(Path),
+    /// False if the path leads nowhere. Of an array, any element may do.
+    Compare(Path, Comparison),
     /// In the sense of jq's `contains`.
     Contains(Value),
+}
+
+#[derive(Debug)]
+pub enum Comparison {
+    In(Vec<Value>),
+    Differs(Value),
+    Order(fn(Ordering) -> bool, Value),
+    Like(Regex),
 }
 
 impl Predicate {
     pub fn holds(&self, event: &Value) -> bool {
         match self {
+            Self::All(parts) => parts.iter().all(|part| part.holds(event)),
+            Self::Any(parts) => parts.iter().any(|part| part.holds(event)),
+            Self::Not(part) => !part.holds(event),
+            Self::Exists(path) => path.any(event, &mut |_| true),
+            Self::Compare(path, comparison) => path.any(event, &mut |value| comparison.holds(value)),
             Self::Contains(pattern) => contains(event, pattern),
+        }
+    }
+
+    /// The places that it looks at.
+    pub fn paths(&self) -> Vec<Path> {
+        match self {
+            Self::All(parts) | Self::Any(parts) => parts.iter().flat_map(Self::paths).collect(),
+            Self::Not(part) => part.paths(),
+            Self::Exists(path) | Self::Compare(path, _) => vec![path.clone()],
+            Self::Contains(_) => vec![Path::parse("/")],
+        }
+    }
+}
+
+impl Comparison {
+    fn holds(&self, value: &Value) -> bool {
+        if let Value::Array(items) = value {
+            return items.iter().any(|item| self.holds(item));
+        }
+        match self {
+            Self::In(literals) => literals.iter().any(|literal| equal(value, literal)),
+            Self::Differs(literal) => !equal(value, literal),
+            Self::Order(wanted, literal) => order(value, literal).is_some_and(wanted),
+            Self::Like(pattern) => value.as_str().is_some_and(|text| pattern.is_match(text)),
         }
     }
 }

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::WebSub;
 use super::form::{BadRequest, invalid};
+use super::offer::Obstacle;
 use super::quota::Counted;
 use crate::cluster::Signal;
-use crate::model::request::{Request, RequestStatus};
+use crate::model::request::{Mode, Request, RequestStatus};
 use crate::store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
@@ -15,13 +16,18 @@ pub enum IntakeError {
     Bad(#[from] BadRequest),
     #[error("{reason}")]
     Busy { reason: &'static str, retry_after: Duration },
+    #[error("hub.topic cannot be subscribed to: {0}")]
+    Topic(#[from] Obstacle),
     #[error(transparent)]
     Store(#[from] StoreError),
 }
 
 impl WebSub {
     /// Returns the token of the request's status URL.
-    pub async fn accept(&self, request: &Request) -> Result<String, IntakeError> {
+    pub async fn accept(&self, mut request: Request) -> Result<String, IntakeError> {
+        if request.mode == Mode::Subscribe {
+            (request.terms.topic, request.terms.options.custom) = self.resolve(&request.terms.topic).await?;
+        }
         let (store, limits, callback) = (&self.core.store, &self.core.settings.limits, &request.terms.callback);
         self.core.callbacks.guard.check(callback).map_err(|refusal| invalid("hub.callback", refusal))?;
         // Whoever sends bad requests in a server's name must not be able to block its renewals.
@@ -46,7 +52,7 @@ impl WebSub {
                 .await?;
             reservations.push(room.ok_or(IntakeError::Busy { reason, retry_after: Duration::from_secs(5) })?);
         }
-        let token = store.add_request(request).await?;
+        let token = store.add_request(&request).await?;
         self.core.metrics.requests(RequestStatus::Pending).inc();
         self.core.signals.raise(Signal::Requests);
         Ok(token)

@@ -1,6 +1,7 @@
 //! WebSub §5: taking requests, and verifying them with the publisher and the subscriber.
 
 mod challenge;
+mod custom;
 pub mod declared;
 pub mod discovery;
 pub mod form;
@@ -11,6 +12,7 @@ mod offer;
 mod queue;
 mod quota;
 pub mod request;
+mod typed;
 mod verify;
 
 use std::sync::Arc;
@@ -20,6 +22,7 @@ pub use intake::IntakeError;
 pub use offer::Obstacle;
 use queue::Queue;
 use quota::Quotas;
+pub use typed::CatalogueError;
 
 use crate::core::Core;
 

@@ -19,6 +19,7 @@ pub enum Counted {
     Subscriptions,
     Topics,
     Requests,
+    CustomEvents,
 }
 
 #[derive(Default)]

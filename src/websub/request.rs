@@ -8,6 +8,7 @@ use crate::model::request::{Mode, Request, Wishes};
 use crate::model::subscription::{Options, Pair, Terms};
 use crate::model::topic::{TopicKey, check_mqtt_topic};
 use crate::settings::{Limits, Settings};
+use crate::view::typing::service;
 
 pub fn parse(form: &Form, settings: &Settings) -> Result<Request, BadRequest> {
     let limits = &settings.limits;
@@ -43,7 +44,7 @@ pub fn parse(form: &Form, settings: &Settings) -> Result<Request, BadRequest> {
 /// The key of a topic URL that this hub could serve. The error continues a sentence about the URL.
 pub fn topic(url: &str, settings: &Settings) -> Result<TopicKey, String> {
     let key = settings.key_of(url).map_err(|problem| problem.to_string())?;
-    if key.is_hosted() {
+    if key.is_hosted() || settings.custom_root.below(&key).is_some() {
         return Ok(key);
     }
     let outside = || format!("must start with {}", settings.topic_roots().join(" or "));
@@ -100,7 +101,13 @@ fn options(form: &Form) -> Result<Options, BadRequest> {
         Some(0) => Err(invalid(name, "must be at least 1")),
         count => Ok(count.map(|count| count.min(1_000_000) as usize)),
     };
+    let accepts = form.text("hub.accepts")?;
+    accepts
+        .map(service::parse)
+        .transpose()
+        .map_err(|problem| invalid("hub.accepts", format!("is not valid: {problem}")))?;
     Ok(Options {
+        accepts: accepts.map(Into::into),
         signature_algorithm: form.parsed("hub.signature_algorithm")?,
         max_in_flight: count("hub.max_in_flight")?,
         batch_size: count("hub.batch_size")?,

@@ -107,7 +107,8 @@ impl WebSub {
                 return Ok(Vec::new());
             }
             let room = if subscribed { Vec::new() } else { self.reserve(Counted::Subscriptions, &terms.topic).await? };
-            self.offer(&terms.topic_url, &terms.topic, BRIEF_HOLD).await.map(|()| room)
+            self.check_type(terms).await?;
+            self.offer(terms.options.source_url(&terms.topic_url), &terms.topic, BRIEF_HOLD).await.map(|()| room)
         };
         let (room, obstacle) = room.await.map_or_else(|obstacle| (Vec::new(), Some(obstacle)), |room| (room, None));
         let denial = request.wishes.reason.clone();
@@ -141,6 +142,13 @@ impl WebSub {
                 persist("storing a subscription", || core.store.confirm_subscribe(*id, terms, cursor, expires_at)).await
             {
                 note(done.id, if done.renewed { "renewed" } else { "subscribed" });
+            }
+            // The schema may have been replaced during the challenge.
+            if self.check_type(terms).await.is_err() {
+                persist("denying typed subscribers", || async {
+                    self.deny_misfits(&*core.catalogue.refresh(&core.store).await?).await
+                })
+                .await;
             }
         } else if let Some(removed) =
             persist("removing a subscription", || core.store.confirm_unsubscribe(*id, terms.pair)).await

@@ -3,6 +3,7 @@
 pub mod actions;
 pub mod declared;
 mod diagnosis;
+pub mod events;
 pub mod export;
 pub mod history;
 pub mod nodes;
@@ -33,6 +34,7 @@ pub fn router(hub: &Arc<Hub>) -> Router<Arc<Hub>> {
         .route("/ops/subscriptions/{id}/set-aside", get(history::set_aside).delete(actions::discard_set_aside))
         .route("/ops/subscriptions/{id}/set-aside/retry", post(actions::retry_set_aside))
         .route("/ops/declared", put(declared::apply))
+        .route("/ops/events", put(events::declare).delete(events::withdraw))
         .route("/ops/export", get(export::export))
         .route("/ops/topics", get(topics::list))
         .route("/ops/nodes", get(nodes::list))

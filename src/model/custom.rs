@@ -1,0 +1,39 @@
+//! An event that a subscriber defines: a filter and a projection over another topic.
+
+use md5::{Digest, Md5};
+use serde::{Deserialize, Serialize};
+
+use super::topic::TopicKey;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CustomEvent {
+    /// The thing or the publisher that the source belongs to.
+    pub sender: String,
+    /// In hex. The same definition always has the same one.
+    pub digest: String,
+    pub source_url: String,
+    /// In RQL. Without one, every event matches.
+    pub filter: Option<String>,
+    /// Without any, the source's event is passed on as it is.
+    pub paths: Vec<String>,
+    pub only_on_change: bool,
+}
+
+impl CustomEvent {
+    pub fn new(
+        sender: &str,
+        source: &TopicKey,
+        filter: Option<String>,
+        paths: Vec<String>,
+        only_on_change: bool,
+    ) -> Self {
+        let definition = serde_json::json!([source.as_str(), filter, paths, only_on_change]);
+        let digest = hex::encode(Md5::digest(definition.to_string()));
+        Self { sender: sender.to_owned(), digest, source_url: source.to_url(), filter, paths, only_on_change }
+    }
+
+    /// S3I's topic for it, and the last segment of its URL.
+    pub fn name(&self) -> String {
+        format!("{}.{}", self.sender, self.digest)
+    }
+}
