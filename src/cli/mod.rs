@@ -95,7 +95,9 @@ async fn run(command: Command, as_json: bool) -> anyhow::Result<()> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "websub-hub", &mut script);
-            Ok(std::io::stdout().write_all(&script)?)
+            // For bash, clap_complete spells a name with a hyphen in two ways, and then matches no subcommand.
+            let script = String::from_utf8(script)?.replace("websub__subcmd__hub", "websub__hub");
+            Ok(std::io::stdout().write_all(script.as_bytes())?)
         }
         Command::Health => health::run(&Settings::load()?).await,
     }
