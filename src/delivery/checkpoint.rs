@@ -11,7 +11,7 @@ use crate::store::subscriptions::Checkpoint;
 use crate::store::{self, Store, persist};
 
 /// Also how much a killed hub may deliver a second time.
-const INTERVAL: Duration = Duration::from_millis(250);
+pub const INTERVAL: Duration = Duration::from_millis(250);
 const AT_ONCE: usize = 2000;
 
 pub struct Checkpointer {

@@ -48,9 +48,16 @@ impl Hub {
             Action::Pause => store.pause(id).await.map(|()| "paused by an operator".to_owned())?,
             Action::Resume => store.resume(id).await.map(|()| "resumed by an operator".to_owned())?,
             Action::Replay(since) => {
-                let cursor = core.log.start(Some(since)).await?;
+                let (asked, mut reached) = (core.log.start(Some(since)).await?, subscription.progress.cursor);
+                if asked > reached {
+                    // The stored cursor trails the worker's by a checkpoint.
+                    tokio::time::sleep(2 * crate::delivery::CHECKPOINT_INTERVAL).await;
+                    reached = store.subscription(id).await?.ok_or_else(|| no_such_subscription(id))?.progress.cursor;
+                }
+                // Going forward would drop the events that are waiting.
+                let cursor = asked.min(reached);
                 store.replay(id, cursor).await?;
-                format!("an operator moved the cursor from position {} to {cursor}", subscription.progress.cursor)
+                format!("an operator started a replay after position {cursor}")
             }
             Action::RetrySetAside => {
                 format!("an operator had {} set-aside event(s) retried", store.retry_set_aside(id).await?)
