@@ -156,7 +156,8 @@ fn report(lines: &[Line], dry_run: bool, as_json: bool) -> anyhow::Result<()> {
                 line.problem.clone().unwrap_or_default(),
             ]
         };
-        output::table(&Vec::from_iter(lines.iter().map(row)))?;
+        let head = ["ID", "OUTCOME", "TOPIC", "CALLBACK", "PROBLEM"].map(String::from);
+        output::table(&Vec::from_iter([head].into_iter().chain(lines.iter().map(row))))?;
         output::line(format!(
             "{taken} of {} subscription(s) {} imported.",
             lines.len(),

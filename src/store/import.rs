@@ -35,10 +35,10 @@ fn marker(pair: Pair) -> String {
 }
 
 impl Store {
-    /// The latest lease first.
+    /// The latest lease first. The Node hub never ends one without a `duration`, so that gets the column's last second.
     pub async fn node_subscriptions(&self) -> Result<Vec<NodeSubscription>> {
         let statement = sql("SELECT CAST(s.id AS BIGINT) AS id, t.topic_url, s.callback, s.status, s.secret,
-                    CAST(COALESCE(s.duration, 0) AS BIGINT) * 1000 AS expires_at
+                    CAST(COALESCE(s.duration, 2147483647) AS BIGINT) * 1000 AS expires_at
              FROM subscriptions AS s JOIN topics AS t ON t.id = s.topic_id ORDER BY expires_at DESC, s.id DESC");
         self.catch_up.run(statement).await?.each(|row| {
             Ok(NodeSubscription {
