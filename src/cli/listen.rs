@@ -81,6 +81,9 @@ pub async fn run(options: Options, settings: &Settings, as_json: bool, stop: Can
         ("hub.callback", Some(format!("{origin}/{}", callback.path))),
         ("hub.secret", Some(callback.secret.expose_text())),
         ("hub.token", token),
+        // One event on each line and in order, whatever the operator's defaults are.
+        ("hub.max_in_flight", Some("1".to_owned())),
+        ("hub.batch_size", Some("1".to_owned())),
         ("hub.lease_seconds", options.lease.map(|seconds| seconds.to_string())),
         ("hub.since", options.since.map(|since| since.to_string())),
     ];
@@ -131,6 +134,7 @@ impl Subscriber {
                     Heard::Enough => return Ok(()),
                     Heard::Denied(reason) => bail!("the hub ended the subscription: {reason}"),
                     Heard::Verified(granted) => lease = granted,
+                    Heard::Unsubscribed => {}
                 },
                 () = sleep_until(renew_at) => if let Err(error) = self.ask(Mode::Subscribe).await {
                     eprintln!("Cannot renew, and will try again: {error}");
@@ -153,7 +157,7 @@ impl Subscriber {
         Ok(successful(reply).await?.headers().get(LOCATION).and_then(|url| url.to_str().ok()).map(str::to_owned))
     }
 
-    /// Asks, and waits for the challenge. Returns the lease, or `None` if enough events came first.
+    /// Asks, and waits for the challenge. Returns the lease, or `None` if it has left or enough events came first.
     async fn confirmed(
         &self,
         mode: Mode,
@@ -164,10 +168,11 @@ impl Subscriber {
         loop {
             tokio::select! {
                 Some(news) = heard.recv() => match news {
-                    Heard::Verified(lease) => return Ok(Some(lease)),
+                    Heard::Verified(lease) if mode == Mode::Subscribe => return Ok(Some(lease)),
+                    Heard::Unsubscribed => return Ok(None),
                     Heard::Denied(reason) => bail!("the hub denied the subscription: {reason}"),
                     Heard::Enough if mode == Mode::Subscribe => return Ok(None),
-                    Heard::Enough => {}
+                    Heard::Verified(_) | Heard::Enough => {}
                 },
                 // A hub that cannot reach the callback can only say so here.
                 () = sleep(Duration::from_secs(1)), if status_url.is_some() => {

@@ -24,6 +24,7 @@ const IDS_REMEMBERED: usize = 1000;
 pub enum Heard {
     /// With the lease that was granted.
     Verified(Duration),
+    Unsubscribed,
     Denied(String),
     /// The count is reached, or nobody reads the output any more.
     Enough,
@@ -100,10 +101,9 @@ async fn verify(
     let news = match take("hub.mode") {
         _ if take("hub.topic") != callback.topic => return (StatusCode::NOT_FOUND, String::new()),
         mode if mode == "denied" => Heard::Denied(one_line(&take("hub.reason"), 2000)),
-        mode if mode == wanted => {
-            Heard::Verified(Duration::from_secs(take("hub.lease_seconds").parse().unwrap_or(600_u32).max(1).into()))
-        }
-        _ => return (StatusCode::NOT_FOUND, String::new()),
+        mode if mode != wanted => return (StatusCode::NOT_FOUND, String::new()),
+        mode if mode == "unsubscribe" => Heard::Unsubscribed,
+        _ => Heard::Verified(Duration::from_secs(take("hub.lease_seconds").parse().unwrap_or(600_u32).max(1).into())),
     };
     let news_sender = callback.news.clone();
     // A little later, so that this answer is on its way before the program can end.
