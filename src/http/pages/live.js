@@ -4,12 +4,33 @@ const INTERVAL_MS = 2000;
 
 /**
  * Whether replacing this part would take away the reader's focus or selection.
- * @param {Element} part
+ * @param {Node} part
  * @returns {boolean}
  */
 function inUse(part) {
   const selection = getSelection();
   return part.contains(document.activeElement) || (!!selection && !selection.isCollapsed && selection.containsNode(part, true));
+}
+
+/**
+ * The replacements that bring a part up to date around what is in use, or null if that has itself changed.
+ * @param {ChildNode} part
+ * @param {ChildNode} fresh
+ * @returns {[ChildNode, ChildNode][] | null}
+ */
+function changes(part, fresh) {
+  if (part.isEqualNode(fresh)) {
+    return [];
+  }
+  if (!inUse(part)) {
+    return [[part, fresh]];
+  }
+  const sameShape = part.cloneNode().isEqualNode(fresh.cloneNode()) && part.childNodes.length === fresh.childNodes.length;
+  if (!sameShape || part === document.activeElement) {
+    return null;
+  }
+  const inner = [...fresh.childNodes].map((child, index) => changes(part.childNodes.item(index), child));
+  return inner.includes(null) ? null : inner.flatMap((pairs) => pairs ?? []);
 }
 
 /** @returns {Promise<void>} */
@@ -24,8 +45,8 @@ async function refresh() {
   const fresh = new DOMParser().parseFromString(await reply.text(), "text/html");
   for (const part of document.querySelectorAll("[data-live]")) {
     const replacement = fresh.getElementById(part.id);
-    if (replacement && !inUse(part) && !replacement.isEqualNode(part)) {
-      part.replaceWith(replacement);
+    for (const [stale, current] of (replacement && changes(part, replacement)) ?? []) {
+      stale.replaceWith(current);
     }
   }
 }
@@ -40,6 +61,11 @@ async function keepFresh() {
     );
   }
   setTimeout(keepFresh, INTERVAL_MS);
+}
+
+// A reload must fetch the page, and not send the form that led to it again.
+if (document.getElementById("done")) {
+  history.replaceState(null, "", location.href);
 }
 
 if (document.querySelector("[data-live]")) {
