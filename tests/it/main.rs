@@ -3,7 +3,10 @@
 #[macro_use]
 mod support;
 
+mod backup;
+mod cli;
 mod cluster;
+mod console;
 mod delivery;
 mod demo;
 mod discovery;
@@ -16,8 +19,16 @@ mod faults_store;
 mod guards_addresses;
 mod guards_limits;
 mod guards_secrets;
+mod import;
 mod ingest;
+mod listen;
+mod metrics;
+mod openapi;
+mod ops;
+mod ops_actions;
+mod pace;
 mod retention;
 mod soak;
 mod startup;
+mod status;
 mod subscribing;

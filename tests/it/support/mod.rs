@@ -1,7 +1,9 @@
 //! Everything around a hub, on loopback.
 
 pub mod broker;
+pub mod browser;
 pub mod certificates;
+pub mod operator;
 pub mod postgres;
 pub mod process;
 pub mod proxy;
