@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use http::header::LOCATION;
 use reqwest::Client;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::net::{TcpListener, UdpSocket};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -17,7 +17,7 @@ use super::listen_callback::{Callback, Heard};
 use super::remote::{http_client, successful};
 use crate::model::event::Since;
 use crate::model::request::Mode;
-use crate::settings::Settings;
+use crate::settings::{HUB_PATH, Settings};
 use crate::websub::links::Links;
 
 #[derive(clap::Args)]
@@ -25,6 +25,12 @@ use crate::websub::links::Links;
 pub struct Options {
     /// The topic's URL
     topic: String,
+    /// Only events that match this RQL filter, such as 'gt(result,30)'
+    #[arg(long, value_name = "RQL")]
+    filter: Option<String>,
+    /// Only these paths, as the content of an eventMessage
+    #[arg(long, value_name = "PATH,…", value_delimiter = ',')]
+    fields: Vec<String>,
     /// The hub endpoint [default: the topic's rel="hub" link, or else HUB_URL]
     #[arg(long, value_name = "URL")]
     hub: Option<Url>,
@@ -61,7 +67,13 @@ pub async fn run(options: Options, settings: &Settings, as_json: bool, stop: Can
         None => discover(&client, &options.topic, settings).await?,
     };
     let token = options.token.or_else(|| settings.subscribe_token.as_ref().map(|token| token.expose_text()));
-    let topic = options.topic;
+    let topic = match (&options.filter, options.fields.as_slice()) {
+        (None, []) => options.topic,
+        (filter, fields) => {
+            let request = json!({"source": options.topic, "filter": filter, "attributePaths": fields, "token": token});
+            define_custom_event(&client, &hub, &request).await?
+        }
+    };
     let address = match options.bind {
         Some(address) => address,
         None => SocketAddr::new(interface_towards(&hub).await?, 0),
@@ -109,6 +121,18 @@ async fn discover(client: &Client, topic: &str, settings: &Settings) -> anyhow::
         eprintln!("The topic names no hub, so this tries {}; --hub names another.", settings.hub_url);
         Ok(settings.hub_url.to_string().parse()?)
     })
+}
+
+/// Returns its URL.
+async fn define_custom_event(client: &Client, hub: &Url, request: &Value) -> anyhow::Result<String> {
+    let url = format!("{}/api/custom-events", hub.as_str().trim_end_matches('/').trim_end_matches(HUB_PATH));
+    let reply =
+        client.post(url).json(request).send().await.with_context(|| format!("cannot reach the hub at {hub}"))?;
+    let reply: Value = reply.json().await.context("--filter and --fields need a websub-hub")?;
+    reply["url"]
+        .as_str()
+        .map(str::to_owned)
+        .with_context(|| format!("the hub refused: {}", reply["error"].as_str().unwrap_or_default()))
 }
 
 /// Connecting a UDP socket sends nothing, and makes the system pick the route.

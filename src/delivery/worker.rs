@@ -147,7 +147,7 @@ impl Worker {
             return Box::pin(self.retry_set_aside()).await;
         }
         if self.backlog.oldest().is_none() {
-            if self.fill().await? != Filled::CaughtUp {
+            if Box::pin(self.fill()).await? != Filled::CaughtUp {
                 return Ok(Next::Nothing);
             }
             self.rest();

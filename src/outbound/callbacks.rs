@@ -139,7 +139,16 @@ impl CallbackClient {
         let (origin, target) = endpoint.0.as_ref().map_err(CallError::clone)?;
         let _origin_slot = origin.slots.of(trust).acquire().await;
         let _slot = self.slots.of(trust).acquire().await;
-        let request = || self.request(origin, target, headers(), body);
+        // Boxed, so that a call that waits for its slot holds little memory.
+        Box::pin(self.call_now(origin, || self.request(origin, target, headers(), body), body.is_some())).await
+    }
+
+    async fn call_now(
+        &self,
+        origin: &Origin,
+        request: impl Fn() -> Request<Full<Bytes>>,
+        posting: bool,
+    ) -> Result<Reply, CallError> {
         let (mut pooled, response) = timeout(self.timeout, self.exchange(origin, request))
             .await
             .map_err(|_| CallError::Timeout(self.timeout))??;
@@ -147,7 +156,7 @@ impl CallbackClient {
         let (status, retry_after) = (response.status(), retry_after(response.headers()));
         let mut content = Some(Vec::new());
         if !response.body().is_end_stream() {
-            let patience = if body.is_some() { DRAIN_FOR } else { self.timeout };
+            let patience = if posting { DRAIN_FOR } else { self.timeout };
             let read = Box::pin(timeout(patience, pooled.connection.read(response.into_body(), MAX_REPLY)));
             content = read.await.ok().and_then(Result::ok).flatten();
         }

@@ -4,6 +4,7 @@ mod latency;
 mod rig;
 mod scale;
 mod sink;
+mod sources;
 mod throughput;
 mod usage;
 
@@ -44,6 +45,12 @@ enum Scenario {
     Growth,
     /// 1, 2 and 4 nodes
     Nodes,
+    /// POST /send
+    Send,
+    /// 10,000 live streams
+    Streams,
+    /// 1,000 different filters on one topic
+    Filters,
 }
 
 /// Drives a hub through real Mosquitto and Postgres into an HTTP sink, and checks that nothing is lost.
@@ -86,6 +93,9 @@ async fn main() {
             Scenario::Many => scale::many(&bench).await,
             Scenario::Backlog => latency::backlog(&bench).await,
             Scenario::Growth => scale::growth(&bench).await,
+            Scenario::Send => sources::send(&bench).await,
+            Scenario::Streams => sources::streams(&bench).await,
+            Scenario::Filters => sources::filters(&bench).await,
             Scenario::Nodes => scale::nodes(&bench).await,
         }
     }
