@@ -54,8 +54,10 @@ fn step(change: Change, terms: &Terms) -> Step {
 }
 
 /// An edited file is another subscription, but takes over from the one before so that it misses nothing.
-fn continues(new: &Terms, old: &Terms) -> bool {
-    new.topic == old.topic && (new.options.declared_in == old.options.declared_in || new.callback == old.callback)
+/// Only a file that is gone hands over by its callback, or a new file could take the place of an edited one.
+fn continues(new: &Terms, old: &Terms, files: &HashSet<Option<&str>>) -> bool {
+    let renamed = new.callback == old.callback && !files.contains(&old.options.declared_in.as_deref());
+    new.topic == old.topic && (new.options.declared_in == old.options.declared_in || renamed)
 }
 
 impl WebSub {
@@ -71,9 +73,13 @@ impl WebSub {
         let (staying, mut leaving): (Vec<_>, Vec<_>) = existing.iter().partition(|old| pairs.contains(&old.terms.pair));
         let staying: HashMap<_, _> = staying.into_iter().map(|old| (old.terms.pair, old)).collect();
 
+        let files = HashSet::from_iter(wanted.iter().map(|terms| terms.options.declared_in.as_deref()));
         let (mut steps, mut writes) = (Vec::new(), Vec::<(&Terms, Position)>::new());
         for terms in &wanted {
-            let predecessor = || leaving.iter().position(|old| continues(terms, &old.terms));
+            let predecessor = || {
+                let candidates = (0..leaving.len()).filter(|index| continues(terms, &leaving[*index].terms, &files));
+                candidates.min_by_key(|index| leaving[*index].terms.options.declared_in != terms.options.declared_in)
+            };
             let (change, old): (_, Option<&Subscription>) = match staying.get(&terms.pair) {
                 Some(old) if old.terms != *terms => (Change::Update, Some(old)),
                 Some(old) if old.progress.health.state == State::Disabled => (Change::Resume, Some(old)),
