@@ -1,10 +1,12 @@
 //! `apply`: reads a directory of declared subscriptions, and has the hub match it.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use http::Method;
-use serde_json::{Map, Value, json};
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::{Value, json};
 
 use super::output;
 use super::remote::Remote;
@@ -65,17 +67,52 @@ fn collect(folder: &Path, prefix: &str, found: &mut Vec<Declaration>) -> anyhow:
             collect(&path, &format!("{prefix}{name}/"), found)?;
         } else if name.trim_end().to_lowercase().ends_with(".json") {
             found.push(read(&path, format!("{prefix}{name}")).with_context(|| path.display().to_string())?);
+        } else if looks_declared(&path) {
+            eprintln!("{} is left out, because its name does not end in .json.", path.display());
         }
     }
     Ok(())
 }
 
+fn looks_declared(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && file.len() < 64 << 10)
+        && read_text(path).is_ok_and(|text| text.trim_start().starts_with('{') && text.contains("notifyUrl"))
+}
+
+/// An object's members with their repeats, of which a map would silently keep the last.
+struct Members(Vec<(String, Value)>);
+
+impl<'de> Visitor<'de> for Members {
+    type Value = Vec<(String, Value)>;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("one object with a notifyUrl")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self::Value, A::Error> {
+        while let Some(member) = map.next_entry()? {
+            self.0.push(member);
+        }
+        Ok(self.0)
+    }
+}
+
+fn members(text: &str) -> serde_json::Result<Vec<(String, Value)>> {
+    let mut parser = serde_json::Deserializer::from_str(text);
+    let members = parser.deserialize_map(Members(Vec::new()))?;
+    parser.end().map(|()| members)
+}
+
 fn read(path: &Path, file: String) -> anyhow::Result<Declaration> {
-    let members: Map<String, Value> = serde_json::from_str(&read_text(path)?).context("it is not a JSON object")?;
+    let members = members(&read_text(path)?).context("it is not a JSON object")?;
+    let mut seen = HashSet::new();
     let mut declaration = Declaration { file, notify_url: String::new(), topic: None, matching: None, secret: None };
     for (key, value) in members.into_iter().filter(|(_, value)| !value.is_null()) {
         let text = || value.as_str().map(|text| text.trim().to_owned()).with_context(|| format!("{key} must be text"));
-        match key.trim().to_lowercase().replace(['_', '-'], "").as_str() {
+        let name = key.trim().to_lowercase().replace(['_', '-'], "");
+        let is_note = matches!(name.as_str(), "description" | "comment" | "$comment" | "$schema");
+        ensure!(is_note || seen.insert(name.replace("secretenv", "secret")), "{key} is given twice");
+        match name.as_str() {
             "notifyurl" => declaration.notify_url = text()?,
             "topic" => declaration.topic = Some(text()?),
             "match" if value.is_object() => declaration.matching = Some(value),
@@ -87,7 +124,7 @@ fn read(path: &Path, file: String) -> anyhow::Result<Declaration> {
                     r#"a secret does not belong in this file; name its variable, as in "secretEnv": "ORDERS_SECRET""#
                 ),
             },
-            "description" | "comment" | "$comment" | "$schema" => {}
+            _ if is_note => {}
             // A misspelled `match` would otherwise send the subscriber everything.
             _ => bail!("{key:?} is not one of notifyUrl, match, secretEnv, topic and description"),
         }
