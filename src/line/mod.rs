@@ -66,7 +66,8 @@ async fn converse(core: Arc<Core>, socket: TcpStream, peer: SocketAddr, stop: Ca
         let outcome = match line.as_deref().map(str::trim) {
             Ok("") => continue,
             // A web page can make a browser POST to loopback, with commands in the body.
-            Ok(line) if line.ends_with(" HTTP/1.1") => return Ok(()),
+            // Its first line may be too long to be seen, but the Host header still comes before them.
+            Ok(line) if line.ends_with(" HTTP/1.1") || line.starts_with("Host: ") => return Ok(()),
             Ok(line) => command::parse(line),
             Err(()) => Err(Refusal(Code::LineTooLong, max_line.to_string())),
         };
