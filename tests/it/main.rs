@@ -3,11 +3,13 @@
 #[macro_use]
 mod support;
 
+mod archive;
 mod backfill;
 mod backup;
 mod cli;
 mod cluster;
 mod console;
+mod declared;
 mod delivery;
 mod demo;
 mod discovery;
@@ -20,16 +22,20 @@ mod faults_store;
 mod guards_addresses;
 mod guards_limits;
 mod guards_secrets;
+mod hosted;
 mod import;
 mod ingest;
+mod line;
 mod listen;
 mod metrics;
 mod openapi;
 mod ops;
 mod ops_actions;
 mod pace;
+mod ping;
 mod retention;
 mod soak;
 mod startup;
 mod status;
+mod streams;
 mod subscribing;

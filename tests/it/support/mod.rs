@@ -8,6 +8,7 @@ pub mod postgres;
 pub mod process;
 pub mod proxy;
 pub mod server;
+pub mod sources;
 pub mod world;
 
 pub use broker::numbered;
