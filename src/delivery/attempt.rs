@@ -31,11 +31,23 @@ impl Worker {
         }
         if target.max_in_flight > 1 && self.subscription().progress.health.state != State::Inactive {
             Box::pin(self.send_many(&target)).await;
-        } else if let Some(parcel) = self.next_parcel(&target, Position(0)).await {
+            return Ok(Next::Nothing);
+        }
+        while let Some(parcel) = self.next_parcel(&target, Position(0)).await {
             let result = target.deliver(&self.dispatcher.core, &parcel, self.trust()).await;
+            let delivered = result.is_ok();
             self.conclude(&parcel, result).await;
+            if !delivered || self.backlog.oldest().is_none() || !self.may_send() {
+                break;
+            }
         }
         Ok(Next::Nothing)
+    }
+
+    fn may_send(&self) -> bool {
+        !self.mailbox.needs_attention()
+            && self.mailbox.lease.is_sure()
+            && !self.subscription().expired(Timestamp::now())
     }
 
     /// A retry counts from its start, so that only one that began as the last attempt can disable.
@@ -56,7 +68,7 @@ impl Worker {
             let (parcel, held) = (self.backlog.parcel(after, count, max_bytes), self.backlog.count_after(after));
             let full = parcel.as_ref().is_some_and(|parcel| parcel.events.len() == count || parcel.events.len() < held);
             // If the store is down, what is held can still go out.
-            if full || !matches!(Box::pin(self.fill()).await, Ok(Filled::Advanced | Filled::Skipped | Filled::Gap(_))) {
+            if full || !matches!(self.fill().await, Ok(Filled::Advanced | Filled::Skipped | Filled::Gap(_))) {
                 return parcel;
             }
         }
@@ -68,10 +80,7 @@ impl Worker {
         let (mut in_flight, mut failed) = (FuturesUnordered::new(), Vec::new());
         let mut launched = Position(0);
         loop {
-            let may_launch = failed.is_empty()
-                && !self.mailbox.needs_attention()
-                && self.mailbox.lease.is_sure()
-                && !self.subscription().expired(Timestamp::now());
+            let may_launch = failed.is_empty() && self.may_send();
             while may_launch
                 && in_flight.len() < target.max_in_flight
                 && let Some(parcel) = self.next_parcel(target, launched).await

@@ -52,7 +52,9 @@ impl Backlog {
     }
 
     fn index_after(&self, position: Position) -> usize {
-        self.queue.partition_point(|event| event.position <= position)
+        // Nearly always at the front, and bisecting would touch an event far away at each step.
+        let near = self.queue.iter().take(2).position(|event| event.position > position);
+        near.unwrap_or_else(|| self.queue.partition_point(|event| event.position <= position))
     }
 
     pub async fn fill(&mut self, limit: usize, allowed: impl Fn(&Event) -> bool) -> store::Result<Filled> {

@@ -10,8 +10,10 @@ use super::mailbox::{Mailbox, Status};
 use crate::store::subscriptions::Checkpoint;
 use crate::store::{self, Store, persist};
 
-/// Also how much a killed hub may deliver a second time.
-pub const INTERVAL: Duration = Duration::from_millis(250);
+/// Also how much a killed hub may deliver a second time. It stretches when many cursors move.
+const INTERVAL: Duration = Duration::from_millis(250);
+const PER_CURSOR: Duration = Duration::from_millis(2);
+pub const MAX_INTERVAL: Duration = Duration::from_secs(1);
 const AT_ONCE: usize = 2000;
 
 pub struct Checkpointer {
@@ -48,9 +50,11 @@ impl Checkpointer {
     }
 
     pub async fn run(&self) {
+        let mut interval = INTERVAL;
         loop {
             self.bell.notified().await;
-            let _ = tokio::time::timeout(INTERVAL, self.urgent.notified()).await;
+            let _ = tokio::time::timeout(interval, self.urgent.notified()).await;
+            interval = (PER_CURSOR * self.queued.lock().len() as u32).clamp(INTERVAL, MAX_INTERVAL);
             self.flush().await;
         }
     }

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use checkpoint::Checkpointer;
-pub use checkpoint::INTERVAL as CHECKPOINT_INTERVAL;
+pub use checkpoint::MAX_INTERVAL as CHECKPOINT_INTERVAL;
 use futures_util::FutureExt;
 use mailbox::Mailbox;
 pub use mailbox::Status;

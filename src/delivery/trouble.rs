@@ -60,7 +60,8 @@ impl Trouble {
     /// A renewal or an operator has given the subscription a fresh start.
     pub fn revive(&mut self) {
         self.backoff.reset();
-        self.no_room = false;
+        // The next attempt is the event itself, so that a mended callback gets everything in order.
+        (self.no_room, self.probed_last) = (false, true);
     }
 
     /// Which later event to try instead of the parcel, counted from the one that follows it.

@@ -146,12 +146,12 @@ impl Worker {
         if retry_set_aside {
             return Box::pin(self.retry_set_aside()).await;
         }
-        if self.backlog.oldest().is_none() {
-            if Box::pin(self.fill()).await? != Filled::CaughtUp {
-                return Ok(Next::Nothing);
-            }
+        if self.backlog.oldest().is_none() && self.fill().await? == Filled::CaughtUp {
             self.rest();
             return Ok(Next::Events);
+        }
+        if self.backlog.oldest().is_none() {
+            return Ok(Next::Nothing);
         }
         self.attempt().await
     }

@@ -85,7 +85,10 @@ impl Reader {
         if cursor < recent.floor {
             return Err(recent.floor);
         }
-        let start = recent.events.partition_point(|event| event.position <= cursor);
+        // Most readers are at the end, and bisecting would touch an event far away at each step.
+        let near = recent.events.iter().enumerate().rev().take(8).find(|(_, event)| event.position <= cursor);
+        let start = near
+            .map_or_else(|| recent.events.partition_point(|event| event.position <= cursor), |(index, _)| index + 1);
         let mut bytes = 0;
         let fits = |event: &&Arc<Event>| {
             let fits = bytes < PAGE_BYTES;
