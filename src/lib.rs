@@ -7,6 +7,8 @@ mod core;
 mod delivery;
 #[cfg(feature = "demo")]
 mod demo;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod http;
 mod ingest;
 mod line;

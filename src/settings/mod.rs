@@ -75,7 +75,7 @@ impl Settings {
     }
 
     /// From these values alone, whatever the environment holds.
-    #[cfg(any(test, feature = "demo"))]
+    #[cfg(any(test, fuzzing, feature = "demo"))]
     pub fn from_values(values: &[(&str, &str)]) -> Result<Self, SettingsError> {
         let mut source = Source::default();
         source.overlay(values.iter().map(|(name, value)| (name.to_string(), value.to_string())), "");
