@@ -20,11 +20,13 @@ use crate::model::custom::CustomEvent;
 use crate::model::event::EventId;
 use crate::model::topic::{TopicKey, link_header};
 use crate::settings::Settings;
-use crate::view::rql;
+use crate::view::{Path, rql};
 use crate::websub::request;
 
 const MAX_PATHS: usize = 64;
 const MAX_PATH: usize = 512;
+/// Keeps a message from being many times the size of its event.
+const MAX_OVERLAP: usize = 3;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -102,6 +104,11 @@ impl Hub {
         let paths = asked.attribute_paths.unwrap_or_default();
         if paths.len() > MAX_PATHS || paths.iter().any(|path| path.trim().is_empty() || path.len() > MAX_PATH) {
             return Err(Problem::bad(format!("attributePaths takes up to {MAX_PATHS} paths of 1 to {MAX_PATH} bytes")));
+        }
+        if Path::overlap(&paths) > MAX_OVERLAP {
+            return Err(Problem::bad(format!(
+                "attributePaths must not take in any one value more than {MAX_OVERLAP} times"
+            )));
         }
         let url = asked.source.trim();
         let source = request::topic(url, settings).map_err(|problem| Problem::bad(format!("source {problem}")))?;

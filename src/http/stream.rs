@@ -15,6 +15,7 @@ use futures_util::{StreamExt, stream};
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderMap, Uri};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::Hub;
 use super::problem::{Problem, Reply};
@@ -92,6 +93,8 @@ struct Stream {
 
 impl Stream {
     async fn next_chunk(&mut self) -> Option<String> {
+        // Fixed here, since events that a filter leaves out wake the stream without sending anything.
+        let keep_alive_at = Instant::now() + if self.has_id { KEEP_ALIVE_EVERY } else { FIRST_KEEP_ALIVE };
         while !self.ended {
             let page = self.reader.read_after(self.cursor, 64).await;
             let Ok(page) = page.inspect_err(|error| crate::telemetry::store_trouble("reading for a stream", error))
@@ -114,7 +117,7 @@ impl Stream {
             if !chunk.is_empty() {
                 return Some(chunk);
             }
-            if idle && let Some(chunk) = self.wait().await {
+            if idle && let Some(chunk) = self.wait(keep_alive_at).await {
                 return Some(chunk);
             }
             tokio::task::consume_budget().await;
@@ -123,12 +126,11 @@ impl Stream {
     }
 
     /// `None` when there may be events.
-    async fn wait(&mut self) -> Option<String> {
-        let quiet_for = if self.has_id { KEEP_ALIVE_EVERY } else { FIRST_KEEP_ALIVE };
+    async fn wait(&mut self, keep_alive_at: Instant) -> Option<String> {
         tokio::select! {
             () = self.reader.woken() => None,
             () = self.seat.0.stop.cancelled() => Some(self.last_words()),
-            () = tokio::time::sleep(quiet_for) => Some(self.id_if_needed() + ": keep-alive\n\n"),
+            () = tokio::time::sleep_until(keep_alive_at) => Some(self.id_if_needed() + ": keep-alive\n\n"),
         }
     }
 

@@ -25,6 +25,8 @@ pub struct Progress {
     pub marks: Vec<Mark>,
     /// MQTT has brought ids that a sweep would never list.
     pub saw_old_ids: bool,
+    /// Since when the publisher has been out of reach for this topic.
+    pub failing_since: Option<Timestamp>,
     /// Why the last sweep could not work.
     pub problem: Option<String>,
 }

@@ -10,7 +10,7 @@ pub mod typing;
 use std::sync::Arc;
 
 use envelope::Envelope;
-use path::Path;
+pub use path::Path;
 use predicate::Predicate;
 
 use crate::model::event::Event;
@@ -58,6 +58,10 @@ impl View {
     }
 
     fn pass(&self, event: &Arc<Event>, previous: Option<&Arc<Event>>) -> Option<Arc<Event>> {
+        if matches!((&self.filter, &self.watched, &self.envelope), (Predicate::All(parts), None, None) if parts.is_empty())
+        {
+            return Some(Arc::clone(event));
+        }
         let json = event.json().filter(|json| self.filter.holds(json))?;
         if let Some(watched) = &self.watched
             && let Some(previous) = previous.and_then(|previous| previous.json())

@@ -107,7 +107,11 @@ impl WebSub {
         let (mut wanted, mut files) = (Vec::new(), HashMap::new());
         for declaration in declarations {
             let file = declaration.file.clone();
-            let terms = self.terms(declaration).map_err(|problem| Obstacle::Denied(format!("{file}: {problem}")))?;
+            let mut terms =
+                self.terms(declaration).map_err(|problem| Obstacle::Denied(format!("{file}: {problem}")))?;
+            let resolved = self.resolve(&terms.topic).await;
+            (terms.topic, terms.options.custom) =
+                resolved.map_err(|obstacle| Obstacle::Denied(format!("{file}: {obstacle}")))?;
             if let Some(twin) = files.insert(terms.pair, file.clone()) {
                 return Err(Obstacle::Denied(format!("{file}: it declares the same subscription as {twin}")));
             }
@@ -124,8 +128,8 @@ impl WebSub {
                 return Err(Obstacle::Denied(format!("{file}: notifyUrl {refusal}")));
             }
             let offered = match topics.insert(&terms.topic) {
-                true if dry_run => self.discover(&terms.topic_url, &terms.topic).await,
-                true => self.offer(&terms.topic_url, &terms.topic, HOLD_TOPIC_FOR).await,
+                true if dry_run => self.discover(terms.options.source_url(&terms.topic_url), &terms.topic).await,
+                true => self.offer(terms.options.source_url(&terms.topic_url), &terms.topic, HOLD_TOPIC_FOR).await,
                 false => Ok(()),
             };
             offered.map_err(|obstacle| Obstacle::Denied(format!("{file}: {obstacle}")))?;

@@ -24,6 +24,13 @@ pub async fn discover(
             "the broker publishes nothing for a topic with {option}; leave that option out"
         )));
     }
+    let on_one_entity =
+        topic.resource().ends_with(')') && topic.options().iter().any(|(name, _)| name.starts_with('$'));
+    if on_one_entity && publisher.broker.is_some() && !publisher.denied_options.is_empty() {
+        return Err(Obstacle::Denied(
+            "the broker publishes nothing for a single entity with a query; leave the query out".to_owned(),
+        ));
+    }
     if publisher.discovery == Discovery::None {
         return Ok(());
     }

@@ -162,6 +162,19 @@ async fn ids_that_are_not_numbers_are_reported() {
 }
 
 #[tokio::test]
+async fn a_publisher_that_keeps_failing_is_reported_and_then_caught_up_with() {
+    let mut world = World::new(Store::Sqlite).await;
+    Observations::served_by(&mut world, []);
+    world.set(&[("STA_BACKFILL_INTERVAL", "200ms"), ("HUB_VERIFY_FOR", "1s")]);
+    let _hub = world.start().await;
+    let subscriber = world.subscribe(TOPIC, &[]).await;
+    world.publisher.on_get(|_| Answer::status(500));
+    operator::assert_mentions(&world.lists(1, "/ops/incidents?kind=missed").await[0]["detail"], "500");
+    Observations::served_by(&mut world, [1]);
+    subscriber.receives_numbers([1]).await;
+}
+
+#[tokio::test]
 async fn turned_off_it_asks_the_publisher_for_nothing() {
     let mut world = World::new(Store::Sqlite).await;
     let observations = Observations::served_by(&mut world, []);

@@ -28,6 +28,7 @@ async fn options_that_silence_the_broker_are_denied_unless_nested_or_allowed() {
     let mut world = World::new(Store::Sqlite).await;
     let hub = world.start().await;
     assert!(world.denial("v1.1/Things?$select=id&%24top=1", &[]).await.contains("$top"));
+    assert!(world.denial("v1.1/Things(1)?$select=name", &[]).await.contains("single entity"));
     world.subscribe("v1.1/Things?$expand=Datastreams($top=1;$orderby=id)", &[]).await;
     drop(hub);
     world.set(&[("STA_DENIED_OPTIONS", "none")]);

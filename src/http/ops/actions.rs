@@ -51,7 +51,7 @@ impl Hub {
                 let (asked, mut reached) = (core.log.start(Some(since)).await?, subscription.progress.cursor);
                 if asked > reached {
                     // The stored cursor trails the worker's by a checkpoint.
-                    tokio::time::sleep(2 * crate::delivery::CHECKPOINT_INTERVAL).await;
+                    tokio::time::sleep(crate::delivery::CHECKPOINT_INTERVAL.mul_f32(1.25)).await;
                     reached = store.subscription(id).await?.ok_or_else(|| no_such_subscription(id))?.progress.cursor;
                 }
                 // Going forward would drop the events that are waiting.

@@ -100,6 +100,10 @@ pub async fn declare(
         }
         _ => return Err(Problem::bad("give either a schema, or the events of an S3I directory entry")),
     };
+    written.sort_by(|one, other| one.topic.cmp(&other.topic));
+    if let Some(twins) = written.windows(2).find(|pair| pair[0].topic == pair[1].topic) {
+        return Err(Problem::bad(format!("two of the events are the same topic, {}", twins[0].topic_url)));
+    }
     hub.websub.change_catalogue(&mut written, &[], naming.force || forcing.force).await?;
     Ok(Json(Catalogue::of(written)))
 }

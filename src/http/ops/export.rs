@@ -18,8 +18,10 @@ use crate::http::Hub;
 use crate::http::problem::{Problem, Reply};
 use crate::log::Reader;
 use crate::model::event::{Event, Position, Since};
+use crate::model::subscription::Options;
 use crate::model::word::word_enum;
 use crate::store;
+use crate::view::View;
 
 word_enum! {
     Format { JsonLines = "jsonl", Csv = "csv" }
@@ -112,6 +114,8 @@ pub async fn export(State(hub): State<Arc<Hub>>, Query(selection): Query<Selecti
         // The archive outlasts a publisher's settings.
         core.settings.key_of(&selection.topic).map_err(|_| Problem::bad(format!("topic {problem}")))
     })?;
+    let (topic, custom) = hub.websub.resolve(&topic).await?;
+    let view = View::of(&Options { custom, ..Options::default() });
     let (since, until) = (filter_value("since", &selection.since)?, filter_value("until", &selection.until)?);
     let cursor = core.log.start(since.or(Some(Since::Position(Position(0))))).await?;
     // Times rise with positions only roughly, so a time is checked on each event instead.
@@ -120,7 +124,15 @@ pub async fn export(State(hub): State<Arc<Hub>>, Query(selection): Query<Selecti
     let dropped = core.store.trimmed(&topic).await?.dropped;
     let gap = (dropped > cursor).then(|| [("x-hub-gap", format!("{}-{dropped}", cursor.next()))]);
 
-    let export = Export { reader: core.log.reader(&topic), hub: Arc::clone(&hub), cursor, end, since, until, format };
+    let export = Export {
+        reader: core.log.reader(&topic).through(view),
+        hub: Arc::clone(&hub),
+        cursor,
+        end,
+        since,
+        until,
+        format,
+    };
     let chunks = stream::try_unfold(export, async |mut export: Export| {
         store::Result::Ok(export.next_chunk().await?.map(|chunk| (chunk, export)))
     });

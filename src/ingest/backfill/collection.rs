@@ -111,7 +111,7 @@ impl<'c> Collection<'c> {
                 Some(link) if items.is_empty() => {
                     url = format!("{}?{}", self.url, link.split_once('?').unwrap_or_default().1)
                 }
-                next => return Ok(Some(Entities { items, more: next.is_some() })),
+                next => return Ok(Some(Entities { more: next.is_some() || items.len() >= top, items })),
             }
         }
         Err(ReadError::Unable("the publisher's pages never reach newer Observations".to_owned()))

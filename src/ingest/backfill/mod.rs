@@ -119,14 +119,20 @@ impl Backfill {
             return true;
         }
         let mut progress = stored.clone();
-        match self.sweep(&topic, &collection, &mut progress).await {
+        let outcome = self.sweep(&topic, &collection, &mut progress).await;
+        let failing = matches!(outcome, Err(ReadError::Passing(_)));
+        progress.failing_since = failing.then(|| stored.failing_since.unwrap_or_else(Timestamp::now));
+        let hopeless = progress
+            .failing_since
+            .is_some_and(|since| Timestamp::now().since(since) >= self.core.settings.limits.verify_for);
+        match outcome {
             Ok(()) => progress.problem = None,
+            Err(ReadError::Passing(problem)) if hopeless => progress.problem = Some(problem),
             Err(ReadError::Unable(problem)) => progress.problem = Some(problem),
             Err(ReadError::Passing(problem)) => {
                 tracing::debug!(topic = topic.as_str(), problem, "backfill will try again");
                 // Holds this slot, so that a publisher in trouble is not asked for every topic at full speed.
                 sleep(PAUSE).await;
-                return false;
             }
         }
         if progress.problem != stored.problem || stored.marks.is_empty() && !progress.marks.is_empty() {
@@ -135,7 +141,8 @@ impl Backfill {
                 progress.problem.as_deref().or(stored.marks.is_empty().then_some("it could not start until now"));
             reason.into_iter().for_each(|reason| self.note_gap(&topic, since, reason));
         }
-        progress == stored || self.core.store.save_backfill(&topic, subscribed_at, &progress).await.is_ok()
+        let saved = progress == stored || self.core.store.save_backfill(&topic, subscribed_at, &progress).await.is_ok();
+        saved && (hopeless || !failing)
     }
 
     fn note_gap(&self, topic: &TopicKey, since: Timestamp, reason: &str) {

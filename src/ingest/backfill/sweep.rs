@@ -32,6 +32,9 @@ struct Logged {
     reader: Reader,
     cursor: Position,
     ids: HashSet<i64>,
+    /// The highest id that earlier sweeps saw. It is all there is to go by once retention has trimmed the log.
+    swept_through: i64,
+    trimmed: bool,
 }
 
 impl Logged {
@@ -41,9 +44,10 @@ impl Logged {
             && page.scanned > self.cursor
         {
             self.ids.extend(page.events.iter().filter_map(|event| entity_id(&event.payload)));
+            self.trimmed |= page.gap.is_some();
             self.cursor = page.scanned;
         }
-        ids.retain(|id| !self.ids.contains(id));
+        ids.retain(|id| !(self.ids.contains(id) || self.trimmed && *id <= self.swept_through));
         Ok(())
     }
 }
@@ -61,7 +65,13 @@ impl Backfill {
         };
         // An id that this listing does not show can reach the log only after this position.
         let (at, position) = (Timestamp::now(), self.core.store.head().await?);
-        let mut logged = Logged { reader: self.core.log.reader(topic), cursor: from.position, ids: HashSet::new() };
+        let mut logged = Logged {
+            reader: self.core.log.reader(topic),
+            cursor: from.position,
+            ids: HashSet::new(),
+            swept_through: progress.marks.last().unwrap_or(&from).highest_id,
+            trimmed: false,
+        };
         let (mut highest, mut more) = (from.highest_id, true);
         while more {
             let mut ids = Vec::new();
