@@ -178,7 +178,7 @@ async fn typecheck_makes_the_same_check_offline() {
         json!({"rel": [{"name": "n", "atoms": [1]}], "relFlp": [{"name": "owner", "values": ["x"]}]}).to_string(),
     );
     assert_eq!(
-        world.run_json(0, &["typecheck", "service.adl", "schema.json", "--json"]).await,
+        world.run_json(0, &["typecheck", "service.adl", "schema.json"]).await,
         json!({"ok": true, "problems": []})
     );
     assert_mentions(

@@ -129,6 +129,6 @@ async fn listen_filters_and_picks_fields() {
     let printed = world
         .run_json(0, &["listen", &topic, "--filter", NEGATIVE, "--fields", "n,absent", "--since", "0", "--count", "1"])
         .await;
-    assert_eq!(printed["content"], json!({"n": 1}));
+    assert_eq!(printed["data"]["content"], json!({"n": 1}));
     assert_mentions(world.run_failing(&["listen", &topic, "--filter", "lt("]).await, "at position 3");
 }

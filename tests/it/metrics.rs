@@ -32,8 +32,9 @@ on_both_stores! {
         world.denial("a?$top=1", &[]).await;
         world.broker.publish(TOPIC, ["not json".to_owned(), "1".repeat(101)].into_iter().chain(numbered(0..10))).await;
         for (prefix, value) in [
-            ("events_received_total", 12),
-            ("events_stored_total", 10),
+            // Each of the two disabled subscriptions is announced by an event.
+            ("events_received_total", 14),
+            ("events_stored_total", 12),
             (r#"events_rejected_total{reason="not_json"}"#, 1),
             (r#"events_rejected_total{reason="too_large"}"#, 1),
             (r#"deliveries_total{outcome="success"}"#, 20),
@@ -50,13 +51,13 @@ on_both_stores! {
             (r#"requests_total{status="verified"}"#, 5),
             (r#"requests_total{status="denied"}"#, 1),
             ("pending_requests", 0),
-            ("log_events", 10),
+            ("log_events", 12),
             ("store_up", 1),
         ] {
             reads(&world, prefix, value).await;
         }
         assert!(world.metric("websub_log_size_bytes").await >= 70.0);
-        assert!((1.0..=10.0).contains(&world.metric("websub_commit_duration_seconds_count").await));
+        assert!((1.0..=12.0).contains(&world.metric("websub_commit_duration_seconds_count").await));
     }
 }
 

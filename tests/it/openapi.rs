@@ -36,6 +36,8 @@ async fn every_route_is_described_with_exactly_its_methods() {
     let routed = routed_paths(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src/http"));
     assert!(routed.iter().any(|path| path == "/ops/topics"), "{routed:?}");
     for path in routed.iter().map(String::as_str).chain(["/api/subscriptions"]) {
+        // The root of the hosted topics is the empty path.
+        let path = if path.trim_end_matches('/') == "/topics" { "/topics/{path}" } else { path };
         assert!(described.contains_key(path), "{path} is not described");
     }
     for (path, item) in described {

@@ -17,11 +17,13 @@ async fn disk_bytes(world: &World) -> u64 {
     world.query(sizes).await[0].parse().unwrap()
 }
 
+/// Leaves its event at position 1, and the announcement of its disabling at position 2.
 async fn disabled(world: &World) -> Subscriber {
     let subscriber = world.subscribe(TOPIC, &[]).await;
     subscriber.answer(500);
     world.broker.publish(TOPIC, numbered(0..1)).await;
     world.shows(&subscriber, "state", "disabled").await;
+    world.holds(2, "hub_events").await;
     subscriber.answer(200);
     subscriber
 }
@@ -66,7 +68,7 @@ on_both_stores! {
         let idle = world.subscribe("quiet", &[]).await;
         let behind = disabled(&world).await;
         world.broker.publish(TOPIC, numbered(1..5)).await;
-        world.holds(5, "hub_events").await;
+        world.holds(6, "hub_events").await;
         hub.stop().await;
         world.set(&[("HUB_RETENTION_AGE", "1s")]);
         hub = world.start().await;
@@ -74,7 +76,7 @@ on_both_stores! {
         hub.stop().await;
         world.set(&[("HUB_RETENTION_AGE", "7d")]);
         let _hub = world.start().await;
-        assert_eq!(world.record(&behind).await["gap"], json!({"first": 1, "last": 5}));
+        assert_eq!(world.record(&behind).await["gap"], json!({"first": 1, "last": 6}));
         assert_eq!(world.record(&idle).await["gap"], Value::Null);
 
         world.broker.publish(TOPIC, numbered(5..7)).await;
@@ -82,14 +84,14 @@ on_both_stores! {
         assert_eq!(idle.receives(1).await[0].header("x-hub-gap"), "");
         world.renew(&behind, TOPIC, &[]).await;
         behind.receives_numbers(5..7).await;
-        assert_eq!(Vec::from_iter(behind.accepted().iter().map(|post| post.header("x-hub-gap"))), ["1-5", ""]);
+        assert_eq!(Vec::from_iter(behind.accepted().iter().map(|post| post.header("x-hub-gap"))), ["1-6", ""]);
         world.shows(&behind, "gap", Value::Null).await;
         world.holds(1, "hub_incidents WHERE kind = 'gap'").await;
         assert_eq!(world.metric("websub_gaps_total").await, 1.0);
 
         for since in ["0", "2001-01-01T00:00:00Z"] {
             let latecomer = world.subscribe(TOPIC, &[("hub.since", since)]).await;
-            assert_eq!(latecomer.receives(2).await[0].header("x-hub-gap"), "1-5", "since {since}");
+            assert_eq!(latecomer.receives(2).await[0].header("x-hub-gap"), "1-6", "since {since}");
         }
     }
 }
@@ -102,8 +104,8 @@ async fn a_backlog_of_a_million_events_costs_no_memory() {
     let subscriber = disabled(&world).await;
     let before = hub.memory_mb("VmHWM");
     let backlog = r#"INSERT INTO hub_events (segment, position, topic_hash, received_at, id, topic, origin, payload)
-        SELECT segment, n + 1, topic_hash, received_at, int8send(n) || int8send(n), topic, origin, ('{"n":' || n || '}')::bytea
-        FROM hub_events, generate_series(1::bigint, 1000000) AS n;
+        SELECT segment, n + 2, topic_hash, received_at, int8send(n) || int8send(n), topic, origin, ('{"n":' || n || '}')::bytea
+        FROM hub_events, generate_series(1::bigint, 1000000) AS n WHERE position = 1;
         UPDATE hub_log SET head = head + 1000000, bytes = bytes + 200000000"#;
     world.query(backlog).await;
     world.shows(&subscriber, "lag", 1_000_001).await;

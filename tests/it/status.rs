@@ -109,7 +109,7 @@ async fn the_front_page_says_what_is_served_and_how_to_subscribe() {
     let about = get_as(&world, "application/json", &world.url("/")).await.json();
     assert_eq!(
         fields(&about, &["hub_url", "topic_roots", "token_required"]),
-        json!([world.hub_url, [world.topic("")], false])
+        json!([world.hub_url, [world.topic(""), world.url("/topics/")], false])
     );
     let page = world.get("/").await.text;
     for part in [&world.hub_url, &world.topic(""), "hub.mode=subscribe", "hub.challenge"] {

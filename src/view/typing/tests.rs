@@ -72,10 +72,9 @@ fn a_schemas_frames_are_found_through_references_arrays_and_choices() {
     }));
     schema["$defs"] = json!({"place": closed(json!({"town": {"type": "string"}, "place": {"$ref": "#/$defs/place"}}))});
     assert_eq!(problems(LIBRARY, &schema), [""; 0]);
-    assert_eq!(
-        problems(&LIBRARY.replace("town", "city"), &schema),
-        ["the frame place/town is missing: it matches no relation"]
-    );
+    let missing =
+        ["place/place/town", "place/town"].map(|frame| format!("the frame {frame} is missing: it matches no relation"));
+    assert_eq!(problems(&LIBRARY.replace("town", "city"), &schema), missing);
     schema["properties"]["pages"] = json!({"type": "number"});
     assert!(problems(LIBRARY, &schema)[0].contains("type number, but Count is represented as INTEGER"));
 }
