@@ -12,7 +12,7 @@ services:
       HUB_TRUSTED_PROXIES: ${HUB_TRUSTED_PROXIES:-10.0.0.0/8,172.16.0.0/12,192.168.0.0/16}
 
   postgres:
-    # Each node opens up to 13 connections, so the default of 100 would stop at seven nodes.
+    # Each node opens up to 15 connections, so the default of 100 would stop at six nodes.
     command: [postgres, -c, max_connections=300]
 
   proxy:

@@ -29,7 +29,7 @@ impl Worker {
         if self.trouble.is_some() {
             return Box::pin(self.retry(&target)).await;
         }
-        if target.max_in_flight > 1 && self.subscription().progress.health.state != State::Inactive {
+        if target.max_in_flight > 1 && !self.is_inactive() {
             Box::pin(self.send_many(&target)).await;
             return Ok(Next::Nothing);
         }
@@ -57,7 +57,8 @@ impl Worker {
     }
 
     fn trust(&self) -> Trust {
-        if self.subscription().progress.health.state == State::Inactive { Trust::Failing } else { Trust::Healthy }
+        let may_hang = self.is_inactive() && self.trouble.as_ref().is_none_or(|trouble| trouble.may_hang());
+        if may_hang { Trust::Failing } else { Trust::Healthy }
     }
 
     /// Whatever is waiting after a position, up to the batch size.
@@ -114,7 +115,8 @@ impl Worker {
         let last_attempt = health.after(self.failed_now()).state == State::Disabled;
         let Some(trouble) = &self.trouble else { return Ok(Next::Nothing) };
         let length = trouble.parcel_length.min(target.batch_size);
-        let probe = trouble.probe(last_attempt).map(|distance| length + distance);
+        let overdue = trouble.is_overdue(self.dispatcher.core.settings.delivery.retry_for);
+        let probe = trouble.probe(last_attempt || overdue).map(|distance| length + distance);
         while self.backlog.get(probe.unwrap_or(length - 1)).is_none() && self.fill().await? != Filled::CaughtUp {}
 
         let probe = probe.and_then(|index| {
@@ -259,7 +261,10 @@ impl Worker {
                 persist("clearing a set-aside event", || dispatcher.core.store.clear_set_aside(id, parcel.first()))
                     .await
             }
+            Err(failure) if failure.outcome == Outcome::Gone => self.end(&failure.error, None).await,
             Err(failure) => {
+                let longest = dispatcher.core.settings.delivery.max_retry_after;
+                self.retry_at = failure.retry_after.map(|asked| Instant::now() + asked.min(longest));
                 let put_back = || dispatcher.core.store.set_aside(id, &parcel.events[0], &failure.error, usize::MAX);
                 persist("setting an event aside", put_back).await;
                 self.advance(None, Some((&parcel, failure)));

@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use super::post::Failure;
+use crate::model::state::RetryFor;
 use crate::model::time::{Backoff, Timestamp};
 use crate::telemetry::metrics::Outcome;
 
 const REFUSALS_BEFORE_PROBE: u32 = 3;
 /// How many bad events in a row the probe can see past.
 const MAX_PROBE_DISTANCE: usize = 8;
+const PATIENCE_WITHOUT_LIMIT: Duration = Duration::from_secs(3600);
 
 /// The run of failures of the parcel at the front of a backlog.
 #[derive(Debug)]
@@ -20,6 +22,9 @@ pub struct Trouble {
     pub retried_at: Option<Timestamp>,
     /// Nothing more can be set aside, so a probe would give up the order for nothing.
     pub no_room: bool,
+    /// The first failure, or else the latest probe.
+    unprobed_since: Timestamp,
+    timed_out: bool,
     failures: u32,
     refusals: u32,
     probe_refusals: u32,
@@ -44,6 +49,8 @@ impl Trouble {
             backoff,
             retried_at: None,
             no_room: false,
+            unprobed_since: Timestamp::now(),
+            timed_out: false,
             failures: 0,
             refusals: 0,
             probe_refusals: 0,
@@ -54,7 +61,13 @@ impl Trouble {
 
     /// For a worker's first failure. If the run began before a restart, that failure is not yet the last attempt.
     pub fn taken_up(parcel_length: usize, failing_since: Option<Timestamp>) -> Self {
-        Self { retried_at: failing_since, failures: failing_since.is_some().into(), ..Self::new(parcel_length) }
+        let unprobed_since = failing_since.unwrap_or_else(Timestamp::now);
+        Self {
+            retried_at: failing_since,
+            unprobed_since,
+            failures: failing_since.is_some().into(),
+            ..Self::new(parcel_length)
+        }
     }
 
     /// A renewal or an operator has given the subscription a fresh start.
@@ -62,6 +75,17 @@ impl Trouble {
         self.backoff.reset();
         // The next attempt is the event itself, so that a mended callback gets everything in order.
         (self.no_room, self.probed_last) = (false, true);
+    }
+
+    /// Renewals keep a subscription from ever reaching its last attempt, so the same span of failures counts as one.
+    pub fn is_overdue(&self, retry_for: RetryFor) -> bool {
+        let patience = if let RetryFor::Duration(limit) = retry_for { limit } else { PATIENCE_WITHOUT_LIMIT };
+        !self.probed_last && Timestamp::now().since(self.unprobed_since) >= patience
+    }
+
+    /// A callback that has failed once or twice, and promptly, should not queue behind those that hang.
+    pub fn may_hang(&self) -> bool {
+        self.timed_out || self.failures > 2
     }
 
     /// Which later event to try instead of the parcel, counted from the one that follows it.
@@ -73,10 +97,13 @@ impl Trouble {
     }
 
     pub fn probed(&mut self, result: &Result<(), Failure>) {
-        (self.probed_last, self.vouched) = (true, result.is_ok());
+        (self.probed_last, self.vouched, self.unprobed_since) = (true, result.is_ok(), Timestamp::now());
         match result {
             Ok(()) => self.probe_refusals = 0,
-            Err(failure) => self.probe_refusals += u32::from(failure.outcome == Outcome::Refused),
+            Err(failure) if failure.outcome == Outcome::Refused => self.probe_refusals += 1,
+            // Such probes are far apart, so the next one moves on at once.
+            Err(failure) if !failure.blameless => self.probe_refusals += REFUSALS_BEFORE_PROBE,
+            Err(_) => {}
         }
     }
 
@@ -88,6 +115,7 @@ impl Trouble {
     pub fn failed(&mut self, failure: &Failure) -> Verdict {
         let refused = failure.outcome == Outcome::Refused;
         let guilty = std::mem::take(&mut self.vouched) && !failure.blameless;
+        self.timed_out = failure.outcome == Outcome::Timeout;
         self.failures += 1;
         self.refusals += u32::from(refused);
         self.probed_last = false;
@@ -121,6 +149,12 @@ mod tests {
         assert_eq!(failed(50, Outcome::Error).probe(false), None);
         assert_eq!(failed(50, Outcome::Error).probe(true), Some(0));
         assert_eq!(failed(1, Outcome::Error).probe(true), None);
+    }
+
+    #[test]
+    fn a_callback_is_taken_to_hang_after_a_timeout_or_three_failures() {
+        let runs = [(2, Outcome::Error), (3, Outcome::Error), (1, Outcome::Timeout)];
+        assert_eq!(runs.map(|(times, outcome)| failed(times, outcome).may_hang()), [false, true, true]);
     }
 
     #[test]

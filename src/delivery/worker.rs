@@ -17,6 +17,7 @@ use crate::model::incident::{Incident, IncidentKind};
 use crate::model::state::State;
 use crate::model::subscription::{Progress, Subscription};
 use crate::model::time::Timestamp;
+use crate::store::subscriptions::LooseEnds;
 use crate::store::{self, persist};
 use crate::telemetry::store_trouble;
 
@@ -63,6 +64,10 @@ impl Worker {
 
     pub fn subscription(&self) -> MappedMutexGuard<'_, Subscription> {
         MutexGuard::map(self.mailbox.status.lock(), |status| &mut status.subscription)
+    }
+
+    pub fn is_inactive(&self) -> bool {
+        self.subscription().progress.health.state == State::Inactive
     }
 
     pub fn target(&mut self) -> Arc<Target> {
@@ -163,7 +168,9 @@ impl Worker {
     }
 
     pub async fn fill(&mut self) -> store::Result<Filled> {
-        let limit = self.target.as_ref().map_or(PAGE, |target| target.batch_size.max(PAGE));
+        // Thousands of failing subscriptions may be waiting for a connection, each with what it has read.
+        let page = if self.is_inactive() && !self.backlog.reader.has_view() { 2 } else { PAGE };
+        let limit = self.target.as_ref().map_or(page, |target| target.batch_size.max(page));
         let core = &self.dispatcher.core;
         let allowed = |event: &Event| {
             let allowed = core.settings.allows_in_webhooks(event);
@@ -187,8 +194,10 @@ impl Worker {
         while self.backlog.oldest().is_none() && self.fill().await? != Filled::CaughtUp {}
         let undelivered = self.backlog.oldest().is_some_and(|event| event.received_at <= ended_at);
         self.rest();
+        let id = self.subscription().id;
+        let LooseEnds { renewing, set_aside } = self.dispatcher.core.store.loose_ends(id).await?;
         let grace_left = self.dispatcher.core.settings.delivery.expiry_grace.saturating_sub(overdue);
-        if (self.in_grace || undelivered || overdue > NOTICED_LATE) && !grace_left.is_zero() {
+        if (self.in_grace || undelivered || renewing || set_aside || overdue > NOTICED_LATE) && !grace_left.is_zero() {
             if !std::mem::replace(&mut self.in_grace, true) {
                 self.record(
                     IncidentKind::History,
@@ -198,9 +207,13 @@ impl Worker {
             return Ok(Next::Time(grace_left));
         }
         let cursor = self.backlog.cursor();
-        let loss =
-            format!("the subscription was not renewed, and its events after position {cursor} were never delivered");
-        self.end("the lease ended", undelivered.then_some(loss)).await;
+        let lost = [
+            undelivered.then(|| format!("its events after position {cursor}")),
+            set_aside.then(|| "its set-aside events".to_owned()),
+        ];
+        let lost = Vec::from_iter(lost.into_iter().flatten()).join(" and ");
+        let loss = format!("the subscription was not renewed, and {lost} were never delivered");
+        self.end("the lease ended", (!lost.is_empty()).then_some(loss)).await;
         Ok(Next::News)
     }
 

@@ -40,6 +40,10 @@ impl Reader {
         Self { view: view.map(Box::new), ..self }
     }
 
+    pub fn has_view(&self) -> bool {
+        self.view.is_some()
+    }
+
     /// Returns when there may be more than the last read found.
     pub async fn woken(&mut self) {
         // The reader keeps the sender alive, so this cannot fail.
@@ -75,8 +79,9 @@ impl Reader {
         if held.is_some() {
             return Ok(held);
         }
-        let span = Span { topic: Some(&self.channel.topic), after: Position(0), through: position };
-        Ok(self.store.last_event(span).await?.map(Arc::new))
+        // An archived event is not the last one if retention has dropped a later one.
+        let (topic, after) = (&self.channel.topic, self.store.trimmed(&self.channel.topic).await?.dropped);
+        Ok(self.store.last_event(Span { topic: Some(topic), after, through: position }).await?.map(Arc::new))
     }
 
     /// Fails with the position from which memory is complete, if the cursor is before it.

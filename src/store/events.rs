@@ -64,7 +64,11 @@ enum Table {
     Archive,
 }
 
-impl Span<'_> {
+impl<'t> Span<'t> {
+    pub fn all_of(topic: &'t TopicKey) -> Self {
+        Self { topic: Some(topic), after: Position(0), through: Position(i64::MAX) }
+    }
+
     /// `FROM … WHERE …` over `$1` to `$4`, and the order that follows the index.
     fn source(&self, store: &Store, table: Table) -> (String, &'static str) {
         let (name, segments) = match table {
@@ -152,7 +156,7 @@ impl Store {
     pub async fn count_events(&self, span: Span<'_>) -> Result<usize> {
         let [(log, _), (archive, _)] = [Table::Log, Table::Archive].map(|table| span.source(self, table));
         let statement = span.bind(format!("SELECT (SELECT count(*) {log}) + (SELECT count(*) {archive}) AS events"));
-        self.catch_up.run(statement).await?.one()?.count("events")
+        self.report.run(statement).await?.one()?.count("events")
     }
 
     /// The cursor before the first stored event that was received at or after `time`.

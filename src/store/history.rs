@@ -67,7 +67,7 @@ impl Store {
                  AND lower(topic_url || ' ' || topic || ' ' || callback) LIKE lower($4) ESCAPE '!'
              ORDER BY id DESC LIMIT $2",
         );
-        self.catch_up
+        self.report
             .run(statement.bind(status.map(RequestStatus::as_str)).bind(containing(search)))
             .await?
             .each(read_request)
@@ -82,7 +82,7 @@ impl Store {
         );
         let statement =
             statement.bind(filter.kind.map(IncidentKind::as_str)).bind(filter.subscription).bind(filter.topic);
-        self.catch_up.run(statement).await?.each(|row| {
+        self.report.run(statement).await?.each(|row| {
             let incident = Incident {
                 at: row.time("happened_at")?,
                 kind: row.word("kind")?,
@@ -107,7 +107,7 @@ impl Store {
             "SELECT {columns}, error, set_aside_at, retry FROM hub_set_aside
              WHERE position > $1 AND subscription_id = $3 ORDER BY position LIMIT $2"
         ));
-        self.catch_up.run(statement.bind(id)).await?.each(|row| {
+        self.report.run(statement.bind(id)).await?.each(|row| {
             Ok(SetAside {
                 event: read_event(row)?,
                 error: row.get("error")?,

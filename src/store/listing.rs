@@ -72,7 +72,7 @@ impl Store {
             .bind(filter.standing.map(Standing::as_str))
             .bind(filter.topic)
             .bind(containing(filter.search));
-        self.catch_up.run(statement).await?.each(|row: &Row| {
+        self.report.run(statement).await?.each(|row: &Row| {
             Ok(Listed {
                 subscription: self.read_subscription(row)?,
                 set_aside: row.count("set_aside")?,
@@ -107,6 +107,6 @@ impl Store {
              ORDER BY topic",
         );
         let statement = statement.bind(paging.past.unwrap_or(0).max(0)).bind(paging.limit).bind(containing(search));
-        self.catch_up.run(statement).await?.each(|row| Ok((read_topic(row)?, row.count("members")?)))
+        self.report.run(statement).await?.each(|row| Ok((read_topic(row)?, row.count("members")?)))
     }
 }

@@ -74,6 +74,8 @@ pub struct Store {
     write: Lane,
     read: Lane,
     catch_up: Lane,
+    /// Lists and counts for people, which can be long and must not hold up deliveries.
+    report: Lane,
     upkeep: Lane,
     _process_lock: Option<File>,
 }
@@ -97,7 +99,8 @@ impl Store {
     }
 
     pub async fn close(&self) {
-        for lane in [&self.read, &self.catch_up, &self.append, &self.heartbeat, &self.upkeep, &self.write] {
+        for lane in [&self.read, &self.catch_up, &self.report, &self.append, &self.heartbeat, &self.upkeep, &self.write]
+        {
             let _ = tokio::time::timeout(Duration::from_millis(500), lane.pool.close()).await;
         }
     }

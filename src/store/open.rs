@@ -84,6 +84,7 @@ impl Store {
             write: lane(4, 5, true),
             read: lane(3, 5, false),
             catch_up: lane(2, 30, false),
+            report: lane(2, 30, false),
             upkeep: lane(1, 300, true),
             target,
             _process_lock: None,

@@ -30,6 +30,13 @@ pub struct Checkpoint {
     pub progress: Progress,
 }
 
+/// What a subscription would lose by being removed, besides the events after its cursor.
+pub struct LooseEnds {
+    /// A renewal has been accepted, and is not yet verified.
+    pub renewing: bool,
+    pub set_aside: bool,
+}
+
 impl Store {
     pub(super) fn read_subscription(&self, row: &Row) -> Result<Subscription> {
         Ok(Subscription {
@@ -134,6 +141,14 @@ impl Store {
             ]
         });
         self.write.run(statement.rows(rows)).await.map(drop)
+    }
+
+    pub async fn loose_ends(&self, id: SubscriptionId) -> Result<LooseEnds> {
+        let statement = sql("SELECT EXISTS (SELECT 1 FROM hub_set_aside WHERE subscription_id = $1) AS set_aside,
+                    EXISTS (SELECT 1 FROM hub_requests WHERE status = 'pending' AND mode = 'subscribe'
+                            AND pair = (SELECT pair FROM hub_subscriptions WHERE id = $1)) AS renewing");
+        let rows = self.read.run(statement.bind(id)).await?;
+        Ok(LooseEnds { renewing: rows.one()?.get("renewing")?, set_aside: rows.one()?.get("set_aside")? })
     }
 
     /// Removes the subscription unless it has changed since that generation. Returns whether it is gone.

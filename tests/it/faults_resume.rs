@@ -40,6 +40,30 @@ on_both_stores! {
         assert_eq!(world.metric("websub_gaps_total").await, 1.0);
     }
 
+    async fn a_renewal_that_is_verified_after_the_lease_has_ended_misses_nothing(world) {
+        world.set(&[("HUB_MIN_LEASE_SECONDS", "1")]);
+        let _hub = world.start().await;
+        let subscriber = world.subscribe(TOPIC, &[("hub.lease_seconds", "4")]).await;
+        world.publisher.on_get(|_| Answer::status(503));
+        let renewal = world.ask("subscribe", &subscriber, TOPIC, &[]).await;
+        world.holds(1, "hub_incidents WHERE detail LIKE 'the lease ended; undelivered%'").await;
+        world.broker.publish(TOPIC, numbered(0..3)).await;
+        world.holds(3, "hub_events").await;
+        world.offer_every_topic(&world.publisher);
+        assert_eq!(world.outcome_of(&renewal).await["status"], "verified");
+        subscriber.receives_numbers(0..3).await;
+    }
+
+    async fn set_aside_events_get_the_grace_period_and_their_loss_is_reported(world) {
+        world.set(&[("HUB_MIN_LEASE_SECONDS", "1"), ("HUB_EXPIRY_GRACE", "3s")]);
+        let _hub = world.start().await;
+        let subscriber = world.subscribe(TOPIC, &[]).await;
+        world.set_aside(&subscriber, TOPIC, "0").await;
+        world.renew(&subscriber, TOPIC, &[("hub.lease_seconds", "1")]).await;
+        world.holds(1, "hub_incidents WHERE detail LIKE 'the lease ended; undelivered%'").await;
+        world.holds(1, "hub_incidents WHERE kind = 'gap' AND detail LIKE '%its set-aside events%'").await;
+    }
+
     async fn since_a_position_moves_a_callback_without_a_gap_or_a_repeat(world) {
         let _hub = world.start().await;
         let (old, _other) = (world.subscribe(TOPIC, &[]).await, world.subscribe("other", &[]).await);

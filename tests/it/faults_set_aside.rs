@@ -76,6 +76,36 @@ async fn an_event_that_brings_a_500_is_set_aside_at_the_last_attempt() {
 }
 
 #[tokio::test]
+async fn renewals_do_not_keep_an_event_that_brings_a_500_in_the_way_for_ever() {
+    let mut world = World::new(Store::Sqlite).await;
+    world.set(&[("HUB_RETRY_FOR", "4s")]);
+    let _hub = world.start().await;
+    let subscriber = world.subscribe(TOPIC, &[]).await;
+    choke_on(&subscriber, &[0], Answer::status(500));
+    world.broker.publish(TOPIC, numbered(0..3)).await;
+    until("the hub moves on", async || {
+        let before = subscriber.posts().len();
+        world.renew(&subscriber, TOPIC, &[]).await;
+        let moved_on = || subscriber.numbers().contains(&2);
+        until("it has tried again", async || moved_on() || subscriber.posts().len() >= before + 3).await;
+        moved_on()
+    })
+    .await;
+    world.shows(&subscriber, "set_aside", 1).await;
+}
+
+#[tokio::test]
+async fn a_410_for_a_retried_event_ends_the_subscription() {
+    let world = World::new(Store::Sqlite).await;
+    let _hub = world.start().await;
+    let subscriber = world.subscribe(TOPIC, &[]).await;
+    world.set_aside(&subscriber, TOPIC, "0").await;
+    subscriber.answer(410);
+    world.act(&subscriber, "set-aside/retry", None).await;
+    world.holds(0, "hub_subscriptions").await;
+}
+
+#[tokio::test]
 async fn an_event_that_hangs_the_callback_is_set_aside_although_time_runs_out_during_an_attempt() {
     let mut world = World::new(Store::Sqlite).await;
     world.set(&[("HUB_RETRY_FOR", "2s"), ("CALLBACK_TIMEOUT", "2s")]);

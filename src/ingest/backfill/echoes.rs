@@ -20,12 +20,23 @@ type Recent = (Instant, HashMap<i64, u64>);
 #[derive(Default)]
 pub struct Echoes(Mutex<HashMap<TopicKey, Recent>>);
 
-/// Of the Observation's own properties. Links and expanded entities differ between HTTP and MQTT.
+/// HTTP and MQTT differ in the links and nulls that they include, in expanded entities too.
+fn strip(entity: &mut Value) {
+    match entity {
+        Value::Array(entities) => entities.iter_mut().for_each(strip),
+        Value::Object(properties) => {
+            properties.retain(|name, value| !value.is_null() && (name == "@iot.id" || !name.contains('@')));
+            let expanded = properties.iter_mut().filter(|(name, _)| name.starts_with(char::is_uppercase));
+            expanded.for_each(|(_, entity)| strip(entity));
+        }
+        _ => {}
+    }
+}
+
 fn digest(json: &[u8]) -> Option<u64> {
-    let Value::Object(mut properties) = serde_json::from_slice(json).ok()? else { return None };
-    properties.retain(|name, value| !value.is_null() && !name.contains('@') && !name.starts_with(char::is_uppercase));
-    let mut hasher = DefaultHasher::new();
-    properties.hash(&mut hasher);
+    let (mut entity, mut hasher) = (serde_json::from_slice(json).ok()?, DefaultHasher::new());
+    strip(&mut entity);
+    entity.hash(&mut hasher);
     Some(hasher.finish())
 }
 
@@ -48,5 +59,27 @@ impl Echoes {
 
     pub fn forget_old(&self) {
         self.0.lock().retain(|_, (touched, ids)| touched.elapsed() < REMEMBER_FOR && !ids.is_empty());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_echo_may_differ_in_its_links_but_not_in_an_expanded_entity() {
+        let is_echo = |feature: Value| {
+            let (echoes, topic) = (Echoes::default(), TopicKey::from_stored("a"));
+            let observation = |feature| json!({"@iot.id": 1, "FeatureOfInterest": feature}).to_string();
+            echoes.expect(
+                &topic,
+                1,
+                observation(json!({"@iot.id": 5, "Observations@iot.navigationLink": "x"})).as_bytes(),
+            );
+            echoes.is_echo(&topic, observation(feature).as_bytes())
+        };
+        assert_eq!([json!({"@iot.id": 5}), json!({"@iot.id": 6})].map(is_echo), [true, false]);
     }
 }

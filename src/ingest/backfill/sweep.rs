@@ -19,6 +19,8 @@ use crate::store::backfill::{Mark, Progress};
 const OVERLAP: Duration = Duration::from_secs(120);
 /// How long MQTT gets to bring what HTTP already shows.
 const SETTLE: Duration = Duration::from_secs(1);
+/// What was created just before backfill started can come over MQTT this much later.
+const IN_TRANSIT: Duration = Duration::from_secs(10);
 const IDS_AT_ONCE: usize = 10_000;
 
 impl From<StoreError> for ReadError {
@@ -35,6 +37,9 @@ struct Logged {
     /// The highest id that earlier sweeps saw. It is all there is to go by once retention has trimmed the log.
     swept_through: i64,
     trimmed: bool,
+    /// An id from before the start is a sign of an update only if it comes after this time.
+    transit_ends: Timestamp,
+    lowest_after_transit: i64,
 }
 
 impl Logged {
@@ -43,7 +48,12 @@ impl Logged {
         while let page = self.reader.read_after(self.cursor, 1000).await?
             && page.scanned > self.cursor
         {
-            self.ids.extend(page.events.iter().filter_map(|event| entity_id(&event.payload)));
+            for (id, event) in page.events.iter().filter_map(|event| Some((entity_id(&event.payload)?, event))) {
+                self.ids.insert(id);
+                if event.received_at > self.transit_ends {
+                    self.lowest_after_transit = self.lowest_after_transit.min(id);
+                }
+            }
             self.trimmed |= page.gap.is_some();
             self.cursor = page.scanned;
         }
@@ -71,6 +81,8 @@ impl Backfill {
             ids: HashSet::new(),
             swept_through: progress.marks.last().unwrap_or(&from).highest_id,
             trimmed: false,
+            transit_ends: if from.highest_id == progress.first_id { from.at.plus(IN_TRANSIT) } else { Timestamp(0) },
+            lowest_after_transit: i64::MAX,
         };
         let (mut highest, mut more) = (from.highest_id, true);
         while more {
@@ -82,7 +94,7 @@ impl Backfill {
             }
             self.recover(topic, collection, ids, &mut logged).await?;
         }
-        progress.saw_old_ids |= logged.ids.iter().any(|id| *id <= progress.first_id);
+        progress.saw_old_ids |= logged.lowest_after_transit <= progress.first_id;
         // A quiet topic keeps its mark, so that nothing has to be stored.
         if !logged.ids.is_empty() || highest > from.highest_id {
             progress.marks.push(Mark { at, highest_id: highest, position });
