@@ -66,6 +66,7 @@ CREATE TABLE hub_archive (
     payload      BYTEA NOT NULL
 );
 CREATE INDEX hub_archive_topic ON hub_archive (topic_hash, position);
+CREATE INDEX hub_archive_hosted ON hub_archive (position) WHERE substr(topic, 1, 1) = '/';
 
 -- Digests of an Idempotency-Key and of the body that came with it.
 CREATE TABLE hub_claims (

@@ -57,6 +57,7 @@ CREATE TABLE hub_archive (
     payload      BLOB NOT NULL
 );
 CREATE INDEX hub_archive_topic ON hub_archive (topic_hash, position);
+CREATE INDEX hub_archive_hosted ON hub_archive (position) WHERE substr(topic, 1, 1) = '/';
 
 CREATE TABLE hub_claims (
     key        BLOB PRIMARY KEY,

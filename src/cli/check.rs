@@ -66,7 +66,7 @@ pub async fn run(options: Options, as_json: bool) -> anyhow::Result<()> {
 
 async fn examine(settings: &Settings, topic: Option<&str>) -> Vec<Finding> {
     let mut findings = vec![fine("settings", format!("the hub's URL is {}", settings.hub_url))];
-    findings.extend(settings.warnings.iter().map(|text| warning("settings", text, "Correct the name, or remove it.")));
+    findings.extend(settings.warnings.iter().map(|text| warning("settings", text, "Correct it, or remove it.")));
     if settings.store.secret_key.is_none() {
         findings.push(warning(
             "settings",

@@ -1,5 +1,6 @@
 //! `/api/custom-events`: S3I's `customEventRequest`, and the topics that it makes.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use axum::response::{IntoResponse, Response};
 use http::header::LINK;
 use http::{HeaderMap, Uri};
 use percent_encoding::percent_decode_str;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
@@ -23,6 +25,7 @@ use crate::settings::Settings;
 use crate::view::{Path, rql};
 use crate::websub::request;
 
+const DEFINING: [&str; 3] = ["filter", "attributePaths", "onlyOnChange"];
 const MAX_PATHS: usize = 64;
 const MAX_PATH: usize = 512;
 /// Keeps a message from being many times the size of its event.
@@ -43,6 +46,21 @@ pub struct CustomEventRequest {
     /// The subscribe token, if the hub has one and it is not sent as a bearer token.
     #[serde(alias = "hub.token")]
     token: Option<String>,
+    #[serde(flatten)]
+    #[schema(value_type = Object)]
+    others: BTreeMap<String, IgnoredAny>,
+}
+
+impl CustomEventRequest {
+    /// An S3I message has more fields than the hub needs, but a misspelt one would define another event in silence.
+    fn check_spelling(&self) -> Reply<()> {
+        for (other, meant) in self.others.keys().flat_map(|other| DEFINING.map(|meant| (other, meant))) {
+            if strsim::damerau_levenshtein(&other.to_lowercase(), &meant.to_lowercase()) <= 2 {
+                return Err(Problem::bad(format!("{other:?} is not a field; did you mean {meant}?")));
+            }
+        }
+        Ok(())
+    }
 }
 
 #[derive(Default, Serialize, ToSchema)]
@@ -93,9 +111,10 @@ impl Hub {
         let (allowed, asked) =
             (self.check_rate(peer, headers), self.read_json(body, settings.limits.request_size).await);
         let asked: CustomEventRequest = allowed.and(asked)?;
-        reply.replying_to_message = asked.identifier;
+        reply.replying_to_message.clone_from(&asked.identifier);
         self.check_subscribe_token(headers, asked.token.as_deref().map(str::as_bytes))?;
 
+        asked.check_spelling()?;
         let filter = asked.filter.filter(|filter| !filter.trim().is_empty());
         if let Some(Err(error)) = filter.as_deref().map(rql::parse) {
             reply.position = Some(error.position);

@@ -1,8 +1,9 @@
 //! Topics that the hub hosts, at `/topics/<path>`.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
-use axum::extract::State;
+use axum::extract::{ConnectInfo, State};
 use axum::response::IntoResponse;
 use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, LINK};
 use http::{HeaderMap, Method, StatusCode, Uri};
@@ -18,7 +19,13 @@ use crate::model::topic::link_header;
     (status = 204, description = "There is no event yet"),
     (status = 401, description = "The hub has a subscribe token, which is needed for the event but not for the links"),
 ))]
-pub async fn show(State(hub): State<Arc<Hub>>, method: Method, uri: Uri, headers: HeaderMap) -> Reply {
+pub async fn show(
+    State(hub): State<Arc<Hub>>,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Reply {
     let settings = &hub.core.settings;
     let url = format!("{}{}", settings.base_url(), uri.path());
     let topic = settings.key_of(&url).map_err(|problem| Problem::bad(format!("the topic {problem}")))?;
@@ -26,7 +33,10 @@ pub async fn show(State(hub): State<Arc<Hub>>, method: Method, uri: Uri, headers
         if method == Method::HEAD {
             return Ok(StatusCode::OK.into_response());
         }
+        hub.check_rate(peer, &headers)?;
         hub.check_subscribe_token(&headers, None)?;
+        // On a quiet path the search is long, and must leave a connection to subscribers that are catching up.
+        let _turn = hub.latest_lookup.lock().await;
         let Some(event) = hub.core.log.reader(&topic).last_until(Position(i64::MAX)).await? else {
             return Ok(StatusCode::NO_CONTENT.into_response());
         };

@@ -46,6 +46,8 @@ pub struct Hub {
     /// Ends the replies that would never end by themselves.
     stop: CancellationToken,
     samples: console::charts::Samples,
+    /// One search for a hosted path's latest event runs at a time.
+    latest_lookup: tokio::sync::Mutex<()>,
     /// Taking over a shard later does not make a node unready again.
     was_ready: tokio::sync::SetOnce<()>,
 }
@@ -64,6 +66,7 @@ impl Hub {
             rate_limit: RateLimit::new(&core.settings.limits),
             samples: Default::default(),
             streams: Default::default(),
+            latest_lookup: Default::default(),
             stop: stop.clone(),
             was_ready: tokio::sync::SetOnce::new(),
         })

@@ -20,8 +20,8 @@ use tokio_util::sync::CancellationToken;
 use crate::core::Core;
 use crate::http::server::accept;
 use crate::ingest::admit::admit;
-use crate::log::Reader;
 use crate::model::event::{Event, Position};
+use crate::model::incident::{Incident, IncidentKind};
 use crate::model::topic::TopicKey;
 
 const MAX_CONNECTIONS: usize = 1024;
@@ -109,7 +109,7 @@ impl Client {
             }
             Command::Subscribe { pipeline, topic } => {
                 self.core.log.start(None).await.map_err(|_| unavailable()).map(|cursor| {
-                    feed = Some(notify(self.core.log.reader(&topic), cursor, pipeline, self.writer.clone()));
+                    feed = Some(notify(Arc::clone(&self.core), topic.clone(), cursor, pipeline, self.writer.clone()));
                     self.topics.insert(topic);
                 })
             }
@@ -130,16 +130,23 @@ impl Client {
 }
 
 /// Reads the log only as fast as the client reads the socket.
-async fn notify(mut reader: Reader, mut cursor: Position, pipeline: String, writer: Writer) -> io::Result<()> {
+async fn notify(
+    core: Arc<Core>,
+    topic: TopicKey,
+    mut cursor: Position,
+    pipeline: String,
+    writer: Writer,
+) -> io::Result<()> {
+    let mut reader = core.log.reader(&topic);
     loop {
         match reader.read_after(cursor, 16).await {
             Ok(page) if page.scanned == cursor => reader.woken().await,
             Ok(page) => {
                 if let Some(gap) = page.gap {
-                    tracing::warn!(
-                        pipeline,
+                    let detail = format!(
                         "a line protocol client was too slow for retention, and lost events among positions {gap}"
                     );
+                    core.journal.record(Incident::new(IncidentKind::Gap, &topic, &detail));
                 }
                 for event in page.events {
                     writer.say(command::notice(&pipeline, &event)).await?;

@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use bytes::Bytes;
+use regex::bytes::{Captures, Regex};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -111,13 +112,23 @@ impl Event {
 
     /// Parsed once, however many filters look at it.
     pub fn json(&self) -> Option<&Value> {
-        self.parsed.0.get_or_init(|| serde_json::from_slice(&self.payload).ok()).as_deref()
+        let parse = |bytes: &[u8]| serde_json::from_slice(bytes).ok();
+        self.parsed.0.get_or_init(|| parse(&self.payload).or_else(|| parse(&mend_surrogates(&self.payload)))).as_deref()
     }
 
     /// Roughly the bytes it takes up, in memory or in the store.
     pub fn size(&self) -> usize {
         self.payload.len() + self.topic.as_str().len() + 150
     }
+}
+
+/// JSON allows half a surrogate pair, which JavaScript writes when it cuts an emoji, but a Rust string does not.
+fn mend_surrogates(payload: &[u8]) -> Vec<u8> {
+    static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i-u)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..").expect("the pattern is valid")
+    });
+    let mend = |found: &Captures| found.get(1).map_or(&br"\ufffd"[..], |whole| whole.as_bytes()).to_vec();
+    ESCAPES.replace_all(payload, mend).into_owned()
 }
 
 /// Checks that the payload is one JSON value in UTF-8, without building it.
@@ -189,6 +200,13 @@ mod tests {
         for bad in [&b""[..], b"21,5", b"{} {}", b"\"\xff\""] {
             assert!(check_json(bad).is_err(), "{bad:?}");
         }
+    }
+
+    #[test]
+    fn half_an_emoji_does_not_hide_an_event_from_filters() {
+        let payload = br#"["\ud83d", "\uDE00\ud83d\ude00", "\\ud83d"]"#;
+        let event = Event::new(TopicKey::from_stored("a"), payload[..].into());
+        assert_eq!(event.json(), Some(&serde_json::json!(["\u{fffd}", "\u{fffd}\u{1f600}", "\\ud83d"])));
     }
 
     #[test]

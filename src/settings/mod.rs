@@ -95,7 +95,7 @@ impl Settings {
         let line_address = source.or("HUB_LINE_BIND", "127.0.0.1", parse::address)?;
         topic_rules.sort_by_key(|rule| std::cmp::Reverse(rule.prefix.as_str().len()));
         let host_name = gethostname::gethostname();
-        let settings = Self {
+        let mut settings = Self {
             listen: SocketAddr::new(source.or("HUB_BIND", "0.0.0.0", parse::address)?, port),
             hub_url,
             hosted_root,
@@ -118,7 +118,22 @@ impl Settings {
             topic_rules,
             warnings: source.likely_typos(),
         };
+        settings.warnings.extend(settings.idle_rules());
         source.reject_unknown_keys().map(|()| settings)
+    }
+
+    /// A rule with the wrong host would let retention drop what it was meant to archive.
+    fn idle_rules(&self) -> Vec<String> {
+        let applies = |prefix: &TopicKey| {
+            let mut roots = self.publishers.iter().map(|publisher| &publisher.root);
+            prefix.is_hosted()
+                || roots.any(|root| root.below(prefix).is_some() || root.as_str().starts_with(prefix.as_str()))
+        };
+        let warning = |prefix: &TopicKey| {
+            let roots = self.topic_roots().join(" or ");
+            format!("the [[topics]] prefix {} covers no topic, since those start with {roots}", prefix.to_url())
+        };
+        self.topic_rules.iter().map(|rule| &rule.prefix).filter(|prefix| !applies(prefix)).map(warning).collect()
     }
 
     /// The public URL of the hub's other routes, without a trailing slash.

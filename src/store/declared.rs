@@ -17,12 +17,14 @@ impl Store {
     }
 
     /// Removes those that are not `kept` and writes the others, in one commit.
+    /// Each write goes on from the subscription beside it, or else starts at `head`.
     /// False, and nothing changes, if they are no longer the `expected` ones.
     pub async fn replace_declared(
         &self,
         expected: &[Subscription],
         kept: &HashSet<Pair>,
-        writes: &[(&Terms, Position)],
+        writes: &[(&Terms, Option<&Subscription>)],
+        head: Position,
     ) -> Result<bool> {
         let mut transaction = self.upkeep.begin().await?;
         // Two applies take turns at this row.
@@ -32,11 +34,19 @@ impl Store {
         {
             return Ok(false);
         }
+        for (terms, old) in writes {
+            let cursor = old.map_or(head, |old| old.progress.cursor);
+            let new = self.upsert_subscription(&mut transaction, terms, cursor, None, None).await?.id;
+            let Some(old) = old.filter(|old| old.id != new) else { continue };
+            for inheritance in [
+                "UPDATE hub_set_aside SET subscription_id = $1 WHERE subscription_id = $2",
+                "UPDATE hub_subscriptions SET paused = (SELECT paused FROM hub_subscriptions WHERE id = $2) WHERE id = $1",
+            ] {
+                transaction.run(sql(inheritance).bind(new).bind(old.id)).await?;
+            }
+        }
         let gone = expected.iter().filter(|old| !kept.contains(&old.terms.pair)).map(|old| vec![old.id.into()]);
         transaction.run(sql("DELETE FROM hub_subscriptions WHERE id IN ({rows})").rows(gone)).await?;
-        for (terms, cursor) in writes {
-            self.upsert_subscription(&mut transaction, terms, *cursor, None, None).await?;
-        }
         transaction.commit().await.map(|()| true)
     }
 }

@@ -13,7 +13,6 @@ use crate::cluster::Signal;
 use crate::delivery::signature::StandardSigner;
 use crate::model::callback::Callback;
 use crate::model::credentials::{Credentials, Secret};
-use crate::model::event::Position;
 use crate::model::state::State;
 use crate::model::subscription::{Options, Pair, Subscription, Terms};
 use crate::model::topic::TopicKey;
@@ -74,7 +73,7 @@ impl WebSub {
         let staying: HashMap<_, _> = staying.into_iter().map(|old| (old.terms.pair, old)).collect();
 
         let files = HashSet::from_iter(wanted.iter().map(|terms| terms.options.declared_in.as_deref()));
-        let (mut steps, mut writes) = (Vec::new(), Vec::<(&Terms, Position)>::new());
+        let (mut steps, mut writes) = (Vec::new(), Vec::new());
         for terms in &wanted {
             let predecessor = || {
                 let candidates = (0..leaving.len()).filter(|index| continues(terms, &leaving[*index].terms, &files));
@@ -87,12 +86,12 @@ impl WebSub {
                 None => predecessor()
                     .map_or((Change::Add, None), |index| (Change::Update, Some(leaving.swap_remove(index)))),
             };
-            writes.extend((change != Change::Keep).then_some((terms, old.map_or(head, |old| old.progress.cursor))));
+            writes.extend((change != Change::Keep).then_some((terms, old)));
             steps.push(step(change, terms));
         }
         steps.extend(leaving.iter().map(|old| step(Change::Remove, &old.terms)));
         if !dry_run {
-            if !core.store.replace_declared(&existing, &pairs, &writes).await? {
+            if !core.store.replace_declared(&existing, &pairs, &writes, head).await? {
                 return Err(Obstacle::Passing(
                     "the declared subscriptions were changed meanwhile; apply again".to_owned(),
                 ));

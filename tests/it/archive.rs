@@ -44,6 +44,17 @@ on_both_stores! {
         assert_eq!(warning("/db/orders").await, "");
     }
 
+    async fn an_archived_event_is_not_the_latest_once_a_later_one_is_dropped(world) {
+        world.allow_publishing();
+        world.set(&[("HUB_RETENTION_AGE", "1s")]);
+        let _hub = world.start().await;
+        let mut line = world.line().await;
+        line.push("air:pm10", "1", true).await;
+        line.push("air:pm10", "2", false).await;
+        world.holds(0, "hub_events").await;
+        assert_eq!(world.get("/topics/pipelines/air").await.status, 204);
+    }
+
     async fn since_and_until_select_the_same_in_the_log_and_in_the_archive(world) {
         world.allow_publishing();
         world.use_settings_file("[[topics]]\nprefix = '/topics/db'\narchive = true");
@@ -101,6 +112,7 @@ async fn json_lines_keep_every_digit_and_every_byte() {
         json!([topic, "application/octet-stream", "/wA="])
     );
     assert_mentions(world.run_failing(&["export", "orders"]).await, "URL");
+    assert_mentions(world.run_failing(&["export", "http://127.0.0.1:1/topics/pipelines"]).await, "must start with");
 }
 
 #[tokio::test]
@@ -125,4 +137,16 @@ async fn no_cell_of_a_csv_export_starts_a_formula() {
     for (row, (_, cells)) in rows[1..].iter().zip(cases) {
         assert!(row.ends_with(&format!(",{cells}")), "{row}");
     }
+}
+
+#[tokio::test]
+async fn a_rule_that_covers_no_topic_is_pointed_out() {
+    let mut world = World::new(Store::Sqlite).await;
+    let prefixes = ["/topics/db", &world.topic("v1.1/"), "http://127.0.0.1:1/topics/db"];
+    world.use_settings_file(
+        &prefixes.map(|prefix| format!("[[topics]]\nprefix = '{prefix}'\narchive = true\n")).concat(),
+    );
+    let report = world.run_ok(&["check"]).await;
+    assert_mentions(&report, "prefix http://127.0.0.1:1/topics/db covers no topic");
+    assert_eq!(report.matches("covers no topic").count(), 1, "{report}");
 }

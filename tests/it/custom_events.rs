@@ -104,12 +104,17 @@ async fn a_request_passes_the_token_discovery_and_quotas_or_is_told_why_not() {
     let (status, reply) = refusal(&world, json!({"token": "t", "filter": "le(force"})).await;
     assert_eq!((status, &reply["position"]), (400, &json!(8)));
     assert_eq!(refusal(&world, json!({"token": "t", "source": 7})).await.0, 400);
+    for (typed, meant) in
+        [("Filter", "filter"), ("attribute_paths", "attributePaths"), ("only_on_change", "onlyOnChange")]
+    {
+        assert_mentions(refusal(&world, json!({"token": "t", typed: true})).await.1, &format!("did you mean {meant}"));
+    }
     assert_mentions(refusal(&world, json!({"token": "t", "source": world.topic("Things?$top=1")})).await.1, "$top");
     assert_mentions(
         refusal(&world, json!({"token": "t", "attributePaths": ["/", "//", "a", "/a/b"]})).await.1,
         "more than 3",
     );
-    let url = define(&world, json!({"token": "t", "filter": "exists(n)"})).await;
+    let url = define(&world, json!({"token": "t", "filter": "exists(n)", "receivers": ["s3i:saw"]})).await;
     assert_eq!(refusal(&world, json!({"token": "t", "source": url})).await.0, 400);
     assert_mentions(refusal(&world, json!({"token": "t", "filter": "exists(m)"})).await.1, "HUB_MAX_CUSTOM_EVENTS");
 

@@ -71,6 +71,26 @@ on_both_stores! {
         assert_eq!(world.count("hub_subscriptions").await, 4);
     }
 
+    async fn a_mended_callback_inherits_the_pause_and_the_set_aside_events(world) {
+        world.allow_publishing();
+        let _hub = world.start().await;
+        let broken = declare_new(&world, "db/a.json").await;
+        broken.on_post(|post| Answer::status(if post.json()["n"] == 0 { 400 } else { 200 }));
+        apply(&world).await;
+        world.send("/db", 0..2).await;
+        world.holds(1, "hub_set_aside").await;
+        world.holds(1, "hub_subscriptions WHERE position = 2").await;
+        world.run_ok(&["subscriptions", "pause", "1"]).await;
+        let mended = declare_new(&world, "db/a.json").await;
+        assert_eq!(apply(&world).await, ["update db/a.json"]);
+        let record = &world.items("/ops/subscriptions").await[0];
+        assert_eq!((&record["state"], &record["set_aside"]), (&json!("paused"), &json!(1)));
+        for action in ["resume", "retry"] {
+            world.run_ok(&["subscriptions", action, &record["id"].to_string()]).await;
+        }
+        mended.receives_numbers([0]).await;
+    }
+
     async fn a_websub_subscription_with_the_same_topic_and_callback_is_untouched(world) {
         world.allow_publishing();
         let _hub = world.start().await;

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Query, State};
@@ -19,9 +20,13 @@ use crate::http::problem::{Problem, Reply};
 use crate::log::Reader;
 use crate::model::event::{Event, Position, Since};
 use crate::model::subscription::Options;
+use crate::model::topic::TopicKey;
 use crate::model::word::word_enum;
-use crate::store;
+use crate::store::events::Span;
 use crate::view::View;
+
+/// Times rise with positions only roughly, so an export reads this far past a time, and checks each event.
+const DISORDER: Duration = Duration::from_secs(3600);
 
 word_enum! {
     Format { JsonLines = "jsonl", Csv = "csv" }
@@ -46,6 +51,8 @@ struct Export {
     cursor: Position,
     /// The head when it began, so that it ends however fast events come.
     end: Position,
+    /// What retention had dropped when it began, which the reply's header told of.
+    dropped: Position,
     since: Option<Since>,
     until: Option<Since>,
     format: Format,
@@ -58,10 +65,14 @@ impl Export {
         event.position <= self.end && !early && !late
     }
 
-    async fn next_chunk(&mut self) -> store::Result<Option<String>> {
+    async fn next_chunk(&mut self) -> anyhow::Result<Option<String>> {
         let page = self.reader.read_after(self.cursor, 1000).await?;
         if self.cursor >= self.end || page.scanned == self.cursor {
             return Ok(None);
+        }
+        if let Some(gap) = page.gap.filter(|gap| gap.last > self.dropped) {
+            tracing::warn!("an export was broken off, because retention overtook it at positions {gap}");
+            anyhow::bail!("retention overtook the export");
         }
         self.cursor = page.scanned;
         let mut chunk = String::new();
@@ -106,20 +117,28 @@ fn cell(text: &str) -> String {
     format!("\"{guard}{}\"", text.replace('"', "\"\""))
 }
 
+/// Stored events outlast their publisher's settings. Any other URL under no root is a slip, not an empty topic.
+async fn exportable(hub: &Hub, url: &str) -> Reply<TopicKey> {
+    let problem = match crate::websub::request::topic(url, &hub.core.settings) {
+        Ok(topic) => return Ok(topic),
+        Err(problem) => Problem::bad(format!("topic {problem}")),
+    };
+    match hub.core.settings.key_of(url) {
+        Ok(topic) if hub.core.store.last_event(Span::all_of(&topic)).await?.is_some() => Ok(topic),
+        _ => Err(problem),
+    }
+}
+
 /// A topic's stored events in log order. `X-Hub-Gap` says if some in the range were trimmed.
 #[utoipa::path(get, path = "/ops/export", params(Selection), responses((status = 200, content_type = "application/jsonl"), (status = 400)))]
 pub async fn export(State(hub): State<Arc<Hub>>, Query(selection): Query<Selection>) -> Reply {
     let (core, format) = (&hub.core, filter_value("format", &selection.format)?.unwrap_or(Format::JsonLines));
-    let topic = crate::websub::request::topic(&selection.topic, &core.settings).or_else(|problem| {
-        // The archive outlasts a publisher's settings.
-        core.settings.key_of(&selection.topic).map_err(|_| Problem::bad(format!("topic {problem}")))
-    })?;
-    let (topic, custom) = hub.websub.resolve(&topic).await?;
+    let (topic, custom) = hub.websub.resolve(&exportable(&hub, &selection.topic).await?).await?;
     let view = View::of(&Options { custom, ..Options::default() });
     let (since, until) = (filter_value("since", &selection.since)?, filter_value("until", &selection.until)?);
     let cursor = core.log.start(since.or(Some(Since::Position(Position(0))))).await?;
-    // Times rise with positions only roughly, so a time is checked on each event instead.
-    let end = core.log.start(until.filter(|until| matches!(until, Since::Position(_)))).await?;
+    let last = until.map(|until| if let Since::Time(time) = until { Since::Time(time.plus(DISORDER)) } else { until });
+    let end = core.log.start(last).await?;
     core.log.reach(end).await;
     let dropped = core.store.trimmed(&topic).await?.dropped;
     let gap = (dropped > cursor).then(|| [("x-hub-gap", format!("{}-{dropped}", cursor.next()))]);
@@ -129,15 +148,16 @@ pub async fn export(State(hub): State<Arc<Hub>>, Query(selection): Query<Selecti
         hub: Arc::clone(&hub),
         cursor,
         end,
+        dropped,
         since,
         until,
         format,
     };
     let chunks = stream::try_unfold(export, async |mut export: Export| {
-        store::Result::Ok(export.next_chunk().await?.map(|chunk| (chunk, export)))
+        anyhow::Ok(export.next_chunk().await?.map(|chunk| (chunk, export)))
     });
     let (content_type, head) =
         if format == Format::Csv { ("text/csv; charset=utf-8", CSV_HEAD) } else { ("application/jsonl", "") };
-    let body = stream::iter([Ok::<_, store::StoreError>(head.to_owned())]).chain(chunks);
+    let body = stream::iter([anyhow::Ok(head.to_owned())]).chain(chunks);
     Ok(([(CONTENT_TYPE, content_type)], gap, Body::from_stream(body)).into_response())
 }

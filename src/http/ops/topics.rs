@@ -74,7 +74,7 @@ impl Hub {
         let minute_ago = store.position_before(now.minus(Duration::from_secs(60))).await?;
         let mut items = Vec::new();
         for (row, subscriptions) in rows {
-            let whole = Span { topic: Some(&row.topic), after: Position(0), through: Position(i64::MAX) };
+            let whole = Span::all_of(&row.topic);
             let (last, publisher) = (store.last_event(whole).await?, self.core.settings.publishers.of(&row.topic));
             items.push(TopicRecord {
                 topic: self.core.settings.url_of(&row.topic),

@@ -37,21 +37,12 @@ fn allows(schemas: &[&Value], kind: &str) -> bool {
     let has = |value: &Value| {
         if kind == "array" { value.is_array() } else { kind_of(value).is_some_and(|found| found.as_str() == kind) }
     };
-    let untyped = schemas.iter().all(|schema| schema.get("type").is_none());
-    // Without a type, a schema that speaks of properties or of items means an object or an array.
-    let implied = [("properties", "object"), ("additionalProperties", "object"), ("items", "array")];
-    let implied = Vec::from_iter(
-        implied
-            .into_iter()
-            .filter(|(keyword, _)| untyped && schemas.iter().any(|schema| schema.get(keyword).is_some())),
-    );
-    (implied.is_empty() || implied.iter().any(|(_, name)| *name == kind))
-        && schemas.iter().all(|schema| {
-            schema["type"].as_str().is_none_or(is)
-                && schema["type"].as_array().is_none_or(|names| names.iter().filter_map(Value::as_str).any(is))
-                && schema["enum"].as_array().is_none_or(|values| values.iter().any(has))
-                && schema.get("const").is_none_or(has)
-        })
+    schemas.iter().all(|schema| {
+        schema["type"].as_str().is_none_or(is)
+            && schema["type"].as_array().is_none_or(|names| names.iter().filter_map(Value::as_str).any(is))
+            && schema["enum"].as_array().is_none_or(|values| values.iter().any(has))
+            && schema.get("const").is_none_or(has)
+    })
 }
 
 impl<'s> Walk<'s> {
@@ -140,6 +131,30 @@ impl<'s> Walk<'s> {
         Ok(kinds)
     }
 
+    /// For each form that a property's values can take, the schemas that may hold its annotations, outermost first.
+    fn annotated(&mut self, schemas: &[&'s Value], depth: usize) -> Result<Vec<Conjunction<'s>>, String> {
+        let mut forms = Vec::new();
+        for way in self.with_values(schemas, depth)? {
+            let items =
+                Vec::from_iter(way.iter().filter_map(|schema| schema.get("items").filter(|items| items.is_object())));
+            // The given schemas come too, because an annotation beside a `$ref` counts in every draft.
+            let form = |inner: Conjunction<'s>| [schemas, &way, &items, &inner].concat();
+            forms.extend(self.with_values(&items, depth)?.into_iter().map(form));
+        }
+        Ok(forms)
+    }
+
+    /// The alternatives, without those that only make a value nullable.
+    fn with_values(&mut self, schemas: &[&'s Value], depth: usize) -> Result<Vec<Conjunction<'s>>, String> {
+        let has_values =
+            |way: &Conjunction| allows(way, "array") || Kind::ALL.iter().any(|kind| allows(way, kind.as_str()));
+        let mut ways = self.alternatives(schemas, depth)?;
+        if ways.iter().any(has_values) {
+            ways.retain(has_values);
+        }
+        Ok(ways)
+    }
+
     fn object(&mut self, way: &[&'s Value], path: &str, depth: usize) -> Result<(), String> {
         let named =
             |schema: &'s Value| schema["properties"].as_object().into_iter().flat_map(|properties| properties.keys());
@@ -155,7 +170,7 @@ impl<'s> Walk<'s> {
         if closing.is_empty() && !closed_as_a_whole {
             let place = if path.is_empty() { "the event" } else { &format!("the frame {path}") };
             return Err(format!(
-                "the schema is not closed: {place} can be an object with any properties; give it a type, or \"additionalProperties\": false"
+                "the schema is not closed: {place} can hold an object with any properties; every value needs a \"type\", an array its \"items\", and an object \"additionalProperties\": false"
             ));
         }
         let names = BTreeSet::from_iter(way.iter().flat_map(|schema| named(schema)));
@@ -167,12 +182,10 @@ impl<'s> Walk<'s> {
                 child_path(path, name),
             );
             let kinds = self.value(&schemas, &path, depth + 1)?;
-            for inner in self.alternatives(&schemas, depth + 1)? {
-                // An annotation beside a `$ref` counts in every draft.
+            for places in self.annotated(&schemas, depth + 1)? {
                 let annotation = |key: &str| {
-                    let places = schemas.iter().chain(&inner).flat_map(|schema| [*schema, &schema["items"]]);
                     places
-                        .into_iter()
+                        .iter()
                         .find_map(|schema| schema[format!("x-{key}")].as_str().or(schema[key].as_str()))
                         .map(str::to_owned)
                 };

@@ -80,6 +80,21 @@ fn a_schemas_frames_are_found_through_references_arrays_and_choices() {
 }
 
 #[test]
+fn annotations_are_found_behind_null_and_in_items() {
+    let two_titles = LIBRARY.replace("END", "RELATION title[Book*Honour] END");
+    let with_title = |title: Value, target: &str| {
+        let mut schema = closed(json!({"title": title}));
+        schema["$defs"] = json!({"text": {"type": "string", "x-target": target}});
+        problems(&two_titles, &schema)
+    };
+    let nullable = json!({"anyOf": [{"$ref": "#/$defs/text"}, {"type": "null"}]});
+    for title in [json!({"type": "array", "items": nullable}), nullable] {
+        assert_eq!(with_title(title.clone(), "Text"), [""; 0]);
+        assert_eq!(with_title(title, "Name"), ["the frame title[_*Name] is missing: it matches no relation"]);
+    }
+}
+
+#[test]
 fn a_schema_that_leaves_any_object_open_is_not_acceptable() {
     let text = json!({"type": "string"});
     for schema in [
@@ -88,6 +103,8 @@ fn a_schema_that_leaves_any_object_open_is_not_acceptable() {
         closed(json!({"title": {}})),
         closed(json!({"title": {"type": "array"}})),
         closed(json!({"place": {"properties": {"town": text}}})),
+        closed(json!({"title": {"items": text}})),
+        closed(json!({"place": {"properties": {"town": text}, "additionalProperties": false}})),
         json!({"type": "object", "additionalProperties": false, "patternProperties": {"^x": text}}),
         json!({"anyOf": [closed(json!({})), {"type": "object"}]}),
         json!({"$schema": "http://json-schema.org/draft-07/schema#", "type": "object", "unevaluatedProperties": false}),
