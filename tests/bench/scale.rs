@@ -41,19 +41,36 @@ pub async fn many(bench: &Bench) {
     );
 }
 
+/// The cases take turns and each counts by its median, since a ratio doubles the machine's noise.
 pub async fn growth(bench: &Bench) {
-    let seconds = async |events: usize, topics: usize, each: usize| {
-        let (mut rig, events) = (bench.rig(&[]).await, bench.scaled(events));
-        rig.subscribe("fast", (0..topics * each).map(|index| index % topics), &[]).await;
-        rig.warm_up(topics, topics * each).await;
-        rig.flood(topics, events, events * topics * each).await.seconds
-    };
-    let base = seconds(200, 20, 10).await;
-    println!("200 events on each of 20 topics with 10 subscribers each: {base:.2} s");
-    for (what, events, topics, each) in
-        [("events", 2000, 20, 10), ("topics", 200, 200, 10), ("subscribers", 200, 20, 100)]
-    {
-        println!("  ten times the {what}: {:.1} times as long", seconds(events, topics, each).await / base);
+    const ROUNDS: usize = 5;
+    let mut cases = [
+        ("200 events on each of 20 topics with 10 subscribers each", 200, 20, 10),
+        ("  ten times the events", 2000, 20, 10),
+        ("  ten times the topics", 200, 200, 10),
+        ("  ten times the subscribers", 200, 20, 100),
+    ]
+    .map(|case| (case, Vec::new()));
+    for _ in 0..ROUNDS {
+        for ((_, events, topics, each), runs) in &mut cases {
+            let (mut rig, events, subscribers) = (bench.rig(&[]).await, bench.scaled(*events), *topics * *each);
+            rig.subscribe("fast", (0..subscribers).map(|index| index % *topics), &[]).await;
+            rig.warm_up(*topics, subscribers).await;
+            runs.push(rig.flood(*topics, events, events * subscribers).await);
+        }
+    }
+    let mut base = None;
+    for ((title, ..), mut runs) in cases {
+        runs.sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
+        let median = &runs[ROUNDS / 2];
+        println!(
+            "{title}: {:.2} s ({:.2} to {:.2}), {:.1} times the first, {:.1} µs of hub CPU a delivery",
+            median.seconds,
+            runs[0].seconds,
+            runs[ROUNDS - 1].seconds,
+            median.seconds / *base.get_or_insert(median.seconds),
+            1e6 * median.cpu_seconds / median.deliveries as f64,
+        );
     }
 }
 
