@@ -133,8 +133,7 @@ impl Target {
         }
     }
 
-    fn headers(&self, parcel: &Parcel, bare: Option<&Event>, body: &[u8]) -> HeaderMap {
-        let mut headers = HeaderMap::with_capacity(12);
+    fn add_headers(&self, headers: &mut HeaderMap, parcel: &Parcel, bare: Option<&Event>, body: &[u8]) {
         let content_type = bare.and_then(|event| event.content_type.as_deref()?.parse().ok());
         headers.insert(CONTENT_TYPE, content_type.unwrap_or(const { HeaderValue::from_static("application/json") }));
         for (name, value) in &self.headers {
@@ -166,20 +165,23 @@ impl Target {
         match parcel.events.iter().map(|event| event.origin).max() {
             Some(Origin::Test) => set!("x-hub-test", "true"),
             origin => {
-                set!("x-hub-sequence", parcel.last().to_string());
+                headers.insert(const { HeaderName::from_static("x-hub-sequence") }, parcel.last().0.into());
                 if origin == Some(Origin::Backfill) {
                     set!("x-hub-backfill", "true");
                 }
             }
         }
-        headers
     }
 
     /// Sends without counting.
     pub async fn post(&self, core: &Core, parcel: &Parcel, trust: Trust) -> Result<(), Failure> {
         let bare = parcel.bare(self.batch_size > 1);
         let body = bare.map_or_else(|| parcel.array(), |event| event.payload.clone());
-        match core.callbacks.call(&self.endpoint, trust, || self.headers(parcel, bare, &body), Some(&body)).await {
+        match core
+            .callbacks
+            .call(&self.endpoint, trust, |headers| self.add_headers(headers, parcel, bare, &body), Some(&body))
+            .await
+        {
             Ok(reply) if reply.status.is_success() => Ok(()),
             Ok(reply) => Err(Failure::of_status(reply.status, reply.retry_after)),
             Err(error) => Err(Failure::of_error(&error)),

@@ -7,12 +7,14 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::header::{ACCEPT, HOST, PROXY_AUTHORIZATION, RETRY_AFTER};
+use http::response::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use http_body_util::Full;
 use hyper::body::{Body, Incoming};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
+use tokio::task::unconstrained;
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::USER_AGENT;
 use super::connection::Connection;
@@ -133,31 +135,36 @@ impl CallbackClient {
         &self,
         endpoint: &Endpoint,
         trust: Trust,
-        headers: impl Fn() -> HeaderMap,
+        add_headers: impl Fn(&mut HeaderMap),
         body: Option<&Bytes>,
     ) -> Result<Reply, CallError> {
         let (origin, target) = endpoint.0.as_ref().map_err(CallError::clone)?;
         let _origin_slot = origin.slots.of(trust).acquire().await;
         let _slot = self.slots.of(trust).acquire().await;
+        let request = |mut headers| {
+            add_headers(&mut headers);
+            self.request(origin, target, headers, body)
+        };
         // Boxed, so that a call that waits for its slot holds little memory.
-        Box::pin(self.call_now(origin, || self.request(origin, target, headers(), body), body.is_some())).await
+        Box::pin(self.call_now(origin, request, body.is_some())).await
     }
 
     async fn call_now(
         &self,
         origin: &Origin,
-        request: impl Fn() -> Request<Full<Bytes>>,
+        request: impl Fn(HeaderMap) -> Request<Full<Bytes>>,
         posting: bool,
     ) -> Result<Reply, CallError> {
-        let (mut pooled, response) = timeout(self.timeout, self.exchange(origin, request))
-            .await
-            .map_err(|_| CallError::Timeout(self.timeout))??;
+        let (mut pooled, response) = self.exchange(origin, request).await?;
+        let (Parts { status, mut headers, .. }, body) = response.into_parts();
+        let retry_after = retry_after(&headers);
+        headers.clear();
+        pooled.spare_headers = headers;
 
-        let (status, retry_after) = (response.status(), retry_after(response.headers()));
         let mut content = Some(Vec::new());
-        if !response.body().is_end_stream() {
+        if !body.is_end_stream() {
             let patience = if posting { DRAIN_FOR } else { self.timeout };
-            let read = Box::pin(timeout(patience, pooled.connection.read(response.into_body(), MAX_REPLY)));
+            let read = Box::pin(timeout(patience, pooled.connection.read(body, MAX_REPLY)));
             content = read.await.ok().and_then(Result::ok).flatten();
         }
         if content.is_some() && pooled.connection.is_ready() {
@@ -194,17 +201,29 @@ impl CallbackClient {
     async fn exchange(
         &self,
         origin: &Origin,
-        request: impl Fn() -> Request<Full<Bytes>>,
-    ) -> Result<(Pooled, Response<Incoming>), CallError> {
+        request: impl Fn(HeaderMap) -> Request<Full<Bytes>>,
+    ) -> Result<(Box<Pooled>, Response<Incoming>), CallError> {
+        let (deadline, late) = (Instant::now() + self.timeout, CallError::Timeout(self.timeout));
         // A server may close an idle connection at any moment, so a failure on one is not yet the callback's.
-        if let Some(mut pooled) = origin.take_idle()
-            && let Ok(response) = pooled.connection.send(request()).await
-        {
-            return Ok((pooled, response));
+        if let Some(mut pooled) = origin.take_idle() {
+            pooled.deadline.as_mut().reset(deadline);
+            let first_try = request(std::mem::take(&mut pooled.spare_headers));
+            tokio::select! {
+                biased;
+                sent = pooled.connection.send(first_try) => if let Ok(response) = sent {
+                    return Ok((pooled, response));
+                },
+                // A reply that never ends would leave the task no budget for its timer.
+                () = unconstrained(&mut pooled.deadline) => return Err(late),
+            }
         }
-        let mut connection = Box::pin(self.connect(origin)).await?;
-        let response = connection.send(request()).await.map_err(|_| CallError::Broken)?;
-        Ok((Pooled { connection, may_idle: None }, response))
+        let anew = async {
+            let mut connection = self.connect(origin).await?;
+            let response = connection.send(request(HeaderMap::new())).await.map_err(|_| CallError::Broken)?;
+            let deadline = Box::pin(sleep_until(deadline));
+            Ok((Box::new(Pooled { connection, spare_headers: HeaderMap::new(), deadline, may_idle: None }), response))
+        };
+        Box::pin(timeout_at(deadline, anew)).await.map_err(|_| late)?
     }
 
     async fn connect(&self, origin: &Origin) -> Result<Box<Connection>, CallError> {

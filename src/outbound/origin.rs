@@ -1,13 +1,14 @@
 //! What the calls to one server share: its addresses, its share of the connections, and those that are idle.
 
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::HeaderValue;
+use http::{HeaderMap, HeaderValue};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::Instant;
+use tokio::time::{Instant, Sleep};
 use url::Url;
 
 use super::connection::Connection;
@@ -41,6 +42,10 @@ impl Slots {
 
 pub struct Pooled {
     pub connection: Box<Connection>,
+    /// Empty, and kept for the next call so that it need not allocate a map.
+    pub spare_headers: HeaderMap,
+    /// Kept too, since putting a timer off is cheaper than starting one.
+    pub deadline: Pin<Box<Sleep>>,
     /// Only a bounded number of connections may outlive their call.
     pub may_idle: Option<OwnedSemaphorePermit>,
 }
@@ -53,7 +58,7 @@ pub struct Origin {
     pub https: bool,
     pub host_header: HeaderValue,
     pub slots: Slots,
-    idle: Mutex<Vec<(Pooled, Instant)>>,
+    idle: Mutex<Vec<(Box<Pooled>, Instant)>>,
     resolved: tokio::sync::Mutex<Option<Resolved>>,
 }
 
@@ -84,11 +89,11 @@ impl Origin {
     }
 
     /// The most recently used, which the server is the least likely to have closed.
-    pub fn take_idle(&self) -> Option<Pooled> {
+    pub fn take_idle(&self) -> Option<Box<Pooled>> {
         self.idle.lock().pop().map(|(pooled, _)| pooled)
     }
 
-    pub fn keep(&self, pooled: Pooled) {
+    pub fn keep(&self, pooled: Box<Pooled>) {
         self.idle.lock().push((pooled, Instant::now()));
     }
 

@@ -1,6 +1,5 @@
 //! The GETs that the hub sends to a callback: a challenge, or the notice of a denial.
 
-use http::HeaderMap;
 use http::header::AUTHORIZATION;
 
 use crate::delivery::post::secret_header;
@@ -20,7 +19,7 @@ async fn get(
     let parameters = [&[("hub.mode", mode.as_str()), ("hub.topic", &terms.topic_url)], parameters].concat();
     let endpoint = client.endpoint(&Callback::from_stored(&terms.callback.with_parameters(&parameters)));
     let login = terms.credentials.authorization.as_ref().and_then(secret_header).map(|value| (AUTHORIZATION, value));
-    client.call(&endpoint, Trust::Unverified, || HeaderMap::from_iter(login.clone()), None).await
+    client.call(&endpoint, Trust::Unverified, |headers| headers.extend(login.clone()), None).await
 }
 
 /// The error never quotes the reply, since whoever sent the request can read it.

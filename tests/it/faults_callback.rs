@@ -40,6 +40,7 @@ async fn a_callback_that_hangs_resets_drips_or_babbles_is_retried_and_loses_noth
         (Some(Trap::Reset), "closed the connection"),
         (Some(Trap::HangUp), "closed the connection"),
         (Some(Trap::Drip(b"HTTP/1.1 200 OK\r\nslow: ")), "did not answer within 2s"),
+        (Some(Trap::Repeat(b"HTTP/1.1 100 Continue\r\n\r\n")), "did not answer within 2s"),
         (Some(Trap::Flood(b"HTTP/1.1 200 OK\r\nendless: ")), "did not answer in HTTP"),
         (Some(Trap::Answer(b"220 ready\r\n\r\n")), "did not answer in HTTP"),
     ] {
@@ -60,6 +61,21 @@ async fn a_callback_that_hangs_resets_drips_or_babbles_is_retried_and_loses_noth
         subscriber.receives_numbers(0..20).await;
     }
     assert_eq!(healthy.posts().len(), 20);
+}
+
+#[tokio::test]
+async fn a_connection_carries_no_header_from_one_exchange_into_the_next() {
+    let world = World::new(Store::Sqlite).await;
+    let _hub = world.start().await;
+    let subscriber = world.subscribe(TOPIC, &[("hub.api_key", "first-key")]).await;
+    world.renew(&subscriber, "v1.1/Things", &[]).await;
+    world.broker.publish(TOPIC, numbered(0..1)).await;
+    subscriber.receives(1).await;
+    world.broker.publish("v1.1/Things", numbered(1..2)).await;
+    let posts = subscriber.receives(2).await;
+    assert_eq!(Vec::from_iter(posts.iter().map(|post| post.header("api-key"))), ["first-key", ""]);
+    // The subscriber's replies have this one.
+    assert_eq!(posts[1].header("date"), "");
 }
 
 #[tokio::test]

@@ -32,6 +32,8 @@ pub enum Trap {
     Drip(&'static [u8]),
     /// Answer with these bytes and then as many more as the client takes.
     Flood(&'static [u8]),
+    /// Answer with these bytes over and over.
+    Repeat(&'static [u8]),
 }
 
 /// A trap, after the bytes that spring it.
@@ -93,36 +95,36 @@ impl Proxy {
         loop {
             let now = *mode.borrow_and_update();
             tokio::select! {
-                biased;
-                () = async {}, if now == Mode::Cut => return Ok(()),
-                _ = mode.changed() => {}
-                count = client.read(&mut up), if now == Mode::Pass => {
-                    let sent = &up[..count?];
-                    match self.spring(sent) {
-                        Some(Trap::Answer(bytes)) => return client.write_all(bytes).await,
-                        Some(Trap::HangUp) => return Ok(()),
-                        Some(Trap::Reset) => return client.set_zero_linger(),
-                        Some(Trap::Drip(start)) => return go_on(client, start, 1, Duration::from_millis(50)).await,
-                        Some(Trap::Flood(start)) => return go_on(client, start, 1 << 20, Duration::ZERO).await,
-                        _ if sent.is_empty() => return Ok(()),
-                        trap => lose_reply |= trap.is_some(),
-                    }
-                    server.write_all(sent).await?;
-                }
-                count = server.read(&mut down), if now == Mode::Pass => match count? {
-                    count if count == 0 || lose_reply => return Ok(()),
-                    count => client.write_all(&down[..count]).await?,
-                },
-            }
+                           biased;
+                           () = async {}, if now == Mode::Cut => return Ok(()),
+                           _ = mode.changed() => {}
+                           count = client.read(&mut up), if now == Mode::Pass => {
+                               let sent = &up[..count?];
+                               match self.spring(sent) {
+                                   Some(Trap::Answer(bytes)) => return client.write_all(bytes).await,
+                                   Some(Trap::HangUp) => return Ok(()),
+                                   Some(Trap::Reset) => return client.set_zero_linger(),
+                                   Some(Trap::Drip(start)) => return go_on(client, start, b"x", Duration::from_millis(50)).await,
+                                   Some(Trap::Flood(start)) => return go_on(client, start, &b"x".repeat(1 << 20), Duration::ZERO).await,
+            Some(Trap::Repeat(bytes)) => return go_on(client, b"", &bytes.repeat(1 << 16), Duration::ZERO).await,
+                                   _ if sent.is_empty() => return Ok(()),
+                                   trap => lose_reply |= trap.is_some(),
+                               }
+                               server.write_all(sent).await?;
+                           }
+                           count = server.read(&mut down), if now == Mode::Pass => match count? {
+                               count if count == 0 || lose_reply => return Ok(()),
+                               count => client.write_all(&down[..count]).await?,
+                           },
+                       }
         }
     }
 }
 
-async fn go_on(mut client: TcpStream, start: &[u8], size: usize, pause: Duration) -> std::io::Result<()> {
+async fn go_on(mut client: TcpStream, start: &[u8], filler: &[u8], pause: Duration) -> std::io::Result<()> {
     client.write_all(start).await?;
-    let filler = vec![b'x'; size];
     loop {
-        client.write_all(&filler).await?;
+        client.write_all(filler).await?;
         tokio::time::sleep(pause).await;
     }
 }
