@@ -1,7 +1,7 @@
 //! One HTTP/1.1 connection to a callback's server.
 //!
 //! It uses hyper directly, and the calling task drives it. reqwest's layers, and the task that it
-//! runs for each connection, cost more than the rest of a delivery; docs/performance.md has the figures.
+//! runs for each connection, add almost half to the cost of a delivery; docs/performance.md has the figures.
 
 use std::io;
 use std::pin::Pin;
