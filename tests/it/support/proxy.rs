@@ -95,30 +95,34 @@ impl Proxy {
         loop {
             let now = *mode.borrow_and_update();
             tokio::select! {
-                           biased;
-                           () = async {}, if now == Mode::Cut => return Ok(()),
-                           _ = mode.changed() => {}
-                           count = client.read(&mut up), if now == Mode::Pass => {
-                               let sent = &up[..count?];
-                               match self.spring(sent) {
-                                   Some(Trap::Answer(bytes)) => return client.write_all(bytes).await,
-                                   Some(Trap::HangUp) => return Ok(()),
-                                   Some(Trap::Reset) => return client.set_zero_linger(),
-                                   Some(Trap::Drip(start)) => return go_on(client, start, b"x", Duration::from_millis(50)).await,
-                                   Some(Trap::Flood(start)) => return go_on(client, start, &b"x".repeat(1 << 20), Duration::ZERO).await,
-            Some(Trap::Repeat(bytes)) => return go_on(client, b"", &bytes.repeat(1 << 16), Duration::ZERO).await,
-                                   _ if sent.is_empty() => return Ok(()),
-                                   trap => lose_reply |= trap.is_some(),
-                               }
-                               server.write_all(sent).await?;
-                           }
-                           count = server.read(&mut down), if now == Mode::Pass => match count? {
-                               count if count == 0 || lose_reply => return Ok(()),
-                               count => client.write_all(&down[..count]).await?,
-                           },
-                       }
+                biased;
+                () = async {}, if now == Mode::Cut => return Ok(()),
+                _ = mode.changed() => {}
+                count = client.read(&mut up), if now == Mode::Pass => {
+                    let sent = &up[..count?];
+                    match self.spring(sent) {
+                        Some(Trap::Answer(bytes)) => return client.write_all(bytes).await,
+                        Some(Trap::HangUp) => return Ok(()),
+                        Some(Trap::Reset) => return client.set_zero_linger(),
+                        Some(Trap::Drip(start)) => return go_on(client, start, b"x", Duration::from_millis(50)).await,
+                        Some(Trap::Flood(start)) => return flood(client, start, b"x".repeat(1 << 20)).await,
+                        Some(Trap::Repeat(bytes)) => return flood(client, b"", bytes.repeat(1 << 16)).await,
+                        _ if sent.is_empty() => return Ok(()),
+                        trap => lose_reply |= trap.is_some(),
+                    }
+                    server.write_all(sent).await?;
+                }
+                count = server.read(&mut down), if now == Mode::Pass => match count? {
+                    count if count == 0 || lose_reply => return Ok(()),
+                    count => client.write_all(&down[..count]).await?,
+                },
+            }
         }
     }
+}
+
+async fn flood(client: TcpStream, start: &[u8], filler: Vec<u8>) -> std::io::Result<()> {
+    go_on(client, start, &filler, Duration::ZERO).await
 }
 
 async fn go_on(mut client: TcpStream, start: &[u8], filler: &[u8], pause: Duration) -> std::io::Result<()> {
