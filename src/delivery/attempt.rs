@@ -192,9 +192,7 @@ impl Worker {
         persist("setting an event aside", store).await
     }
 
-    fn back_off(&mut self, parcel: &Parcel, mut failure: Failure) {
-        failure.retry_after =
-            failure.retry_after.map(|asked| asked.min(self.dispatcher.core.settings.delivery.max_retry_after));
+    fn back_off(&mut self, parcel: &Parcel, failure: Failure) {
         if let Some(trouble) = &mut self.trouble {
             let asked = failure.retry_after.unwrap_or_default();
             self.retry_at = Some(Instant::now() + trouble.backoff.next_wait().max(asked));
@@ -263,8 +261,7 @@ impl Worker {
             }
             Err(failure) if failure.outcome == Outcome::Gone => self.end(&failure.error, None).await,
             Err(failure) => {
-                let longest = dispatcher.core.settings.delivery.max_retry_after;
-                self.retry_at = failure.retry_after.map(|asked| Instant::now() + asked.min(longest));
+                self.retry_at = failure.retry_after.map(|asked| Instant::now() + asked);
                 let put_back = || dispatcher.core.store.set_aside(id, &parcel.events[0], &failure.error, usize::MAX);
                 persist("setting an event aside", put_back).await;
                 self.advance(None, Some((&parcel, failure)));

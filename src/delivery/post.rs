@@ -177,13 +177,13 @@ impl Target {
     pub async fn post(&self, core: &Core, parcel: &Parcel, trust: Trust) -> Result<(), Failure> {
         let bare = parcel.bare(self.batch_size > 1);
         let body = bare.map_or_else(|| parcel.array(), |event| event.payload.clone());
-        match core
-            .callbacks
-            .call(&self.endpoint, trust, |headers| self.add_headers(headers, parcel, bare, &body), Some(&body))
-            .await
-        {
+        let add_headers = |headers: &mut HeaderMap| self.add_headers(headers, parcel, bare, &body);
+        match core.callbacks.call(&self.endpoint, trust, add_headers, Some(&body)).await {
             Ok(reply) if reply.status.is_success() => Ok(()),
-            Ok(reply) => Err(Failure::of_status(reply.status, reply.retry_after)),
+            Ok(reply) => {
+                let retry_after = reply.retry_after.map(|asked| asked.min(core.settings.delivery.max_retry_after));
+                Err(Failure::of_status(reply.status, retry_after))
+            }
             Err(error) => Err(Failure::of_error(&error)),
         }
     }
