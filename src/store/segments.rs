@@ -130,7 +130,21 @@ impl Store {
             transaction.script("PRAGMA incremental_vacuum").await?;
             transaction.commit().await?;
         }
-        self.upkeep.run(sql("PRAGMA wal_checkpoint(PASSIVE)")).await.map(drop)
+        self.shrink_file().await
+    }
+
+    /// The file shrinks only with a whole checkpoint, and a reader cuts one short.
+    /// Should readers outlast these tries, SQLite's own next checkpoint does it.
+    async fn shrink_file(&self) -> Result<()> {
+        for _ in 0..20 {
+            let rows = self.upkeep.run(sql("PRAGMA wal_checkpoint(PASSIVE)")).await?;
+            let row = rows.one()?;
+            if row.count("busy")? == 0 && row.count("checkpointed")? == row.count("log")? {
+                break;
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        Ok(())
     }
 
     /// For a hosted topic, of all at or below it.
