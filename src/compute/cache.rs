@@ -2,11 +2,14 @@
 //! which they came, so that serves as well as forgetting the least used, and a look-up writes
 //! nothing.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::hash::Hash;
 
+use rustc_hash::FxHashMap;
+
 pub struct Cache<K, V> {
-    values: HashMap<K, V>,
+    /// The keys are random ids that the hub chose, so a cheap hash is safe.
+    values: FxHashMap<K, V>,
     /// Oldest first.
     entries: VecDeque<Entry<K>>,
     bytes: usize,
@@ -21,7 +24,7 @@ struct Entry<K> {
 impl<K: Copy + Eq + Hash, V> Cache<K, V> {
     pub fn new(max_bytes: usize) -> Self {
         Self {
-            values: HashMap::new(),
+            values: FxHashMap::default(),
             entries: VecDeque::new(),
             bytes: 0,
             max_bytes,

@@ -14,7 +14,7 @@ use std::{io, thread};
 pub use cache::Cache;
 use fair_queue::FairQueue;
 use parking_lot::{Condvar, Mutex};
-pub use parses::{Parse, Parses};
+pub use parses::{Parse, Parses, SmallParses};
 use tokio::sync::oneshot;
 
 use crate::memory::Memory;

@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use serde_json::Value;
 use tokio::runtime::Handle;
 use tokio::sync::OwnedSemaphorePermit;
@@ -48,6 +48,15 @@ pub struct Parses {
     large: Mutex<LargeParses>,
 }
 
+/// The cached parses of small events. Nothing can be parsed while it is held.
+pub struct SmallParses<'p>(RwLockReadGuard<'p, Cache<EventId, Arc<Parse>>>);
+
+impl SmallParses<'_> {
+    pub fn of(&self, event: &NewEvent) -> Option<&Parse> {
+        self.0.get(&event.id).map(Arc::as_ref)
+    }
+}
+
 struct LargeParses {
     /// It is bounded by the reservations in it.
     cache: Cache<EventId, Arc<Parse>>,
@@ -75,6 +84,11 @@ impl Parses {
         } else {
             self.large.lock().cache.get(&event.id).cloned()
         }
+    }
+
+    /// For a run of events, where a lock and a count for each would cost more than their filter.
+    pub fn small(&self) -> SmallParses<'_> {
+        SmallParses(self.small.read())
     }
 
     /// For an event of at most [`SMALL`] bytes.

@@ -34,13 +34,30 @@ pub async fn through(
         shown_bytes: 0,
         max_bytes,
     };
-    while let Some(event) = progress.next() {
+    loop {
+        judge_while_parsed(view, &mut progress, &mut allowance);
+        let Some(event) = progress.next() else {
+            return progress.into_page();
+        };
         match view.judge_inline(event, progress.previous(), &mut allowance) {
             Some(verdict) => progress.add(verdict.shown(event)),
             None => progress = Box::pin(continue_in_job(view, progress)).await,
         }
     }
-    progress.into_page()
+}
+
+/// With many filters on a topic, nearly every event has been parsed for another.
+fn judge_while_parsed(
+    view: &Arc<SharedView>,
+    progress: &mut Progress,
+    allowance: &mut InlineAllowance,
+) {
+    let parses = view.small_parses();
+    while let Some(event) = progress.next()
+        && let Some(verdict) = view.judge_parsed(event, progress.previous(), &parses, allowance)
+    {
+        progress.add(verdict.shown(event));
+    }
 }
 
 /// Judges as many events as make a light job, and at least one.

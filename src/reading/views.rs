@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::{Condvar, Mutex, RwLock};
 use sha2::{Digest, Sha256};
 
-use crate::compute::{Cache, Compute, Parse};
+use crate::compute::{Cache, Compute, Parse, SmallParses};
 use crate::journal::Journal;
 use crate::memory::{Memory, SMALL};
 use crate::model::event::{Event, EventId};
@@ -212,6 +212,10 @@ impl SharedView {
             .await
     }
 
+    pub fn small_parses(&self) -> SmallParses<'_> {
+        self.views.compute.parses.small()
+    }
+
     /// What `judge` would say, or `None` if finding that takes more than the allowance.
     pub fn judge_inline(
         self: &Arc<Self>,
@@ -221,25 +225,73 @@ impl SharedView {
     ) -> Option<Verdict> {
         let previous = self.if_needed(previous);
         let question = self.question(event, previous);
-        // For a lone reader, keeping a cheap verdict would cost more than finding it.
-        let is_shared = Arc::strong_count(self) > 1;
-        if is_shared && let Some(verdict) = self.views.known(&question) {
+        if let Some(verdict) = self.shared_verdict(&question) {
             return Some(verdict);
         }
         let parsed = self.parse_inline(event, allowance)?;
-        let Some(json) = parsed.json() else {
-            return Some(Verdict::LeftOut);
-        };
         let parsed_previous = match previous {
             Some(previous) => Some(self.parse_inline(previous, allowance)?),
             None => None,
         };
-        let previous_json = parsed_previous.as_deref().and_then(Parse::json);
+        let parsed_previous = parsed_previous.as_deref();
+        self.apply_inline(question, event, &parsed, parsed_previous, allowance)
+    }
+
+    /// As `judge_inline`, but also `None` for an event that has yet to be parsed.
+    pub fn judge_parsed(
+        self: &Arc<Self>,
+        event: &Event,
+        previous: Option<&Event>,
+        parses: &SmallParses<'_>,
+        allowance: &mut InlineAllowance,
+    ) -> Option<Verdict> {
+        let previous = self.if_needed(previous);
+        let question = self.question(event, previous);
+        if let Some(verdict) = self.shared_verdict(&question) {
+            return Some(verdict);
+        }
+        let parsed_previous = match previous {
+            Some(previous) => Some(parses.of(previous)?),
+            None => None,
+        };
+        self.apply_inline(
+            question,
+            event,
+            parses.of(event)?,
+            parsed_previous,
+            allowance,
+        )
+    }
+
+    /// For a lone reader, keeping a cheap verdict would cost more than finding it.
+    fn is_shared(self: &Arc<Self>) -> bool {
+        Arc::strong_count(self) > 1
+    }
+
+    fn shared_verdict(self: &Arc<Self>, question: &Question) -> Option<Verdict> {
+        if !self.is_shared() {
+            return None;
+        }
+        self.views.known(question)
+    }
+
+    fn apply_inline(
+        self: &Arc<Self>,
+        question: Question,
+        event: &Event,
+        parsed: &Parse,
+        parsed_previous: Option<&Parse>,
+        allowance: &mut InlineAllowance,
+    ) -> Option<Verdict> {
+        let Some(json) = parsed.json() else {
+            return Some(Verdict::LeftOut);
+        };
+        let previous_json = parsed_previous.and_then(Parse::json);
         let shown = self
             .view
             .apply(event, json, previous_json, &mut allowance.steps);
         let verdict = self.views.verdict(event, shown.ok()?);
-        if is_shared {
+        if self.is_shared() {
             self.views.remember(question, &verdict);
         }
         Some(verdict)

@@ -156,7 +156,7 @@ fn search<'v>(
     };
     steps.spend_on_text(segment)?;
     let child = match value {
-        Value::Object(members) => members.get(segment),
+        Value::Object(members) => values::member(members, segment),
         Value::Array(items) => match parse_index(segment) {
             Some(index) => items.get(index),
             None => {

@@ -119,7 +119,7 @@ fn contains(value: &Value, pattern: &Value, steps: &mut Steps) -> Result<bool, U
     match (value, pattern) {
         (Value::Object(members), Value::Object(patterns)) => all(patterns, |(name, pattern)| {
             steps.spend_on_text(name)?;
-            match members.get(name) {
+            match values::member(members, name) {
                 Some(member) => contains(member, pattern, steps),
                 None => Ok(false),
             }

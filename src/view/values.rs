@@ -2,10 +2,12 @@
 
 use std::cmp::Ordering;
 
-use serde_json::{Number, Value};
+use serde_json::{Map, Number, Value};
 
 use super::steps::{Steps, Undecided, all};
 use crate::model::json::Verbatim;
+
+const FEW_MEMBERS: usize = 12;
 
 /// The literals of `in` or `eq`, sorted so that thousands cost little more than one.
 #[derive(Debug, Default)]
@@ -57,6 +59,15 @@ impl Literals {
         }
         Ok(false)
     }
+}
+
+/// In a small object a search is quicker than hashing the name, and touches less memory.
+pub fn member<'v>(members: &'v Map<String, Value>, name: &str) -> Option<&'v Value> {
+    if members.len() > FEW_MEMBERS {
+        return members.get(name);
+    }
+    let (_, value) = members.iter().find(|(key, _)| *key == name)?;
+    Some(value)
 }
 
 fn float(number: &Number) -> f64 {
