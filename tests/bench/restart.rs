@@ -49,7 +49,7 @@ pub async fn restart(bench: &Bench) {
         count: hosted_topics,
     };
     hosted.add_to(&rig.database).await;
-    give_the_broker_its_session(&mut rig, port).await;
+    give_the_broker_its_session(&mut rig, port, &topic(mqtt_topics - 1)).await;
     fill_the_log(&rig, events).await;
 
     let started = Instant::now();
@@ -70,10 +70,13 @@ pub async fn restart(bench: &Bench) {
     );
 }
 
-/// Runs a node until it has subscribed to every topic, as the one before a real restart had.
-async fn give_the_broker_its_session(rig: &mut Rig<'_>, port: u16) {
-    let want_all = "UPDATE hub_topics SET status = 'wanted'";
-    rig.database.query(want_all).await;
+/// Runs a node until it has subscribed to the topic that the live event will come on. All of half
+/// a million would take more than ten minutes, and each start subscribes to them anew anyway.
+async fn give_the_broker_its_session(rig: &mut Rig<'_>, port: u16, live_topic: &str) {
+    let root = &rig.root;
+    let want =
+        format!("UPDATE hub_topics SET status = 'wanted' WHERE topic = '{root}{live_topic}'");
+    rig.database.query(&want).await;
     let started = Instant::now();
     rig.spawn_node(port);
     let unsubscribed = "SELECT 1 FROM hub_topics WHERE status <> 'subscribed' LIMIT 1";
