@@ -22,6 +22,7 @@ use crate::log::{History, Log};
 use crate::memory::Memory;
 use crate::model::subscription::Subscription;
 use crate::model::time::Backoff;
+use crate::outbound::sensorthings::Budget;
 use crate::outbound::{CallbackClient, PublisherClient};
 use crate::reading::Views;
 use crate::service::Services;
@@ -157,6 +158,8 @@ impl Process {
             stop_journal.clone(),
         );
         let journal = Arc::new(journal);
+        let publishers = settings.publishers.iter();
+        let budgets = publishers.map(|it| (it.id, Budget::new(it))).collect();
         let core = Arc::new(Core {
             settings: settings.clone(),
             hub_id: store.hub_id().await?,
@@ -171,6 +174,7 @@ impl Process {
             journal,
             callbacks: clients.callbacks,
             publishers: clients.publishers,
+            budgets,
         });
 
         let mut background = JoinSet::new();

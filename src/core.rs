@@ -1,5 +1,6 @@
 //! The parts of a running hub that every layer above the log works with.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::catalogue::Catalogue;
@@ -10,9 +11,10 @@ use crate::log::Log;
 use crate::memory::Memory;
 use crate::model::subscription::{Options, Subscription};
 use crate::model::topic::TopicKey;
+use crate::outbound::sensorthings::{Api, Budget, Purpose};
 use crate::outbound::{CallbackClient, PublisherClient};
 use crate::reading::{Reader, Views};
-use crate::settings::{Publisher, Settings};
+use crate::settings::{Publisher, PublisherId, Settings};
 use crate::store::{self, Store};
 use crate::telemetry::metrics::Metrics;
 
@@ -32,6 +34,7 @@ pub struct Core {
     pub callbacks: CallbackClient,
     /// One for each publisher in the settings.
     pub publishers: Vec<Arc<PublisherClient>>,
+    pub budgets: HashMap<PublisherId, Budget>,
 }
 
 impl Core {
@@ -44,6 +47,15 @@ impl Core {
         let id = self.settings.publishers.of(topic)?.id;
         let mut clients = self.publishers.iter();
         clients.find(|client| client.publisher.id == id)
+    }
+
+    /// Reads a publisher's SensorThings API, within this node's budget for it.
+    pub fn api<'c>(&'c self, client: &'c PublisherClient, purpose: Purpose) -> Api<'c> {
+        Api {
+            client,
+            budget: &self.budgets[&client.publisher.id],
+            purpose,
+        }
     }
 
     /// Roots can lie inside one another, and a topic belongs to the longest.

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::change::Change;
 use super::json;
 use super::time::Timestamp;
 use super::topic::TopicKey;
@@ -96,6 +97,8 @@ pub struct NewEvent {
     pub topic: TopicKey,
     pub received_at: Timestamp,
     pub origin: Origin,
+    /// `None` where it is not known, or the event is not about an entity.
+    pub change: Option<Change>,
     /// `None` for JSON whose sender named no type.
     pub content_type: Option<Arc<str>>,
     /// The address that pushed it, for the line protocol.
@@ -113,6 +116,7 @@ impl NewEvent {
             topic,
             received_at: Timestamp::now(),
             origin: Origin::Live,
+            change: None,
             content_type: None,
             sender: None,
             archive: false,

@@ -1,6 +1,7 @@
 //! The hub's nouns. Nothing here does I/O.
 
 pub mod callback;
+pub mod change;
 pub mod credentials;
 pub mod custom;
 pub mod event;
@@ -9,6 +10,7 @@ pub mod json;
 pub mod outcome;
 pub mod received;
 pub mod request;
+pub mod sensorthings;
 pub mod state;
 pub mod subscription;
 pub mod time;

@@ -17,6 +17,7 @@ mod priority;
 mod proxy;
 mod publisher;
 mod reply;
+pub mod sensorthings;
 mod shares;
 mod shortage;
 mod slots;

@@ -8,9 +8,11 @@ use http::HeaderMap;
 
 use super::broker::Broker;
 use super::error::SettingsError;
+use super::following::Following;
 use super::pace::PaceOverrides;
 use super::parse::{self, ValueError};
 use super::raw::RawSettings;
+use crate::model::sensorthings::Path;
 use crate::model::topic::{Root, TopicKey};
 use crate::model::word::word_enum;
 
@@ -65,8 +67,11 @@ pub struct Publisher {
     pub discovery: Discovery,
     /// OData options for which the broker would stay silent, in lower case and with their `$`.
     pub denied_options: Vec<String>,
-    /// The time between sweeps, or `None` if backfill is off.
-    pub backfill_every: Option<Duration>,
+    /// Whether its topics are those of a SensorThings server, and its payloads entities.
+    pub is_sensorthings: bool,
+    /// Whether the hub reads from its API what the broker has not brought.
+    pub backfill: bool,
+    pub following: Following,
     pub content: Content,
     /// Whether subscribers may define custom events over its topics.
     pub custom_events: bool,
@@ -83,6 +88,14 @@ impl Publisher {
             Some(_) => self.root.below(topic),
             None => None,
         }
+    }
+
+    /// `None` unless it is a SensorThings topic of this publisher.
+    pub fn path_of(&self, topic: &TopicKey) -> Option<Path> {
+        if !self.is_sensorthings {
+            return None;
+        }
+        Path::of(&self.root, topic)
     }
 
     /// `prefix` is `STA_` for the short form, and empty for a table.
@@ -110,7 +123,10 @@ impl Publisher {
 
         // Those of the broker and of backfill are read for either kind, so that they are known.
         let broker = Broker::read(raw, prefix)?;
-        let backfill_every = read_backfill_interval(raw, prefix, discovery)?;
+        // Without discovery it may be a bare broker, with no HTTP API to ask.
+        let has_api = discovery != Discovery::None;
+        let backfill = raw.optional(&key("BACKFILL"), parse::flag)?;
+        let backfill = backfill.unwrap_or(has_api);
         let headers = raw.list(&key("HEADERS"), '\n', parse::header)?;
         let max_content_size = raw.optional(&key("MAX_CONTENT_SIZE"), parse::buffer_size)?;
         let mut publisher = Self {
@@ -123,7 +139,9 @@ impl Publisher {
             broker: Some(broker),
             ping_interval: raw.value_or(&key("PING_INTERVAL"), "1s", parse::duration)?,
             discovery,
-            backfill_every,
+            is_sensorthings: has_api || backfill,
+            backfill,
+            following: Following::read(raw, prefix)?,
             custom_events: raw.value_or(&key("CUSTOM_EVENTS"), "true", parse::flag)?,
             content: raw.value_or(&key("CONTENT"), "json", str::parse)?,
             denied_options: read_denied_options(raw, &key("DENIED_OPTIONS"))?,
@@ -134,7 +152,8 @@ impl Publisher {
         };
         if kind == PublisherKind::Ping {
             publisher.broker = None;
-            publisher.backfill_every = None;
+            publisher.is_sensorthings = false;
+            publisher.backfill = false;
         }
         Ok(publisher)
     }
@@ -146,23 +165,6 @@ fn parse_name(text: &str) -> Result<String, ValueError> {
         return Err(ValueError::PublisherName);
     }
     Ok(text.to_owned())
-}
-
-/// `None` if backfill is off, as it is by default without discovery: such a publisher may be a
-/// bare broker, with no HTTP API to ask.
-fn read_backfill_interval(
-    raw: &RawSettings,
-    prefix: &str,
-    discovery: Discovery,
-) -> Result<Option<Duration>, SettingsError> {
-    let enabled = raw.optional(&format!("{prefix}BACKFILL"), parse::flag)?;
-    let interval_key = format!("{prefix}BACKFILL_INTERVAL");
-    let interval = raw.value_or(&interval_key, "30s", parse::nonzero_duration)?;
-    if enabled.unwrap_or(discovery != Discovery::None) {
-        Ok(Some(interval))
-    } else {
-        Ok(None)
-    }
 }
 
 /// An empty list counts as unset, so the word `none` stands for one.

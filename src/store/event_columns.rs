@@ -6,16 +6,19 @@ use uuid::Uuid;
 
 use super::error::Result;
 use super::sql::{Row, Value, values};
+use crate::model::change::Change;
 use crate::model::event::{Event, EventId, NewEvent, Origin};
 
 /// All but the position and the topic, in the order of `event_values`.
-pub const EVENT_COLUMNS: &str = "received_at, id, origin, content_type, sender, archive, payload";
+pub const EVENT_COLUMNS: &str =
+    "received_at, id, origin, change, content_type, sender, archive, payload";
 
 pub fn event_values(event: &NewEvent) -> Vec<Value> {
     values![
         event.received_at,
         event.id,
         event.origin.as_str(),
+        event.change.map(Change::as_str),
         event.content_type.as_deref(),
         event.sender.as_deref(),
         event.archive,
@@ -32,11 +35,13 @@ pub fn read_event(row: &Row) -> Result<Event> {
         Ok(id) => id,
         Err(_) => substitute_id(row)?,
     };
+    let change: Option<&str> = row.get("change")?;
     let event = NewEvent {
         id,
         topic: row.topic()?,
         received_at: row.time("received_at")?,
         origin: row.word("origin").unwrap_or(Origin::Live),
+        change: change.and_then(|word| word.parse().ok()),
         content_type: row.get::<Option<&str>>("content_type")?.map(Into::into),
         sender: row.get::<Option<&str>>("sender")?.map(Into::into),
         archive: row.get("archive")?,

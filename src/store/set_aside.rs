@@ -82,7 +82,7 @@ impl SetAsideEvents<'_> {
         paging: Paging,
     ) -> Result<Vec<SetAside>> {
         let statement = sql(format!(
-            "SELECT position, topic, received_at, id, origin, content_type, sender, archive,
+            "SELECT position, topic, received_at, id, origin, change, content_type, sender, archive,
                     substr(payload, 1, {payload_bytes}) AS payload, error, set_aside_at, retry
              FROM hub_set_aside
              WHERE subscription_id = $1 AND position > $2 ORDER BY position LIMIT $3"

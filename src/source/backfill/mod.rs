@@ -37,7 +37,7 @@ const NEW_TOPIC_FOR: Duration = Duration::from_secs(10);
 
 /// Sets the point from which a new topic is repaired. If that fails, the first sweep does it.
 pub async fn begin(core: &Core, client: &PublisherClient, topic: &TopicKey) {
-    if client.publisher.backfill_every.is_some()
+    if client.publisher.backfill
         && let Ok(collection) = Collection::of(client, topic)
         && let Ok(Ok(progress)) = timeout(BEGIN_WITHIN, starting_point(core, &collection)).await
     {
@@ -47,7 +47,7 @@ pub async fn begin(core: &Core, client: &PublisherClient, topic: &TopicKey) {
 
 /// Why backfill cannot be relied on for a topic, or `None` if it can.
 pub fn limitation(client: &PublisherClient, row: &TopicRow) -> Option<String> {
-    if client.publisher.backfill_every.is_none() {
+    if !client.publisher.backfill {
         return Some(TURNED_OFF.to_owned());
     }
     if let Err(reason) = Collection::of(client, &row.topic) {
@@ -97,9 +97,10 @@ impl Backfill {
     }
 
     pub async fn run(self: Arc<Self>) {
-        let Some(interval) = self.client.publisher.backfill_every else {
+        if !self.client.publisher.backfill {
             return;
-        };
+        }
+        let interval = self.client.publisher.following.poll_every;
         let mut backoff = Backoff::new(Duration::from_secs(1).min(interval), interval);
         let mut wait = interval;
         let mut round = Round::Periodic;
@@ -224,7 +225,7 @@ impl Backfill {
 
     /// Records an outage for each of the topics in which it may leave a gap.
     pub fn record_outage(&self, topics: &[TopicRow], since: Timestamp) {
-        if self.client.publisher.backfill_every.is_none() {
+        if !self.client.publisher.backfill {
             return;
         }
         let limited = topics.iter().filter_map(|row| {

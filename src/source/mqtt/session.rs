@@ -168,9 +168,10 @@ impl Session {
 
     fn record_lost_session(&self, since: Timestamp, topics: usize) {
         let publisher = &self.client.publisher;
-        let repair = match publisher.backfill_every {
-            Some(_) => "backfill recovers new Observations, but no updates",
-            None => "backfill is off",
+        let repair = if publisher.backfill {
+            "backfill recovers new Observations, but no updates"
+        } else {
+            "backfill is off"
         };
         let now = Timestamp::now();
         let detail = format!(

@@ -58,6 +58,7 @@ const MIGRATIONS: &[Migration] = &[
                 include_str!("../../../migrations/postgres/0002_losses.sql"),
                 include_str!("../../../migrations/postgres/0002_requests.sql"),
                 include_str!("../../../migrations/postgres/0002_store.sql"),
+                include_str!("../../../migrations/postgres/0002_changes.sql"),
             ),
         },
         sqlite: Scripts {
@@ -67,6 +68,7 @@ const MIGRATIONS: &[Migration] = &[
                 include_str!("../../../migrations/sqlite/0002_losses.sql"),
                 include_str!("../../../migrations/sqlite/0002_requests.sql"),
                 include_str!("../../../migrations/sqlite/0002_store.sql"),
+                include_str!("../../../migrations/sqlite/0002_changes.sql"),
             ),
         },
         oldest_reader_format: 2,

@@ -1,0 +1,47 @@
+//! The versions of the API, which differ in their names for things.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Version {
+    V1_0,
+    V1_1,
+    V2_0,
+}
+
+impl Version {
+    /// From the first segment of a path.
+    pub fn parse(segment: &str) -> Option<Self> {
+        let all = [Self::V1_0, Self::V1_1, Self::V2_0];
+        all.into_iter().find(|version| version.as_str() == segment)
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::V1_0 => "v1.0",
+            Self::V1_1 => "v1.1",
+            Self::V2_0 => "v2.0",
+        }
+    }
+
+    /// The member that holds an entity's id. In a query it is always `id`.
+    pub fn id_member(self) -> &'static str {
+        match self {
+            Self::V1_0 | Self::V1_1 => "@iot.id",
+            Self::V2_0 => "id",
+        }
+    }
+
+    pub fn self_link_member(self) -> &'static str {
+        match self {
+            Self::V1_0 | Self::V1_1 => "@iot.selfLink",
+            Self::V2_0 => "@id",
+        }
+    }
+
+    /// How a query names the start of an Observation's phenomenon time.
+    pub fn phenomenon_time(self) -> &'static str {
+        match self {
+            Self::V1_0 | Self::V1_1 => "phenomenonTime",
+            Self::V2_0 => "phenomenonTime/start",
+        }
+    }
+}

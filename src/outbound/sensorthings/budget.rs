@@ -1,0 +1,189 @@
+//! How often, and how many at once, one node asks one publisher's API.
+//!
+//! All requests share the operator's rate. Those that the hub makes only to see whether anything
+//! has happened also share a much lower one, so that an idle hub is no load, however many topics it
+//! has. Each purpose has its own few places in that queue: thousands of histories, or of topics
+//! that fail, thus cannot stand in front of a repair.
+
+use std::time::Duration;
+
+use http::header::RETRY_AFTER;
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::{Instant, sleep_until};
+
+use crate::model::time::Backoff;
+use crate::outbound::publisher::{Fetched, Unreachable};
+use crate::settings::Publisher;
+
+/// With the lead below, any half minute has at most one routine request a second.
+const ROUTINE_EVERY: Duration = Duration::from_millis(1200);
+/// By how many of those periods a poll may come early, instead of waiting behind a comparison.
+const POLL_LEAD: u32 = 3;
+/// The rate may be exceeded for as long as this, by requests that it had left over.
+const BURST: Duration = Duration::from_millis(500);
+/// A comparison in the background rests this many times as long as its request took.
+const REST_FACTOR: u32 = 3;
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// Looks for new Observations. Routine.
+    Poll,
+    /// Looks at another collection, of which no broker tells. Routine.
+    Watch,
+    /// Compares content in the background. Routine.
+    Compare,
+    /// Fetches what is known or likely to be missing.
+    Repair,
+    /// For a new topic, whose subscriber is waiting.
+    Begin,
+    /// For a subscriber's history, or for an operator.
+    Bulk,
+    /// Tries again what has failed. Its failure says nothing about the publisher as a whole.
+    Retry,
+}
+
+impl Purpose {
+    /// In the order of their declaration.
+    const ALL: [Self; 7] = [
+        Self::Poll,
+        Self::Watch,
+        Self::Compare,
+        Self::Repair,
+        Self::Begin,
+        Self::Bulk,
+        Self::Retry,
+    ];
+
+    fn at_once(self) -> usize {
+        match self {
+            Self::Repair | Self::Begin => 3,
+            Self::Poll | Self::Bulk => 2,
+            Self::Watch | Self::Compare | Self::Retry => 1,
+        }
+    }
+}
+
+/// Hands out times that lie a period apart.
+struct Pace {
+    period: Duration,
+    next: Instant,
+}
+
+impl Pace {
+    fn new(period: Duration) -> Self {
+        let next = Instant::now();
+        Self { period, next }
+    }
+
+    /// When the caller may go, if it may be up to `lead` ahead of the pace.
+    fn reserve(&mut self, lead: Duration) -> Instant {
+        let now = Instant::now();
+        let slot = self.next.max(now);
+        self.next = slot + self.period;
+        now + (slot - now).saturating_sub(lead)
+    }
+}
+
+struct State {
+    all: Pace,
+    routine: Pace,
+    /// While the publisher struggles.
+    paused_until: Instant,
+    backoff: Backoff,
+    comparison_rests_until: Instant,
+}
+
+pub struct Budget {
+    /// One for each purpose.
+    places: [Semaphore; Purpose::ALL.len()],
+    state: Mutex<State>,
+}
+
+pub(super) struct Turn<'b> {
+    budget: &'b Budget,
+    purpose: Purpose,
+    began: Instant,
+    _place: Option<SemaphorePermit<'b>>,
+}
+
+impl Budget {
+    pub fn new(publisher: &Publisher) -> Self {
+        let settings = &publisher.following;
+        // An operator who asks for more frequent polls gets them.
+        let routine_every = ROUTINE_EVERY.min(settings.poll_every * 2 / 3);
+        let state = State {
+            all: Pace::new(Duration::from_secs(1) / settings.requests_per_second),
+            routine: Pace::new(routine_every),
+            paused_until: Instant::now(),
+            backoff: Backoff::new(Duration::from_millis(250), Duration::from_secs(10)),
+            comparison_rests_until: Instant::now(),
+        };
+        Self {
+            places: Purpose::ALL.map(|purpose| Semaphore::new(purpose.at_once())),
+            state: Mutex::new(state),
+        }
+    }
+
+    pub(super) async fn turn(&self, purpose: Purpose) -> Turn<'_> {
+        let place = self.places[purpose as usize].acquire().await.ok();
+        let not_before = {
+            let state = self.state.lock();
+            match purpose {
+                Purpose::Compare => state.paused_until.max(state.comparison_rests_until),
+                _ => state.paused_until,
+            }
+        };
+        sleep_until(not_before).await;
+        if let Some(slot) = self.reserve_routine(purpose) {
+            sleep_until(slot).await;
+        }
+        let slot = self.state.lock().all.reserve(BURST);
+        sleep_until(slot).await;
+        Turn {
+            budget: self,
+            purpose,
+            began: Instant::now(),
+            _place: place,
+        }
+    }
+
+    fn reserve_routine(&self, purpose: Purpose) -> Option<Instant> {
+        let routine = &mut self.state.lock().routine;
+        match purpose {
+            Purpose::Poll => Some(routine.reserve(routine.period * POLL_LEAD)),
+            Purpose::Watch | Purpose::Compare | Purpose::Retry => {
+                Some(routine.reserve(Duration::ZERO))
+            }
+            Purpose::Repair | Purpose::Begin | Purpose::Bulk => None,
+        }
+    }
+}
+
+impl Turn<'_> {
+    pub fn end(self, outcome: &Result<Fetched, Unreachable>) {
+        let now = Instant::now();
+        let mut state = self.budget.state.lock();
+        if self.purpose == Purpose::Compare {
+            state.comparison_rests_until = now + (now - self.began) * REST_FACTOR;
+        }
+        let asked_to_wait = match outcome {
+            Ok(reply) if reply.status.is_success() => return state.backoff.reset(),
+            Ok(reply) if matches!(reply.status.as_u16(), 429 | 502..=504) => retry_after(reply),
+            // Such as a 500, which FROST gives for a query that it cannot run.
+            Ok(_) => return,
+            Err(_) => Duration::ZERO,
+        };
+        if self.purpose != Purpose::Retry {
+            let wait = state.backoff.next_wait().max(asked_to_wait);
+            state.paused_until = state.paused_until.max(now + wait);
+        }
+    }
+}
+
+fn retry_after(reply: &Fetched) -> Duration {
+    let header = reply.headers.get(RETRY_AFTER);
+    let seconds = header.and_then(|value| value.to_str().ok()?.parse().ok());
+    Duration::from_secs(seconds.unwrap_or(0)).min(MAX_RETRY_AFTER)
+}

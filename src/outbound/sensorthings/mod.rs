@@ -1,0 +1,93 @@
+//! Reading a publisher's SensorThings API, within this node's budget of requests for it.
+
+mod budget;
+mod error;
+mod request;
+
+pub use budget::{Budget, Purpose};
+pub use error::ApiError;
+use http::Method;
+pub use request::ApiRequest;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+use super::publisher::PublisherClient;
+
+const MAX_REPLY_BYTES: usize = 16 << 20;
+/// A server that sends only empty pages must not keep a reader going for ever.
+const MAX_EMPTY_PAGES: usize = 100;
+
+#[derive(Deserialize)]
+struct Reply {
+    value: Vec<Box<RawValue>>,
+    #[serde(
+        rename = "@iot.nextLink",
+        alias = "@nextLink",
+        alias = "@odata.nextLink"
+    )]
+    next_link: Option<String>,
+    #[serde(rename = "@iot.count", alias = "@count", alias = "@odata.count")]
+    count: Option<u64>,
+}
+
+pub struct ApiPage {
+    pub entities: Vec<Box<RawValue>>,
+    /// `None` on the last page. A short page need not be the last.
+    pub next: Option<ApiRequest>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Api<'c> {
+    pub client: &'c PublisherClient,
+    pub budget: &'c Budget,
+    pub purpose: Purpose,
+}
+
+impl Api<'_> {
+    /// The first page that is not empty, or else the last. If it is too large, fewer entities are
+    /// asked for.
+    pub async fn page(self, request: &ApiRequest) -> Result<ApiPage, ApiError> {
+        let mut request = request.clone();
+        for _ in 0..MAX_EMPTY_PAGES {
+            let reply: Reply = match self.get(&request).await {
+                Err(ApiError::TooLarge) => {
+                    request = request.for_fewer().ok_or(ApiError::TooLarge)?;
+                    continue;
+                }
+                outcome => outcome?,
+            };
+            match reply.next_link.map(|link| request.continued_by(&link)) {
+                Some(next) if reply.value.is_empty() => request = next,
+                next => {
+                    let entities = reply.value;
+                    return Ok(ApiPage { entities, next });
+                }
+            }
+        }
+        Err(ApiError::OnlyEmptyPages)
+    }
+
+    /// `None` from a server that does not count.
+    pub async fn count(self, request: ApiRequest) -> Result<Option<u64>, ApiError> {
+        let request = request.with("$count", "true").top(0);
+        match self.get::<Reply>(&request).await {
+            Ok(reply) => Ok(reply.count),
+            Err(error) if error.is_transient() => Err(error),
+            Err(_) => Ok(None),
+        }
+    }
+
+    pub async fn get<T: DeserializeOwned>(self, request: &ApiRequest) -> Result<T, ApiError> {
+        let url = format!("{}/{request}", self.client.publisher.http_root);
+        let turn = self.budget.turn(self.purpose).await;
+        let fetched = self.client.fetch(Method::GET, &url, MAX_REPLY_BYTES).await;
+        turn.end(&fetched);
+        let fetched = fetched?;
+        if !fetched.status.is_success() {
+            return Err(ApiError::of_reply(&fetched));
+        }
+        let body = fetched.body.ok_or(ApiError::TooLarge)?;
+        serde_json::from_slice(&body).map_err(|_| ApiError::NotSensorThings)
+    }
+}
