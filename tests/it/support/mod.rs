@@ -11,6 +11,7 @@ pub mod certificates;
 pub mod checks;
 pub mod crowd;
 pub mod database;
+pub mod frost;
 mod hub;
 pub mod line;
 mod operator;

@@ -9,6 +9,7 @@ use tempfile::TempDir;
 use super::answer::Answer;
 use super::broker::Broker;
 use super::database::Database;
+use super::frost::{Frost, Options};
 use super::process::free_port;
 use super::proxy::Proxy;
 use super::reply::Reply;
@@ -122,6 +123,12 @@ impl World {
                 .header("link", links)
                 .body(r#"{"value":[]}"#)
         });
+    }
+
+    /// Makes the publisher a stand-in for FROST, which has no WebSub plugin to send links.
+    pub fn frost(&mut self, options: Options) -> Frost {
+        self.set(&[("STA_DISCOVERY", "exists")]);
+        Frost::serve(&self.publisher, self.broker.port, options)
     }
 
     /// The URL of a path under the publisher's root. A full URL stays as it is.
