@@ -44,6 +44,21 @@ async fn a_reserved_id_appears_in_its_place_once_it_is_committed() {
 }
 
 #[tokio::test]
+async fn a_thing_takes_its_observations_with_it_but_not_a_shared_location() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = world.frost(Options::default());
+    let station = frost.station("weir", 2);
+    frost.observe(&station.datastreams[1], 1);
+    frost.create(Kind::Thing, bodies::thing("lock", &station.location));
+    let things = format!("v1.1/{}/Things?$select=name", station.location);
+    assert_eq!(frost.get(&things)["value"][1], json!({"name": "lock"}));
+
+    frost.delete(&station.thing);
+    assert_eq!(frost.get(&things)["value"], json!([{"name": "lock"}]));
+    assert_eq!(frost.get("v1.1/Observations")["value"], json!([]));
+}
+
+#[tokio::test]
 async fn ids_that_are_text_work_in_paths_and_filters() {
     let mut world = World::new(Store::Sqlite).await;
     for ids in [Ids::Uuids, Ids::Text] {

@@ -10,7 +10,13 @@
 //!
 //! It serves v1.0, v1.1 and v2.0, each in its own spelling. `tests/it/stand_in.rs` compares its
 //! v1.1 with a real FROST's. Its v2.0 is the same data model under the names of that standard.
-//! Filters have no functions or arithmetic, and a Thing that moves gets no HistoricalLocation.
+//! It differs from FROST 2.4 in these ways:
+//!
+//! - Filters have no functions or arithmetic, and no HistoricalLocation is made for a Thing.
+//! - Expanding an absent Datastream or MultiDatastream always gives `{}`. FROST gives that for
+//!   `$select=id`, and otherwise an entity without an id, whose self link ends in `('null')`.
+//! - Next links skip nothing. In an order by `phenomenonTime`, FROST's can: after a page that
+//!   ends with an interval, they leave out an instant at the start of that interval.
 
 mod announcer;
 pub mod bodies;

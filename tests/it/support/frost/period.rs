@@ -39,24 +39,16 @@ impl Period {
 
     /// With both ends, even if they are the same.
     pub fn as_interval(self) -> String {
-        format!("{}/{}", spelled(self.start), spelled(self.end))
+        format!("{}/{}", self.start, self.end)
     }
 }
 
 impl fmt::Display for Period {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.start == self.end {
-            f.write_str(&spelled(self.start))
+            write!(f, "{}", self.start)
         } else {
             f.write_str(&self.as_interval())
         }
-    }
-}
-
-fn spelled(time: Timestamp) -> String {
-    if time.subsec_nanosecond() == 0 {
-        time.to_string()
-    } else {
-        format!("{time:.3}")
     }
 }

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::database::Database;
 use super::dialect::{Dialect, Refusal};
 use super::entity::Entity;
+use super::kind::Relation;
 use super::query::Query;
 use super::resource::Resource;
 use super::writer::{Level, Writer};
@@ -62,7 +63,9 @@ pub fn message(
     topic: &str,
 ) -> Result<Option<Value>, Refusal> {
     let tables = &database.tables;
-    let target = Target::parse(database, root, topic)?;
+    // A message has the links of the version through which the entity was written.
+    let topic = topic.replacen("v1.0/", "v1.1/", 1);
+    let target = Target::parse(database, root, &topic)?;
     let dialect = &target.dialect;
     let resource = Resource::find(&target.path, dialect, tables)?;
     let query = Query::parse(&target.options, resource.kind(), dialect)?;
@@ -87,6 +90,21 @@ pub fn message(
     let writer = Writer { database, dialect };
     Ok(Some(match resource {
         Resource::Property { name, .. } => json!({name: writer.property(entity, name)}),
-        _ => writer.entity(entity, &query, Level::Top),
+        _ => entity_in_message(&writer, entity, &query),
     }))
+}
+
+/// With an `$expand`, a message lacks the links to those single entities that are not expanded.
+fn entity_in_message(writer: &Writer, entity: &Entity, query: &Query) -> Value {
+    let mut message = writer.entity(entity, query, Level::Top);
+    if query.expand.is_empty() {
+        return message;
+    }
+    let members = message.as_object_mut().unwrap();
+    for relation in entity.kind.relations() {
+        if matches!(relation, Relation::One(_)) && !members.contains_key(relation.name()) {
+            members.shift_remove(&writer.dialect.annotation(relation.name(), "navigationLink"));
+        }
+    }
+    message
 }

@@ -105,13 +105,20 @@ impl Writer<'_> {
         if level == Level::Top || !query.select.is_empty() {
             for relation in dialect.relations(entity.kind) {
                 let name = relation.name();
-                if query.selects(name) {
+                if query.selects(name) && self.has_link(entity, relation) {
                     let key = dialect.annotation(name, "navigationLink");
                     object.insert(key, json!(format!("{url}/{name}")));
                 }
             }
         }
         Value::Object(object)
+    }
+
+    fn has_link(&self, entity: &Entity, relation: Relation) -> bool {
+        match relation {
+            Relation::One(kind) => self.database.tables.first_linked(entity, kind).is_some(),
+            Relation::Many(_) => true,
+        }
     }
 
     fn add_expansion(
@@ -123,10 +130,12 @@ impl Writer<'_> {
     ) {
         match relation {
             Relation::One(kind) => {
-                if let Some(linked) = self.database.tables.first_linked(entity, kind) {
-                    let linked = self.entity(&linked, query, Level::Expanded);
-                    object.insert(relation.name().to_owned(), linked);
-                }
+                let linked = match self.database.tables.first_linked(entity, kind) {
+                    Some(linked) => self.entity(&linked, query, Level::Expanded),
+                    // Neither a null nor an absence, as one would expect.
+                    None => json!({}),
+                };
+                object.insert(relation.name().to_owned(), linked);
             }
             Relation::Many(kind) => {
                 let parent = Some(entity.clone());
