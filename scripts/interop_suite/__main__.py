@@ -8,12 +8,15 @@ import tempfile
 import traceback
 from pathlib import Path
 
-from interop_suite.scenarios import backfill, frost, libraries, rabbitmq, standard_webhooks
+from interop_suite.scenarios import backfill, frost, libraries, rabbitmq, reconcile, soak, stand_in, standard_webhooks
 from interop_suite.support.stage import Failure, Stage
 
 SCENARIOS = {
     "frost": frost,
     "backfill": backfill,
+    "reconcile": reconcile,
+    "soak": soak,
+    "stand-in": stand_in,
     "rabbitmq": rabbitmq,
     "libraries": libraries,
     "standard-webhooks": standard_webhooks,

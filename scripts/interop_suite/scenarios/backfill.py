@@ -4,7 +4,7 @@ import json
 import re
 import signal
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 from interop_suite.scenarios.frost import EARLY, FILTER, LATE, QUERIES
@@ -25,15 +25,8 @@ def play(stage: Stage) -> None:
     server = frost.Frost(stage, database, {"mqtt.allowFilter": "true"})
 
     def new_hub(name: str, backfill: bool) -> Hub:
-        return Hub(
-            stage,
-            DATABASE_URL=database.create_database(name),
-            STA_ROOT_URL=server.root_url,
-            STA_MQTT_URL=server.mqtt_url,
-            STA_DISCOVERY="exists",
-            STA_BACKFILL=str(backfill).lower(),
-            STA_BACKFILL_INTERVAL="5s",
-        )
+        settings = {"DATABASE_URL": database.create_database(name), "STA_BACKFILL": str(backfill).lower()}
+        return Hub(stage, None, **settings, **server.hub_settings())
 
     check_queries(stage, server, new_hub("queries", backfill=True))
     check_burst(stage, server, database, new_hub("burst_on", backfill=True), backfill=True)
@@ -45,6 +38,14 @@ def arrivals(callback: Callback, backfilled: bool) -> list[dict[str, Any]]:
     mark = "true" if backfilled else None
     pairs = zip(callback.events(), callback.deliveries, strict=False)
     return [event for event, delivery in pairs if delivery.headers["X-Hub-Backfill"] == mark]
+
+
+def repeated(callback: Callback) -> list[int]:
+    """The Observations that came under more than one Webhook-Id. None is ever corrected here."""
+    webhook_ids = defaultdict(set)
+    for event, delivery in zip(callback.events(), callback.deliveries, strict=False):
+        webhook_ids[event["@iot.id"]].add(delivery.headers["Webhook-Id"])
+    return [observation for observation, ids in webhook_ids.items() if len(ids) > 1]
 
 
 def await_mqtt(server: frost.Frost, observations: str, callbacks: list[Callback], probe: str) -> None:
@@ -98,6 +99,8 @@ def check_queries(stage: Stage, server: frost.Frost, hub: Hub) -> None:
         but = ", but for one navigation link" if name == "$expand" else ""
         with stage.check(f"{name}: a backfilled event has the shape of MQTT's{but}"):
             expect([shape(event) for event in recovered(name)[-1:]], [shape(arrivals(callback, backfilled=False)[0])])
+    with stage.check("on no topic does an Observation arrive under two ids"):
+        expect({name: repeated(each) for name, each in callbacks.items()}, {name: [] for name in callbacks})
     hub.process.stop()
 
 
@@ -136,9 +139,10 @@ def check_burst(stage: Stage, server: frost.Frost, database: Postgres, hub: Hub,
     arrived, marked = count(callback.events()), count(arrivals(callback, backfilled=True))
     with stage.check("some of them came by backfill" if backfill else "with STA_BACKFILL=false, none is backfilled"):
         expect(bool(marked), backfill)
-    both = marked.keys() & count(arrivals(callback, backfilled=False)).keys()
+    with stage.check(f"backfill {'on' if backfill else 'off'}: no Observation arrives under two ids"):
+        expect(repeated(callback)[:10], [])
     stage.note(
         f"backfill {'on' if backfill else 'off'}: {len(arrived)} of the {len(stored)} stored in {seconds:.0f} s "
         f"arrived, {len(marked)} with X-Hub-Backfill, {sum(times > 1 for times in arrived.values())} more than once "
-        f"({len(both)} by both MQTT and backfill)"
+        f"({len(repeated(callback))} under different ids)"
     )

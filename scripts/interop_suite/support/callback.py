@@ -12,13 +12,13 @@ from interop_suite.support.web import Reply, Request, serve
 
 
 class Callback:
-    def __init__(self, stage: Stage, hub: Hub, topic: str, secret: str | None = None) -> None:
+    def __init__(self, stage: Stage, hub: Hub, topic: str, secret: str | None = None, **options: str) -> None:
         """Returns once the subscription is verified."""
         self.secret = secret or secrets.token_hex(16)
         self.deliveries: list[Request] = []
         self._denial: str | None = None
         url = f"{serve(stage, self._answer)}/callback"
-        hub.subscribe(topic, url, self.secret)
+        hub.subscribe(topic, url, self.secret, **options)
         try:
             hub.await_subscription(url)
         except Failure as failure:

@@ -5,13 +5,14 @@ import os
 import shutil
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 from xml.sax.saxutils import quoteattr
 
 from interop_suite.support import postgres
 from interop_suite.support.downloads import from_maven
 from interop_suite.support.process import Process, is_listening, run
 from interop_suite.support.stage import Failure, Stage, free_port
-from interop_suite.support.web import call
+from interop_suite.support.web import Reply, call
 
 PROGRAMS = [*postgres.PROGRAMS, "java:default-jre-headless:openjdk", "mvn:maven:maven"]
 VERSION = "2.4.2"
@@ -29,41 +30,68 @@ def find_war() -> Path:
 
 
 class Frost:
-    def __init__(self, stage: Stage, database: postgres.Postgres, settings: dict[str, str]) -> None:
+    def __init__(
+        self, stage: Stage, database: postgres.Postgres, settings: dict[str, str], name: str = "frost"
+    ) -> None:
+        """`name` is that of its database, its folder and its log."""
         war = find_war()
         stage.note(f"{war.name} on Tomcat {TOMCAT_VERSION}")
         if not database.sql("postgres", "SELECT name FROM pg_available_extensions WHERE name = 'postgis'"):
             raise Failure("Postgres has no PostGIS. On Debian or Ubuntu: sudo apt-get install postgresql-postgis")
-        database.create_database("frost")
-        database.sql("frost", "CREATE EXTENSION postgis")
+        self._database = database
+        self._name = name
+        database.create_database(name)
+        self.sql('CREATE EXTENSION postgis; CREATE EXTENSION "uuid-ossp"')
 
-        port, self._mqtt_port = free_port(), free_port()
+        port = free_port()
+        self.mqtt_port = free_port()
         self.root_url = f"http://127.0.0.1:{port}/FROST-Server"
-        self.mqtt_url = f"mqtt://127.0.0.1:{self._mqtt_port}"
+        self.mqtt_url = f"mqtt://127.0.0.1:{self.mqtt_port}"
         defaults = {
             "serviceRootUrl": self.root_url,
             "persistence.autoUpdateDatabase": "true",
             "persistence.db_jndi_datasource": "jdbc/sensorThings",
             "mqtt.Host": "127.0.0.1",
             "mqtt.internalHost": "127.0.0.1",
-            "mqtt.Port": str(self._mqtt_port),
+            "mqtt.Port": str(self.mqtt_port),
             "mqtt.WebsocketPort": str(free_port()),
             "mqtt.telemetry_enabled": "false",
         }
-        home = stage.folder / "tomcat"
+        home = stage.folder / name
+        self._access_log = home / "logs" / "access"
         install_tomcat(home, port)
-        deploy(home, war, defaults | settings, f"jdbc:postgresql://127.0.0.1:{database.port}/frost")
-        self.process = Process(stage, "frost", [home / "bin" / "catalina.sh", "run"], {"CATALINA_OPTS": "-Xmx768m"})
+        deploy(home, war, defaults | settings, f"jdbc:postgresql://127.0.0.1:{database.port}/{name}")
+        self.process = Process(stage, name, [home / "bin" / "catalina.sh", "run"], {"CATALINA_OPTS": "-Xmx768m"})
         self.start()
 
     def start(self) -> None:
         def is_ready() -> bool:
             # Tomcat outlives an application that cannot start.
             if any("startup failed" in line for line in self.process.lines()):
-                raise Failure("Tomcat could not start FROST-Server; the reason is in tomcat/logs")
-            return is_listening(self._mqtt_port) and call("GET", f"{self.root_url}/v1.1/Things").status == 200
+                raise Failure(f"Tomcat could not start FROST-Server; the reason is in {self._name}/logs")
+            return self.is_up()
 
         self.process.start(is_ready, seconds=180)
+
+    def is_up(self) -> bool:
+        return is_listening(self.mqtt_port) and call("GET", f"{self.root_url}/v1.1/Things?$top=1").status == 200
+
+    def hub_settings(self) -> dict[str, str]:
+        return {"STA_ROOT_URL": self.root_url, "STA_MQTT_URL": self.mqtt_url, "STA_DISCOVERY": "exists"}
+
+    def url(self, path: str) -> str:
+        return f"{self.root_url}/v1.1/{quote(path, safe='/?$=&(),')}"
+
+    def sql(self, statement: str) -> str:
+        return self._database.sql(self._name, statement)
+
+    def requests_from_hubs(self) -> int:
+        """Only they send a User-Agent."""
+        return sum(not line.startswith("- ") for line in self._access_log.read_text().splitlines())
+
+    def send(self, method: str, path: str, body: object = None) -> Reply:
+        content = None if body is None else json.dumps(body).encode()
+        return call(method, self.url(path), content, {"Content-Type": "application/json"})
 
     def create(self, collection: str, entity: dict[str, Any]) -> str:
         """Returns the new entity's URL."""
@@ -71,17 +99,26 @@ class Frost:
         return call("POST", collection, body, headers).require(201).headers["location"]
 
     def create_datastream(self, name: str) -> str:
-        named = {"name": name, "description": name}
-        point = {"type": "Point", "coordinates": [8.4, 49.0]}
-        datastream = {
-            **named,
-            "observationType": "http://www.opengis.net/def/observationType/OGC-OM/2.0/OM_Measurement",
-            "unitOfMeasurement": {"name": "degree Celsius", "symbol": "°C", "definition": "ucum:Cel"},
-            "Thing": {**named, "Locations": [{**named, "encodingType": "application/geo+json", "location": point}]},
-            "Sensor": {**named, "encodingType": "text/plain", "metadata": "none"},
-            "ObservedProperty": {**named, "definition": "urn:example:temperature"},
-        }
-        return self.create(f"{self.root_url}/v1.1/Datastreams", datastream)
+        return self.create(self.url("Datastreams"), {**datastream(name), "Thing": thing(name)})
+
+
+def thing(name: str) -> dict[str, Any]:
+    """With a Location of its own."""
+    named = {"name": name, "description": name}
+    point = {"type": "Point", "coordinates": [8.4, 49.0]}
+    return {**named, "Locations": [{**named, "encodingType": "application/geo+json", "location": point}]}
+
+
+def datastream(name: str) -> dict[str, Any]:
+    """It lacks only its Thing."""
+    named = {"name": name, "description": name}
+    return {
+        **named,
+        "observationType": "http://www.opengis.net/def/observationType/OGC-OM/2.0/OM_Measurement",
+        "unitOfMeasurement": {"name": "degree Celsius", "symbol": "°C", "definition": "ucum:Cel"},
+        "Sensor": {**named, "encodingType": "text/plain", "metadata": "none"},
+        "ObservedProperty": {**named, "definition": "urn:example:temperature"},
+    }
 
 
 def install_tomcat(home: Path, port: int) -> None:
@@ -94,7 +131,10 @@ def install_tomcat(home: Path, port: int) -> None:
     (home / "conf" / "server.xml").write_text(
         f"""<Server port="-1"><Service name="Catalina">
           <Connector address="127.0.0.1" port="{port}"/>
-          <Engine name="Catalina" defaultHost="localhost"><Host name="localhost" autoDeploy="false"/></Engine>
+          <Engine name="Catalina" defaultHost="localhost"><Host name="localhost" autoDeploy="false">
+            <Valve className="org.apache.catalina.valves.AccessLogValve" prefix="access" rotatable="false"
+              buffered="false" pattern="%{{User-Agent}}i %t %s %m %U%q"/>
+          </Host></Engine>
         </Service></Server>"""
     )
 

@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import subprocess
 from typing import Any
 from urllib.parse import urlencode
 
@@ -24,7 +25,8 @@ class Hub:
             "HUB_OPS_TOKEN": self._token,
             "CALLBACK_ALLOWED_NETS": "127.0.0.0/8,::1/128",
         }
-        self.process = Process(stage, "hub", [os.environ["HUB_BINARY"]], defaults | settings)
+        self._settings = defaults | settings
+        self.process = Process(stage, "hub", [os.environ["HUB_BINARY"]], self._settings)
         self.start()
 
     def start(self) -> None:
@@ -34,11 +36,26 @@ class Hub:
         return call("GET", f"{self.origin}/readyz").status == 200
 
     def items(self, collection: str) -> list[dict[str, Any]]:
-        reply = call("GET", f"{self.origin}/ops/{collection}", headers={"Authorization": f"Bearer {self._token}"})
-        return list(json.loads(reply.require(200).body)["items"])
+        """Those of every page."""
+        items = []
+        target = f"/ops/{collection}"
+        while target:
+            reply = call("GET", self.origin + target, headers={"Authorization": f"Bearer {self._token}"})
+            page = json.loads(reply.require(200).body)
+            items += page["items"]
+            target = page["next"]
+        return items
 
-    def subscribe(self, topic: str, callback: str, secret: str) -> None:
+    def command(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        """Runs a subcommand with the hub's settings."""
+        command = [os.environ["HUB_BINARY"], *arguments]
+        folder = self.process.log.parent
+        return subprocess.run(command, cwd=folder, env=self._settings, capture_output=True, text=True, timeout=900)
+
+    def subscribe(self, topic: str, callback: str, secret: str, **options: str) -> None:
+        """Each option is a parameter's name without its `hub.`."""
         form = {"hub.mode": "subscribe", "hub.topic": topic, "hub.callback": callback, "hub.secret": secret}
+        form |= {f"hub.{name}": value for name, value in options.items()}
         headers = {"Content-Type": "application/x-www-form-urlencoded"}
         call("POST", self.url, urlencode(form).encode(), headers).require(202)
 

@@ -13,10 +13,10 @@ NOBODY = 65534
 
 
 class Postgres:
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, name: str = "postgres") -> None:
         self.port = free_port()
         self._client = ["-h", "127.0.0.1", "-p", str(self.port), "-U", USER]
-        data = stage.folder / "postgres"
+        data = stage.folder / name
         data.mkdir()
         as_owner = []
         # Postgres refuses to run as root.
@@ -27,8 +27,15 @@ class Postgres:
         run([*as_owner, "initdb", "-D", data, "-U", USER, "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"])
         options = [f"--port={self.port}", "--listen_addresses=127.0.0.1", "--unix_socket_directories=", "--fsync=off"]
         # SIGTERM would wait for the clients.
-        self.process = Process(stage, "postgres", [*as_owner, "postgres", "-D", data, *options], None, signal.SIGINT)
+        self.process = Process(stage, name, [*as_owner, "postgres", "-D", data, *options], None, signal.SIGINT)
+        self.start()
+
+    def start(self) -> None:
         self.process.start(lambda: subprocess.run(["pg_isready", "-q", *self._client]).returncode == 0)
+
+    def crash(self) -> None:
+        """Every backend quits with no checkpoint. After a SIGKILL, they would linger and block the next start."""
+        self.process.stop(signal.SIGQUIT)
 
     def sql(self, database: str, statement: str) -> str:
         return run(["psql", "-XAt", *self._client, "-d", database, "-c", statement]).strip()

@@ -35,13 +35,18 @@ class Reply:
 
 def call(method: str, url: str, body: bytes | None = None, headers: Mapping[str, str] | None = None) -> Reply:
     parts = urlsplit(url)
-    connection = HTTPConnection(parts.netloc, timeout=30)
+    connection = HTTPConnection(parts.netloc, timeout=120)
     try:
         connection.request(method, parts._replace(scheme="", netloc="").geturl(), body, headers or {})
         response = connection.getresponse()
         return Reply(response.status, response.read(), {name.lower(): value for name, value in response.getheaders()})
     finally:
         connection.close()
+
+
+class Server(ThreadingHTTPServer):
+    # The hub opens hundreds of connections at once to a server that has many callbacks.
+    request_queue_size = 1024
 
 
 def serve(stage: Stage, answer: Callable[[Request], Reply], tls: ssl.SSLContext | None = None) -> str:
@@ -70,7 +75,7 @@ def serve(stage: Stage, answer: Callable[[Request], Reply], tls: ssl.SSLContext 
         def log_message(self, format: str, *args: object) -> None:
             pass
 
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server = Server(("127.0.0.1", 0), Handler)
     if tls:
         server.socket = tls.wrap_socket(server.socket, server_side=True)
     threading.Thread(target=server.serve_forever, daemon=True).start()
