@@ -18,6 +18,8 @@ PROGRAMS = [*postgres.PROGRAMS, "java:default-jre-headless:openjdk", "mvn:maven:
 VERSION = "2.4.2"
 # This FROST is written for javax.servlet, which Tomcat 10 no longer has.
 TOMCAT_VERSION = "9.0.117"
+# The quick compiler and the simple collector leave more of a small machine to the hub.
+JAVA_OPTIONS = "-Xmx768m -XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 
 
 def find_war() -> Path:
@@ -61,7 +63,7 @@ class Frost:
         self._access_log = home / "logs" / "access"
         install_tomcat(home, port)
         deploy(home, war, defaults | settings, f"jdbc:postgresql://127.0.0.1:{database.port}/{name}")
-        self.process = Process(stage, name, [home / "bin" / "catalina.sh", "run"], {"CATALINA_OPTS": "-Xmx768m"})
+        self.process = Process(stage, name, [home / "bin" / "catalina.sh", "run"], {"CATALINA_OPTS": JAVA_OPTIONS})
         self.start()
 
     def start(self) -> None:
