@@ -50,6 +50,7 @@ mod renewals;
 mod retention;
 mod slow_readers;
 mod soak;
+mod stand_in;
 mod startup;
 mod status;
 mod streams;
