@@ -137,6 +137,7 @@ fn read_declaration(path: &Path, file: String) -> anyhow::Result<Declaration> {
         topic: None,
         matching: None,
         secret: None,
+        changes: None,
     };
     let mut seen = HashSet::new();
     for (key, value) in members {
@@ -153,10 +154,13 @@ fn read_declaration(path: &Path, file: String) -> anyhow::Result<Declaration> {
             "topic" => declaration.topic = Some(text_of(&key, &value)?),
             "match" if value.is_object() => declaration.matching = Some(value),
             "match" => bail!("match must be a JSON object, which an event has to contain"),
+            "changes" => declaration.changes = Some(list_of(&key, &value)?),
             "secretenv" => declaration.secret = Some(read_secret(&text_of(&key, &value)?)?),
             "secret" => declaration.secret = Some(read_secret(secret_variable(&value)?)?),
             // A misspelled `match` would otherwise send the subscriber everything.
-            _ => bail!("{key:?} is not one of notifyUrl, match, secretEnv, topic and description"),
+            _ => bail!(
+                "{key:?} is not one of notifyUrl, match, secretEnv, topic, changes and description"
+            ),
         }
     }
     ensure!(!declaration.notify_url.is_empty(), "notifyUrl is required");
@@ -168,6 +172,18 @@ fn text_of(key: &str, value: &Value) -> anyhow::Result<String> {
         bail!("{key} must be text");
     };
     Ok(text.trim().to_owned())
+}
+
+/// An array of words, or the same as text with commas.
+fn list_of(key: &str, value: &Value) -> anyhow::Result<String> {
+    let Some(items) = value.as_array() else {
+        return text_of(key, value);
+    };
+    let mut words = Vec::new();
+    for item in items {
+        words.push(text_of(key, item)?);
+    }
+    Ok(words.join(","))
 }
 
 /// The name in `"secret": {"env": "NAME"}`.

@@ -10,6 +10,7 @@ use reqwest::Response;
 
 use super::remote::{Remote, query};
 use crate::http::ops::export::Format;
+use crate::model::change::Changes;
 use crate::model::event::Since;
 use crate::settings::Settings;
 
@@ -25,6 +26,9 @@ pub struct Options {
     /// Up to and including this position, or before this time
     #[arg(long)]
     until: Option<Since>,
+    /// Which of create, update and delete to take [default: create,update]
+    #[arg(long, value_name = "KIND,…")]
+    changes: Option<Changes>,
     /// jsonl or csv
     #[arg(long, default_value = "jsonl")]
     format: Format,
@@ -43,10 +47,12 @@ pub async fn run(options: Options, settings: &Settings) -> anyhow::Result<()> {
     };
     let since = options.since.map(|since| since.to_string());
     let until = options.until.map(|until| until.to_string());
+    let changes = options.changes.map(|changes| changes.to_string());
     let selection = query(&[
         ("topic", Some(&options.topic)),
         ("since", since.as_deref()),
         ("until", until.as_deref()),
+        ("changes", changes.as_deref()),
         ("format", Some(format.as_str())),
     ]);
     let hub = options.remote.connect(settings)?;

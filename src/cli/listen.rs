@@ -15,6 +15,7 @@ use url::Url;
 use super::listen_callback::Callback;
 use super::listen_subscriber::Subscriber;
 use super::remote::{http_client, hub_base_url};
+use crate::model::change::Changes;
 use crate::model::credentials::Secret;
 use crate::model::event::Since;
 use crate::settings::Settings;
@@ -23,7 +24,7 @@ use crate::websub::links::Links;
 #[derive(clap::Args)]
 #[command(
     after_help = "Events go to stdout, one on each line. With --json each is wrapped with its \
-                  id and sequence."
+                  id, sequence and kind of change."
 )]
 pub struct Options {
     /// The topic's URL
@@ -49,6 +50,9 @@ pub struct Options {
     /// Start after this position, or at this RFC 3339 time
     #[arg(long)]
     since: Option<Since>,
+    /// Which of create, update and delete to get; --json tells them apart [default: create,update]
+    #[arg(long, value_name = "KIND,…")]
+    changes: Option<Changes>,
     /// The lease to ask for; it is renewed halfway
     #[arg(long = "lease", value_name = "SECONDS")]
     lifetime_seconds: Option<u64>,
@@ -121,6 +125,9 @@ fn request_parameters(
     }
     if let Some(since) = &options.since {
         parameters.push(("hub.since", since.to_string()));
+    }
+    if let Some(changes) = &options.changes {
+        parameters.push(("hub.changes", changes.to_string()));
     }
     parameters
 }

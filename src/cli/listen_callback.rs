@@ -64,6 +64,8 @@ struct Progress {
 struct JsonLine<'e> {
     id: &'e str,
     sequence: Option<i64>,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    change: &'e str,
     data: Box<RawValue>,
 }
 
@@ -126,14 +128,15 @@ impl Callback {
         Some(CallbackEvent::Verified { lifetime })
     }
 
-    /// `id` is empty if the hub sends none, and then a repeat cannot be told.
-    fn print_once(&self, id: &str, sequence: Option<i64>, body: &[u8]) {
+    /// If the hub sends no id, a repeat cannot be told.
+    fn print_once(&self, headers: &HeaderMap, body: &[u8]) {
+        let id = header(headers, "webhook-id");
         let mut progress = self.progress.lock();
         let is_repeat = !id.is_empty() && progress.recent_ids.iter().any(|recent| recent == id);
         if is_repeat || progress.remaining == 0 {
             return;
         }
-        match self.print(id, sequence, body) {
+        match self.print(headers, body) {
             Ok(()) => progress.remaining -= 1,
             Err(_) => progress.remaining = 0,
         }
@@ -144,7 +147,7 @@ impl Callback {
         }
     }
 
-    fn print(&self, id: &str, sequence: Option<i64>, body: &[u8]) -> std::io::Result<()> {
+    fn print(&self, headers: &HeaderMap, body: &[u8]) -> std::io::Result<()> {
         // JSON has line breaks only between its tokens, so a space does as well.
         let text = one_line(String::from_utf8_lossy(body).trim(), usize::MAX);
         if !self.as_json {
@@ -155,7 +158,12 @@ impl Callback {
             // Any other payload becomes a JSON string.
             Err(_) => to_raw_value(&text)?,
         };
-        output::json(&JsonLine { id, sequence, data })
+        output::json(&JsonLine {
+            id: header(headers, "webhook-id"),
+            sequence: header(headers, "x-hub-sequence").parse().ok(),
+            change: header(headers, "x-hub-change"),
+            data,
+        })
     }
 }
 
@@ -189,9 +197,7 @@ async fn receive(
     if !gap.is_empty() {
         eprintln!("Events among positions {gap} were trimmed before they could be delivered.");
     }
-    let id = header(&headers, "webhook-id");
-    let sequence = header(&headers, "x-hub-sequence").parse().ok();
-    callback.print_once(id, sequence, &body);
+    callback.print_once(&headers, &body);
     StatusCode::NO_CONTENT
 }
 

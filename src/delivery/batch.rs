@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::model::change::Change;
 use crate::model::event::{Event, Gap, Position};
 
 #[derive(Clone, Debug)]
@@ -22,6 +23,15 @@ impl Batch {
 
     pub fn payload_bytes(&self) -> usize {
         self.events.iter().map(|event| event.payload.len()).sum()
+    }
+
+    /// `None` unless all its events are known to be of one kind.
+    pub fn change(&self) -> Option<Change> {
+        let first = self.events[0].change;
+        if self.events.iter().any(|event| event.change != first) {
+            return None;
+        }
+        first
     }
 
     pub fn first(&self) -> Position {

@@ -6,6 +6,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use uuid::Uuid;
 
 use super::batch::Batch;
+use crate::model::change::Change;
 use crate::model::event::{Gap, NewEvent, Origin, Position};
 use crate::model::subscription::Pace;
 
@@ -14,6 +15,7 @@ const TRUE: HeaderValue = HeaderValue::from_static("true");
 const UNFILTERED: HeaderName = HeaderName::from_static("x-hub-unfiltered");
 const BACKFILL: HeaderName = HeaderName::from_static("x-hub-backfill");
 const BATCH_SIZE: HeaderName = HeaderName::from_static("x-hub-batch-size");
+const CHANGE: HeaderName = HeaderName::from_static("x-hub-change");
 const GAP: HeaderName = HeaderName::from_static("x-hub-gap");
 const SEQUENCE: HeaderName = HeaderName::from_static("x-hub-sequence");
 const TEST: HeaderName = HeaderName::from_static("x-hub-test");
@@ -40,6 +42,7 @@ enum Provenance {
     Log {
         last: Position,
         gap: Option<Gap>,
+        change: Option<Change>,
         has_backfill: bool,
         has_unfiltered: bool,
     },
@@ -53,6 +56,7 @@ impl Message {
         let provenance = Provenance::Log {
             last: batch.last(),
             gap: batch.gap,
+            change: batch.change(),
             has_backfill: events.clone().any(|event| event.origin == Origin::Backfill),
             has_unfiltered: batch.events.iter().any(|event| event.is_unfiltered),
         };
@@ -108,12 +112,16 @@ impl Message {
             Provenance::Log {
                 last,
                 gap,
+                change,
                 has_backfill,
                 has_unfiltered,
             } => {
                 headers.insert(SEQUENCE, last.0.into());
                 if let Some(gap) = gap {
                     insert_text(headers, GAP, gap.to_string());
+                }
+                if let Some(change) = change {
+                    headers.insert(CHANGE, HeaderValue::from_static(change.as_str()));
                 }
                 if has_backfill {
                     headers.insert(BACKFILL, TRUE);

@@ -134,7 +134,10 @@ impl Worker {
                     self.core.journal.record(incident.about(self.id));
                 }
                 Note::Disabled => announce::disabled(&self.core, subscription),
-                Note::NewTerms => self.target = None,
+                Note::NewTerms => {
+                    self.target = None;
+                    self.reader.changes = subscription.terms.options.changes;
+                }
             }
         }
         if let Some(urgency) = decision.checkpoint {

@@ -2,6 +2,8 @@
 //! client reads.
 
 use std::convert::Infallible;
+use std::fmt::Display;
+use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -45,6 +47,11 @@ const EVENTS_AT_ONCE: usize = 64;
             Query,
             description = "Start after a position, or at an RFC 3339 time",
         ),
+        (
+            "changes" = Option<String>,
+            Query,
+            description = "Which of create, update and delete to send; the first two by default",
+        ),
         ("token" = Option<String>, Query, description = "The subscribe token, if the hub has one"),
         ("Last-Event-ID" = Option<String>, Header, description = "Resume after this position"),
     ),
@@ -72,10 +79,11 @@ pub async fn open(
     let topic = served_topic(url, settings).map_err(|problem| invalid("topic", problem))?;
     let last_id = last_event_id(&headers)?;
     let since = last_id.or(query.parsed("since")?);
+    let changes = parameter(&query, "changes")?.unwrap_or_default();
 
     let stream = services
         .streams
-        .open(&subscriber, url, &topic, since)
+        .open(&subscriber, url, &topic, since, changes)
         .await?;
     let encoder = Encoder {
         stream,
@@ -88,6 +96,14 @@ pub async fn open(
     ];
     let no_proxy_buffering = [("x-accel-buffering", "no")];
     Ok((headers, no_proxy_buffering, encoder.into_body()).into_response())
+}
+
+/// A parameter may also have the name that it has in a subscribe request.
+fn parameter<T: FromStr<Err: Display>>(query: &Form, name: &str) -> Result<Option<T>, BadRequest> {
+    match query.parsed(name)? {
+        Some(value) => Ok(Some(value)),
+        None => query.parsed(&format!("hub.{name}")),
+    }
 }
 
 fn last_event_id(headers: &HeaderMap) -> Result<Option<Since>, BadRequest> {
@@ -188,19 +204,27 @@ impl Encoder {
 
 /// SSE cannot carry a carriage return, nor bytes that are not text. In JSON a line break is only
 /// spacing, and anything else is sent in base64.
+///
+/// The kind of change is a field that EventSource ignores, so that data stays a `message`.
 fn write_event(output: &mut Output, event: &Event) {
-    let id = event.position;
+    output.text(format!("id: {}\n", event.position));
+    if let Some(change) = event.change {
+        output.text(format!("change: {change}\n"));
+    }
+    if event.is_delete() {
+        output.text("event: delete\n");
+    }
     let payload = &event.payload;
     if event.is_json() && str::from_utf8(payload).is_ok() {
         let leading_breaks = payload.iter().take_while(|byte| is_line_break(**byte));
-        output.text(format!("id: {id}\ndata: "));
+        output.text("data: ");
         output.payload(
             payload.slice(leading_breaks.count()..),
             Encoding::DataFields,
         );
     } else {
         let content_type = json!(event.content_type());
-        output.text(format!("id: {id}\nevent: other\ndata: "));
+        output.text("event: other\ndata: ");
         output.text(format!(
             r#"{{"content_type":{content_type},"data_base64":""#
         ));

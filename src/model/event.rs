@@ -128,6 +128,10 @@ impl NewEvent {
         self.content_type.is_none() || json::check(&self.payload).is_ok()
     }
 
+    pub fn is_delete(&self) -> bool {
+        self.change == Some(Change::Delete)
+    }
+
     /// Roughly the bytes it takes up, in memory or in the store.
     pub fn size(&self) -> usize {
         self.payload.len() + self.topic.as_str().len() + OVERHEAD_BYTES
@@ -250,6 +254,13 @@ impl Page {
             scanned,
             filtered: false,
         }
+    }
+
+    /// Leaves out the other events, as not being for this reader.
+    pub fn keep(&mut self, is_wanted: impl Fn(&Event) -> bool) {
+        let before = self.events.len();
+        self.events.retain(|event| is_wanted(event));
+        self.filtered |= self.events.len() < before;
     }
 }
 

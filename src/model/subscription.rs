@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::callback::Callback;
+use super::change::Changes;
 use super::credentials::Credentials;
 use super::custom::CustomEvent;
 use super::event::Position;
@@ -81,6 +82,8 @@ pub struct Options {
     pub max_in_flight: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch_size: Option<usize>,
+    #[serde(skip_serializing_if = "Changes::is_default")]
+    pub changes: Changes,
     /// The file that declares it, for a declared subscription.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub declared_in: Option<Box<str>>,

@@ -9,14 +9,20 @@ use views::SharedView;
 pub use views::Views;
 
 use crate::log::{self, Log, ReadLimit, Selector};
-use crate::model::event::{Page, Position};
+use crate::model::change::Changes;
+use crate::model::event::{Event, Page, Position};
 use crate::model::subscription::Options;
 use crate::model::topic::TopicKey;
 use crate::store;
 
+/// Behind more deletes than this, an event counts as having none before it, and so as a change.
+const DELETES_LOOKED_PAST: usize = 16;
+
 pub struct Reader {
     log: log::Reader,
     view: Option<Arc<SharedView>>,
+    /// The only part of a reader that a renewal can change.
+    pub changes: Changes,
 }
 
 impl Reader {
@@ -24,6 +30,7 @@ impl Reader {
         Self {
             log: log.reader(Selector::of(topic)),
             view: views.share(topic, options),
+            changes: options.changes,
         }
     }
 
@@ -34,14 +41,27 @@ impl Reader {
 
     /// The limit is on what is read, of which the view may leave nothing.
     pub async fn read_after(&mut self, cursor: Position, limit: ReadLimit) -> store::Result<Page> {
-        let page = self.log.read_after(cursor, limit).await?;
-        let Some(view) = &self.view else {
-            return Ok(page);
-        };
-        let mut previous = None;
-        if view.needs_previous() && !page.events.is_empty() {
-            previous = Box::pin(self.log.last_until(cursor)).await?;
+        let mut page = self.log.read_after(cursor, limit).await?;
+        if let Some(view) = &self.view {
+            let mut previous = None;
+            if view.needs_previous() && !page.events.is_empty() {
+                previous = Box::pin(self.last_data_until(cursor)).await?;
+            }
+            page = page::through(view, page, previous, limit.bytes).await;
         }
-        Ok(page::through(view, page, previous, limit.bytes).await)
+        // After the view, which compares an event with the one before whatever kind that is.
+        page.keep(|event| self.changes.includes(event.change));
+        Ok(page)
+    }
+
+    /// The last event at or before a position that is not a delete.
+    async fn last_data_until(&self, mut position: Position) -> store::Result<Option<Arc<Event>>> {
+        for _ in 0..=DELETES_LOOKED_PAST {
+            match self.log.last_until(position).await? {
+                Some(event) if event.is_delete() => position = event.position.previous(),
+                data => return Ok(data),
+            }
+        }
+        Ok(None)
     }
 }

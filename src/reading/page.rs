@@ -13,6 +13,8 @@ struct Progress {
     before_page: Option<Arc<Event>>,
     /// How many of the page's events have been judged.
     judged: usize,
+    /// The index of the last among those that is not a delete.
+    last_data: Option<usize>,
     shown: Vec<Arc<Event>>,
     shown_bytes: usize,
     /// A message can be much larger than its event, so the page's limit is applied again.
@@ -30,6 +32,7 @@ pub async fn through(
         page,
         before_page,
         judged: 0,
+        last_data: None,
         shown: Vec::new(),
         shown_bytes: 0,
         max_bytes,
@@ -93,15 +96,18 @@ impl Progress {
         self.page.events.get(self.judged)
     }
 
-    /// The event before the next, whether or not it passed.
+    /// The event before the next, whether or not it passed. A delete does not count.
     fn previous(&self) -> Option<&Event> {
-        match self.judged.checked_sub(1) {
+        match self.last_data {
             Some(index) => Some(&self.page.events[index]),
             None => self.before_page.as_deref(),
         }
     }
 
     fn add(&mut self, shown: Option<Arc<Event>>) {
+        if !self.page.events[self.judged].is_delete() {
+            self.last_data = Some(self.judged);
+        }
         self.judged += 1;
         if let Some(event) = shown {
             self.shown_bytes += event.payload.len();

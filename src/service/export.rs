@@ -10,6 +10,7 @@ use super::output::Output;
 use super::reader::EventReader;
 use crate::core::Core;
 use crate::log::{Selector, Span};
+use crate::model::change::Changes;
 use crate::model::event::{Event, Gap, Position, Since};
 use crate::model::topic::TopicKey;
 use crate::store::StoreError;
@@ -89,6 +90,7 @@ impl Exports {
         _: &Operator,
         source: &ResolvedTopic,
         range: Range,
+        changes: Changes,
     ) -> Result<Export, StoreError> {
         let log = &self.core.log;
         let since = range.since.unwrap_or(Since::Position(Position::START));
@@ -102,7 +104,7 @@ impl Exports {
         let trimmed = log.trimmed(&Selector::of(&source.topic)).await?;
         Ok(Export {
             gap: Gap::between(cursor, trimmed),
-            reader: EventReader::new(&self.core, source, cursor),
+            reader: EventReader::new(&self.core, source, cursor).picking(changes),
             output: Output::new(&self.core.memory),
             range,
             end,

@@ -3,6 +3,7 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use crate::model::change::Change;
 use crate::model::event::{Event, Position};
 use crate::model::time::Timestamp;
 
@@ -13,6 +14,8 @@ pub struct EventRecord {
     pub id: String,
     pub position: Position,
     pub received_at: Timestamp,
+    /// Null where it is not known.
+    pub change: Option<Change>,
     /// As text, cut after 4,096 bytes.
     pub payload: String,
     pub truncated: bool,
@@ -25,6 +28,7 @@ impl EventRecord {
             id: event.id.to_string(),
             position: event.position,
             received_at: event.received_at,
+            change: event.change,
             payload: String::from_utf8_lossy(&event.payload[..shown_bytes]).into_owned(),
             truncated: shown_bytes < event.payload.len(),
         }

@@ -4,6 +4,7 @@
 use super::custom_events::ResolvedTopic;
 use crate::core::Core;
 use crate::log::ReadLimit;
+use crate::model::change::Changes;
 use crate::model::event::{Page, Position};
 use crate::reading::Reader;
 use crate::store::StoreError;
@@ -20,6 +21,11 @@ impl EventReader {
     pub(super) fn new(core: &Core, source: &ResolvedTopic, cursor: Position) -> Self {
         let reader = core.reader(&source.topic, &source.options());
         Self { reader, cursor }
+    }
+
+    pub(super) fn picking(mut self, changes: Changes) -> Self {
+        self.reader.changes = changes;
+        self
     }
 
     /// Everything up to here has been read.

@@ -15,6 +15,7 @@ use super::reader::EventReader;
 use super::topics::Topics;
 use crate::core::Core;
 use crate::log::Selector;
+use crate::model::change::Changes;
 use crate::model::event::{Event, GapCause, Since};
 use crate::model::incident::{Incident, IncidentKind};
 use crate::model::topic::TopicKey;
@@ -85,6 +86,7 @@ impl Streams {
         topic_url: &str,
         topic: &TopicKey,
         since: Option<Since>,
+        changes: Changes,
     ) -> Result<Stream, StreamError> {
         let source = self.custom_events.resolve(topic).await?;
         let slot = self.take_slot(&source)?;
@@ -95,7 +97,7 @@ impl Streams {
             .await?;
         let cursor = self.core.log.cursor_at(since).await?;
         Ok(Stream {
-            reader: EventReader::new(&self.core, &source, cursor),
+            reader: EventReader::new(&self.core, &source, cursor).picking(changes),
             output: Output::new(&self.core.memory),
             stop: self.stop.clone(),
             _slot: slot,

@@ -99,6 +99,9 @@ impl View {
         previous: Option<&Value>,
         steps: &mut Steps,
     ) -> Result<Shown, Undecided> {
+        if event.is_delete() {
+            return self.apply_to_delete(json, steps);
+        }
         let matches = all(&self.conditions, |part| part.holds(json, steps))?;
         if !matches || self.is_unchanged(json, previous, steps)? {
             return Ok(Shown::Nothing);
@@ -109,12 +112,23 @@ impl View {
         }
     }
 
+    /// A delete that only names its entity passes, since the reader may have had that entity. A
+    /// delete is never put in an envelope, whose paths could leave out the id.
+    fn apply_to_delete(&self, json: &Value, steps: &mut Steps) -> Result<Shown, Undecided> {
+        if is_only_a_reference(json) || all(&self.conditions, |part| part.holds(json, steps))? {
+            return Ok(Shown::AsItIs);
+        }
+        Ok(Shown::Nothing)
+    }
+
     /// An event that `apply` cannot judge is passed on: a reader can drop one too many, but cannot
     /// know of one that it never got.
     pub fn pass_unfiltered(&self, event: &Event, json: &Value) -> Shown {
         match &self.envelope {
-            Some(envelope) => Shown::Reshaped(envelope.wrap_unfiltered(event, json)),
-            None => Shown::AsItIs,
+            Some(envelope) if !event.is_delete() => {
+                Shown::Reshaped(envelope.wrap_unfiltered(event, json))
+            }
+            _ => Shown::AsItIs,
         }
     }
 
@@ -129,6 +143,16 @@ impl View {
         };
         all(watched, |path| is_same_at(path, json, previous, steps))
     }
+}
+
+/// Whether an entity has nothing but its id and its links.
+fn is_only_a_reference(entity: &Value) -> bool {
+    let Some(members) = entity.as_object() else {
+        return false;
+    };
+    members
+        .keys()
+        .all(|name| name == "id" || name.contains('@'))
 }
 
 /// Where a change counts: at the filter's paths, or else at those that are passed on, or else

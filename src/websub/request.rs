@@ -149,6 +149,7 @@ fn read_options(form: &Form) -> Result<Options, BadRequest> {
         signature_algorithm: form.parsed("hub.signature_algorithm")?,
         max_in_flight: read_count(form, "hub.max_in_flight")?,
         batch_size: read_count(form, "hub.batch_size")?,
+        changes: form.parsed("hub.changes")?.unwrap_or_default(),
         ..Options::default()
     })
 }

@@ -109,7 +109,7 @@ impl Backlog {
     }
 
     /// The events after a position, up to a count and a size. The first is taken whatever its
-    /// size, and one that is not JSON goes alone.
+    /// size, one that is not JSON goes alone, and deletes go only with deletes.
     pub fn batch(&self, after: Position, count: usize, max_bytes: usize) -> Option<Batch> {
         let start = self.index_after(after);
         let first = self.queue.get(start)?;
@@ -119,7 +119,7 @@ impl Backlog {
             let mut bytes = first.payload.len() + 2;
             for event in self.queue.range(start + 1..).take(count - 1) {
                 bytes += event.payload.len() + 1;
-                if bytes > max_bytes || !event.is_json() {
+                if bytes > max_bytes || !event.is_json() || event.is_delete() != first.is_delete() {
                     break;
                 }
                 events.push(Arc::clone(event));

@@ -175,7 +175,13 @@ impl Machine {
             return Step::Stop;
         }
         if let Some(Message::Changed(change)) = self.message.take() {
+            let old_changes = self.subscription.terms.options.changes;
             self.adopt(change.subscription, change.rules, turn);
+            if self.subscription.terms.options.changes != old_changes {
+                // What is held was picked for other kinds of change.
+                self.backlog.keep_only(0);
+                log = LogState::MayHaveMore;
+            }
         }
         if self.subscription.pending_replay.is_some() {
             self.start_replay(turn);

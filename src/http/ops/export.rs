@@ -15,6 +15,7 @@ use utoipa::IntoParams;
 
 use super::filters;
 use crate::http::problem::Reply;
+use crate::model::change::{Change, Changes};
 use crate::model::event::Event;
 use crate::model::word::word_enum;
 use crate::service::Services;
@@ -23,6 +24,7 @@ use crate::service::export::{BrokenOff, Export, Range};
 use crate::service::output::{Encoding, Output};
 
 const BASE64: Encoding = Encoding::Base64 { padding: '=' };
+const CSV_COLUMNS: &str = "id,sequence,time,topic,content_type,data,data_base64";
 
 word_enum! {
     Format { JsonLines = "jsonl", Csv = "csv" }
@@ -37,6 +39,9 @@ pub struct Selection {
     since: Option<String>,
     /// Up to and including this position, or before this time.
     until: Option<String>,
+    /// Which of create, update and delete to take; the first two by default. CSV has a column
+    /// `change` if this is given.
+    changes: Option<String>,
     #[param(value_type = Option<Format>)]
     format: Option<String>,
 }
@@ -60,7 +65,11 @@ pub async fn export(
         since: filters::parse("since", selection.since.as_deref())?,
         until: filters::parse("until", selection.until.as_deref())?,
     };
-    let export = services.exports.start(&operator, &source, range).await?;
+    let changes: Option<Changes> = filters::parse("changes", selection.changes.as_deref())?;
+    let export = services
+        .exports
+        .start(&operator, &source, range, changes.unwrap_or_default())
+        .await?;
 
     let content_type = [(CONTENT_TYPE, format.content_type())];
     let gap = export.gap.map(|gap| [("x-hub-gap", gap.to_string())]);
@@ -68,6 +77,7 @@ pub async fn export(
         services,
         export,
         format,
+        has_change_column: changes.is_some(),
     };
     Ok((content_type, gap, encoder.into_body()).into_response())
 }
@@ -77,17 +87,27 @@ struct Encoder {
     services: Arc<Services>,
     export: Export,
     format: Format,
+    /// Only on request, since a further column breaks a load into an existing table.
+    has_change_column: bool,
 }
 
 impl Encoder {
     /// An error breaks the reply off, so that the client cannot take a part for the whole.
     fn into_body(self) -> Body {
-        let head = stream::iter([Ok(Bytes::from(self.format.head()))]);
+        let head = stream::iter([Ok(Bytes::from(self.head()))]);
         let chunks = stream::try_unfold(self, async |mut encoder: Self| {
             let chunk = encoder.next_chunk().await;
             chunk.map(|chunk| Some((chunk?, encoder)))
         });
         Body::from_stream(head.chain(chunks))
+    }
+
+    fn head(&self) -> String {
+        match self.format {
+            Format::JsonLines => String::new(),
+            Format::Csv if self.has_change_column => format!("{CSV_COLUMNS},change\r\n"),
+            Format::Csv => format!("{CSV_COLUMNS}\r\n"),
+        }
     }
 
     async fn next_chunk(&mut self) -> Result<Option<Bytes>, BrokenOff> {
@@ -103,7 +123,13 @@ impl Encoder {
                 let topic_url = self.services.settings().url_of(&event.topic);
                 match self.format {
                     Format::JsonLines => write_json_line(output, &event, &topic_url),
-                    Format::Csv => write_csv_line(output, &event, &topic_url),
+                    Format::Csv => {
+                        write_csv_cells(output, &event, &topic_url);
+                        if self.has_change_column {
+                            output.text(format!(",{}", event.change.map_or("", Change::as_str)));
+                        }
+                        output.text("\r\n");
+                    }
                 }
             }
             tokio::task::consume_budget().await;
@@ -116,13 +142,6 @@ impl Format {
         match self {
             Self::JsonLines => "application/jsonl",
             Self::Csv => "text/csv; charset=utf-8",
-        }
-    }
-
-    fn head(self) -> &'static str {
-        match self {
-            Self::JsonLines => "",
-            Self::Csv => "id,sequence,time,topic,content_type,data,data_base64\r\n",
         }
     }
 }
@@ -145,6 +164,9 @@ fn write_json_line(output: &mut Output, event: &Event, topic_url: &str) {
         format!(r#""content_type":{}"#, json!(event.content_type())),
     ];
     output.text(format!("{{{},", members.join(",")));
+    if let Some(change) = event.change {
+        output.text(format!(r#""change":"{change}","#));
+    }
     if let Some(text) = json_text(event) {
         output.text(r#""data":"#);
         output.payload(event.payload.slice_ref(text.as_bytes()), Encoding::OneLine);
@@ -156,7 +178,7 @@ fn write_json_line(output: &mut Output, event: &Event, topic_url: &str) {
     }
 }
 
-fn write_csv_line(output: &mut Output, event: &Event, topic_url: &str) {
+fn write_csv_cells(output: &mut Output, event: &Event, topic_url: &str) {
     let cells = [
         event.id.to_string(),
         event.position.to_string(),
@@ -168,12 +190,12 @@ fn write_csv_line(output: &mut Output, event: &Event, topic_url: &str) {
     if let Some(text) = json_text(event) {
         output.text(format!("{cells},\"{}", formula_guard(text)));
         output.payload(event.payload.slice_ref(text.as_bytes()), Encoding::CsvCell);
-        output.text("\",\"\"\r\n");
+        output.text("\",\"\"");
     } else {
         let start = BASE64_STANDARD.encode(event.payload.get(..1).unwrap_or_default());
         output.text(format!("{cells},\"\",\"{}", formula_guard(&start)));
         output.payload(event.payload.clone(), BASE64);
-        output.text("\"\r\n");
+        output.text("\"");
     }
 }
 

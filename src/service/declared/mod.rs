@@ -19,6 +19,7 @@ use super::obstacle::Obstacle;
 use super::topics::Topics;
 use crate::cluster::Signal;
 use crate::core::Core;
+use crate::model::change::{BadChanges, Changes};
 use crate::model::credentials::{Credentials, Secret};
 use crate::model::subscription::{Options, Terms};
 use crate::model::topic::{TopicError, TopicKey};
@@ -47,6 +48,9 @@ pub struct Declaration {
     #[serde(rename = "match")]
     pub matching: Option<Value>,
     pub secret: Option<String>,
+    /// As `hub.changes`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -84,6 +88,8 @@ pub enum FileProblem {
     TooLong,
     #[error("{}", .0.describe(&FIELD_NAMES))]
     Terms(#[from] TermsError),
+    #[error("changes is not valid: {0}")]
+    Changes(#[from] BadChanges),
     #[error("it declares the same subscription as {other_file}")]
     Duplicate { other_file: String },
     #[error(transparent)]
@@ -187,7 +193,12 @@ impl Declared {
             secret: declaration.secret.map(Secret::from),
             ..Credentials::default()
         })?;
+        let changes = match &declaration.changes {
+            Some(text) => text.parse()?,
+            None => Changes::default(),
+        };
         let options = Options {
+            changes,
             declared_in: Some(declaration.file.into()),
             matching: declaration.matching.map(Box::new),
             ..Options::default()

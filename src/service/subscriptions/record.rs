@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 use super::diagnosis::{Facts, SourceState, diagnose};
 use crate::core::Core;
 use crate::log::{Selector, Span};
+use crate::model::change::Changes;
 use crate::model::event::{Gap, Position};
 use crate::model::state::Standing;
 use crate::model::subscription::{FailedAttempt, SubscriptionId};
@@ -50,6 +51,10 @@ pub struct SubscriptionRecord {
     pub signed: bool,
     pub max_in_flight: usize,
     pub batch_size: usize,
+    /// The kinds of change that it is sent.
+    #[serde(default)]
+    #[schema(value_type = String, examples("create,update"))]
+    pub changes: Changes,
     /// The file that declares it. Null for one by WebSub.
     pub declared_in: Option<String>,
     /// Whether the hub itself hosts the topic.
@@ -184,6 +189,7 @@ fn record(
         signed: terms.credentials.secret.is_some(),
         max_in_flight: pace.max_in_flight,
         batch_size: pace.batch_size,
+        changes: terms.options.changes,
         declared_in: terms.options.declared_in.map(Into::into),
         hosted: terms.topic.is_hosted(),
         publisher: publisher.map(|publisher| publisher.name.clone()),
