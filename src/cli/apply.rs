@@ -138,6 +138,7 @@ fn read_declaration(path: &Path, file: String) -> anyhow::Result<Declaration> {
         matching: None,
         secret: None,
         changes: None,
+        history: None,
     };
     let mut seen = HashSet::new();
     for (key, value) in members {
@@ -155,11 +156,13 @@ fn read_declaration(path: &Path, file: String) -> anyhow::Result<Declaration> {
             "match" if value.is_object() => declaration.matching = Some(value),
             "match" => bail!("match must be a JSON object, which an event has to contain"),
             "changes" => declaration.changes = Some(list_of(&key, &value)?),
+            "history" => declaration.history = Some(text_of(&key, &value)?),
             "secretenv" => declaration.secret = Some(read_secret(&text_of(&key, &value)?)?),
             "secret" => declaration.secret = Some(read_secret(secret_variable(&value)?)?),
             // A misspelled `match` would otherwise send the subscriber everything.
             _ => bail!(
-                "{key:?} is not one of notifyUrl, match, secretEnv, topic, changes and description"
+                "{key:?} is not one of notifyUrl, match, secretEnv, topic, changes, history and \
+                 description"
             ),
         }
     }

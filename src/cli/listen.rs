@@ -18,6 +18,7 @@ use super::remote::{http_client, hub_base_url};
 use crate::model::change::Changes;
 use crate::model::credentials::Secret;
 use crate::model::event::Since;
+use crate::model::history::Wanted;
 use crate::settings::Settings;
 use crate::websub::links::Links;
 
@@ -50,6 +51,9 @@ pub struct Options {
     /// Start after this position, or at this RFC 3339 time
     #[arg(long)]
     since: Option<Since>,
+    /// First get the publisher's Observations from an RFC 3339 time on, or the latest ones
+    #[arg(long, value_name = "TIME|latest", conflicts_with = "since")]
+    history: Option<Wanted>,
     /// Which of create, update and delete to get; --json tells them apart [default: create,update]
     #[arg(long, value_name = "KIND,…")]
     changes: Option<Changes>,
@@ -125,6 +129,9 @@ fn request_parameters(
     }
     if let Some(since) = &options.since {
         parameters.push(("hub.since", since.to_string()));
+    }
+    if let Some(history) = &options.history {
+        parameters.push(("hub.history", history.to_string()));
     }
     if let Some(changes) = &options.changes {
         parameters.push(("hub.changes", changes.to_string()));

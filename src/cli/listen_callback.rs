@@ -66,6 +66,8 @@ struct JsonLine<'e> {
     sequence: Option<i64>,
     #[serde(skip_serializing_if = "str::is_empty")]
     change: &'e str,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    history: bool,
     data: Box<RawValue>,
 }
 
@@ -162,6 +164,7 @@ impl Callback {
             id: header(headers, "webhook-id"),
             sequence: header(headers, "x-hub-sequence").parse().ok(),
             change: header(headers, "x-hub-change"),
+            history: header(headers, "x-hub-history") == "true",
             data,
         })
     }

@@ -39,6 +39,7 @@ impl Subscriber {
             "Subscribed to {topic} at {}. Ctrl-C unsubscribes.",
             self.hub
         );
+        request.show_shortfall(&self.client).await;
         self.keep_renewing(lifetime).await
     }
 
@@ -124,6 +125,16 @@ struct PendingRequest {
 }
 
 impl PendingRequest {
+    /// Says if `--since` lies before what the hub holds, which no delivery need show.
+    async fn show_shortfall(&self, client: &Client) {
+        if let Some(url) = &self.status_url
+            && let Ok(Ok(status)) = timeout(STATUS_POLL_INTERVAL, fetch_json(client, url)).await
+            && let Some(shortfall) = status["shortfall"].as_str()
+        {
+            eprintln!("{shortfall}");
+        }
+    }
+
     /// Fails if the hub has given the request up. A status that cannot be fetched says nothing.
     async fn check_status(&mut self, client: &Client) -> anyhow::Result<()> {
         let Some(url) = &self.status_url else {

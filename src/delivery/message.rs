@@ -17,6 +17,7 @@ const BACKFILL: HeaderName = HeaderName::from_static("x-hub-backfill");
 const BATCH_SIZE: HeaderName = HeaderName::from_static("x-hub-batch-size");
 const CHANGE: HeaderName = HeaderName::from_static("x-hub-change");
 const GAP: HeaderName = HeaderName::from_static("x-hub-gap");
+const HISTORY: HeaderName = HeaderName::from_static("x-hub-history");
 const SEQUENCE: HeaderName = HeaderName::from_static("x-hub-sequence");
 const TEST: HeaderName = HeaderName::from_static("x-hub-test");
 
@@ -39,6 +40,7 @@ enum Shape {
 }
 
 enum Provenance {
+    /// From the log, or from the history before it.
     Log {
         last: Position,
         gap: Option<Gap>,
@@ -116,7 +118,11 @@ impl Message {
                 has_backfill,
                 has_unfiltered,
             } => {
-                headers.insert(SEQUENCE, last.0.into());
+                if last.is_in_history() {
+                    headers.insert(HISTORY, TRUE);
+                } else {
+                    headers.insert(SEQUENCE, last.0.into());
+                }
                 if let Some(gap) = gap {
                     insert_text(headers, GAP, gap.to_string());
                 }

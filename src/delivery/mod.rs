@@ -12,6 +12,7 @@ mod failure;
 mod handle;
 mod machine;
 mod message;
+mod reads;
 mod replay;
 pub mod signature;
 mod target;

@@ -96,6 +96,9 @@ impl Target {
             return result;
         }
         metrics.attempts(Outcome::Success).inc_by(events);
+        if batch.last().is_in_history() {
+            return Ok(());
+        }
         let now = Timestamp::now();
         for event in &batch.events {
             let latency = now.since(event.received_at);

@@ -13,6 +13,7 @@ use super::batch::Batch;
 use super::checkpoint::Checkpointer;
 use super::handle::WorkerHandle;
 use super::machine::{Input, Machine, Note, Now, Phase, Removal, Step, StoreStep, Wait};
+use super::reads::Reads;
 use super::target::Target;
 use crate::cluster::Signal;
 use crate::core::Core;
@@ -21,7 +22,6 @@ use crate::model::event::{Page, Position};
 use crate::model::incident::{Incident, IncidentKind};
 use crate::model::subscription::SubscriptionId;
 use crate::outbound::CallClass;
-use crate::reading::Reader;
 use crate::store::{self, retry_transient};
 use crate::telemetry::warn_store_failed;
 
@@ -30,7 +30,7 @@ pub struct Worker {
     checkpointer: Arc<Checkpointer>,
     handle: Arc<WorkerHandle>,
     id: SubscriptionId,
-    reader: Reader,
+    reads: Reads,
     /// Built for the first POST, since most subscriptions are idle most of the time.
     target: Option<Arc<Target>>,
 }
@@ -48,7 +48,7 @@ impl Worker {
             checkpointer: Arc::clone(checkpointer),
             handle: Arc::clone(handle),
             id: subscription.id,
-            reader: core.reader(&subscription.terms.topic, &subscription.terms.options),
+            reads: Reads::new(core, subscription),
             target: None,
         })
     }
@@ -59,7 +59,7 @@ impl Worker {
             tokio::select! {
                 biased;
                 () = self.handle.has_message.notified() => {}
-                () = self.reader.woken(), if wait.for_events => {}
+                () = self.reads.woken(), if wait.for_events => {}
                 () = tokio::time::sleep(wait.at_most.unwrap_or_default()), if wait.at_most.is_some() => {}
             }
         }
@@ -80,6 +80,7 @@ impl Worker {
                     if !wait.for_events {
                         tracing::debug!(parent: &span, at_most = ?wait.at_most, "waiting");
                     }
+                    self.reads.let_go();
                     return Some(wait);
                 }
                 Step::Post { batch, class } => {
@@ -97,8 +98,14 @@ impl Worker {
                 Step::AwaitPosts { or_events } => tokio::select! {
                     biased;
                     posted = posts.next() => posted,
-                    () = self.reader.woken(), if or_events => Input::Nothing,
+                    () = self.reads.woken(), if or_events => Input::Nothing,
                 },
+                Step::Read { after, limit } if after.is_in_history() => {
+                    let read = self
+                        .reads
+                        .history_after(&self.core, &self.handle, after, limit);
+                    posts.during(Box::pin(read)).await
+                }
                 Step::Read { after, limit } => {
                     let page = posts.during(self.read(after, limit)).await;
                     page.map_or_else(store_failed, Input::Page)
@@ -136,7 +143,7 @@ impl Worker {
                 Note::Disabled => announce::disabled(&self.core, subscription),
                 Note::NewTerms => {
                     self.target = None;
-                    self.reader.changes = subscription.terms.options.changes;
+                    self.reads.set_changes(subscription.terms.options.changes);
                 }
             }
         }
@@ -176,7 +183,7 @@ impl Worker {
     async fn read(&mut self, after: Position, limit: ReadLimit) -> store::Result<Page> {
         // Reading from memory never waits, and a filter may pass over a great many pages.
         tokio::task::consume_budget().await;
-        let mut page = self.reader.read_after(after, limit).await?;
+        let mut page = self.reads.log_after(after, limit).await?;
         let settings = &self.core.settings;
         let withheld = page
             .events

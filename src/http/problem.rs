@@ -153,6 +153,7 @@ impl From<StreamError> for Problem {
     fn from(error: StreamError) -> Self {
         match error {
             StreamError::Full => Self::too_many(error, RETRY_STREAM),
+            StreamError::NoHistory(_) => Self::bad(error),
             StreamError::Obstacle(obstacle) => obstacle.into(),
             StreamError::Store(error) => error.into(),
         }

@@ -15,14 +15,17 @@ use futures_util::{StreamExt, stream};
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, Uri};
 use serde_json::json;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::problem::Reply;
-use crate::model::event::{Event, Page, Since};
+use crate::history::Interruption;
+use crate::model::event::{Event, Page};
+use crate::model::history::History;
+use crate::model::shortfall::Shortfall;
 use crate::service::Services;
 use crate::service::access::Caller;
 use crate::service::output::{Encoding, Output, is_line_break};
-use crate::service::streams::Stream;
+use crate::service::streams::{Bookmarked, Start, Stream};
 use crate::telemetry::warn_store_failed;
 use crate::websub::form::{BadRequest, Form, invalid};
 use crate::websub::terms::served_topic;
@@ -32,6 +35,7 @@ pub const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(15);
 /// Sooner, since it brings a quiet stream's first id.
 const FIRST_KEEP_ALIVE: Duration = Duration::from_secs(5);
+const RETRY_HISTORY_AFTER: Duration = Duration::from_secs(1);
 const EVENTS_AT_ONCE: usize = 64;
 
 /// Any topic as Server-Sent Events. An event's id is its position in the log.
@@ -48,12 +52,17 @@ const EVENTS_AT_ONCE: usize = 64;
             description = "Start after a position, or at an RFC 3339 time",
         ),
         (
+            "history" = Option<String>,
+            Query,
+            description = "First send the publisher's Observations: from a time on, or `latest`",
+        ),
+        (
             "changes" = Option<String>,
             Query,
             description = "Which of create, update and delete to send; the first two by default",
         ),
         ("token" = Option<String>, Query, description = "The subscribe token, if the hub has one"),
-        ("Last-Event-ID" = Option<String>, Header, description = "Resume after this position"),
+        ("Last-Event-ID" = Option<String>, Header, description = "Resume after this id"),
     ),
     responses(
         (status = 200, content_type = "text/event-stream"),
@@ -78,18 +87,20 @@ pub async fn open(
     let url = query.required("topic", settings.limits.topic_size)?;
     let topic = served_topic(url, settings).map_err(|problem| invalid("topic", problem))?;
     let last_id = last_event_id(&headers)?;
-    let since = last_id.or(query.parsed("since")?);
+    let client_has_id = last_id.is_some();
+    let start = last_id.unwrap_or(requested_start(&query)?);
     let changes = parameter(&query, "changes")?.unwrap_or_default();
 
     let stream = services
         .streams
-        .open(&subscriber, url, &topic, since, changes)
+        .open(&subscriber, url, &topic, start, changes)
         .await?;
-    let encoder = Encoder {
+    let mut encoder = Encoder {
         stream,
-        client_has_id: last_id.is_some(),
+        client_has_id,
         has_ended: false,
     };
+    encoder.write_shortfall();
     let headers = [
         (CONTENT_TYPE, "text/event-stream; charset=utf-8"),
         (CACHE_CONTROL, "no-store"),
@@ -106,12 +117,29 @@ fn parameter<T: FromStr<Err: Display>>(query: &Form, name: &str) -> Result<Optio
     }
 }
 
-fn last_event_id(headers: &HeaderMap) -> Result<Option<Since>, BadRequest> {
+/// A bookmark as `since` goes on with the history, so a page can add it to the URL that it had.
+fn requested_start(query: &Form) -> Result<Start, BadRequest> {
+    if let Some(history) = query.text("since")?.and_then(History::from_bookmark) {
+        return Ok(Start::Bookmark(Box::new(history)));
+    }
+    match (parameter(query, "since")?, parameter(query, "history")?) {
+        (Some(_), Some(_)) => Err(invalid("history", "and since must not both be given")),
+        (Some(since), None) => Ok(Start::Since(since)),
+        (None, Some(wanted)) => Ok(Start::History(wanted)),
+        (None, None) => Ok(Start::Head),
+    }
+}
+
+fn last_event_id(headers: &HeaderMap) -> Result<Option<Start>, BadRequest> {
     let Some(value) = headers.get(LAST_EVENT_ID).filter(|value| !value.is_empty()) else {
         return Ok(None);
     };
-    match String::from_utf8_lossy(value.as_bytes()).parse() {
-        Ok(since) => Ok(Some(since)),
+    let text = String::from_utf8_lossy(value.as_bytes());
+    if let Some(history) = History::from_bookmark(&text) {
+        return Ok(Some(Start::Bookmark(Box::new(history))));
+    }
+    match text.parse() {
+        Ok(since) => Ok(Some(Start::Since(since))),
         Err(problem) => Err(invalid("Last-Event-ID", format!("is not valid: {problem}"))),
     }
 }
@@ -151,8 +179,16 @@ impl Encoder {
             if self.has_ended {
                 return None;
             }
-            let read = self.stream.reader.read(EVENTS_AT_ONCE);
-            match self.stream.stop.run_until_cancelled(read).await {
+            let stop = self.stream.stop.clone();
+            if self.stream.reader.is_in_history() {
+                let write = Box::pin(self.write_history(keep_alive_at));
+                if stop.run_until_cancelled(write).await.is_none() {
+                    self.end();
+                }
+                continue;
+            }
+            let read = self.stream.read(EVENTS_AT_ONCE);
+            match stop.run_until_cancelled(read).await {
                 Some(Ok(Some(page))) => self.write_page(&page),
                 Some(Ok(None)) => self.wait(keep_alive_at).await,
                 Some(Err(error)) => {
@@ -165,13 +201,46 @@ impl Encoder {
         }
     }
 
+    /// Writes the next events of the history, or says why there are none.
+    async fn write_history(&mut self, keep_alive_at: Instant) {
+        match self.stream.reader.read_history(EVENTS_AT_ONCE).await {
+            Ok(events) => {
+                for Bookmarked { event, bookmark } in events {
+                    write_event(&mut self.stream.output, &event, &bookmark);
+                    self.client_has_id = true;
+                }
+            }
+            Err(Interruption::Delayed(_)) => sleep(RETRY_HISTORY_AFTER).await,
+            Err(Interruption::Failed(reason)) => {
+                let data = json!({"error": reason});
+                let output = &mut self.stream.output;
+                output.text(format!("event: failed\ndata: {data}\n\n"));
+                self.end();
+            }
+        }
+        if Instant::now() >= keep_alive_at {
+            self.comment("keep-alive");
+        }
+        tokio::task::consume_budget().await;
+    }
+
+    fn write_shortfall(&mut self) {
+        let Some(shortfall @ Shortfall::NotCollected { before, gap }) = self.stream.shortfall
+        else {
+            return;
+        };
+        let data = json!({"before": before, "gap": gap, "message": shortfall.to_string()});
+        let output = &mut self.stream.output;
+        output.text(format!("event: shortfall\ndata: {data}\n\n"));
+    }
+
     fn write_page(&mut self, page: &Page) {
         let output = &mut self.stream.output;
         if let Some(gap) = page.gap {
             output.text(format!("event: gap\ndata: {}\n\n", json!(gap)));
         }
         for event in &page.events {
-            write_event(output, event);
+            write_event(output, event, &event.position);
             self.client_has_id = true;
         }
     }
@@ -196,7 +265,7 @@ impl Encoder {
         let output = &mut self.stream.output;
         if !self.client_has_id {
             self.client_has_id = true;
-            output.text(format!("id: {}\n", self.stream.reader.cursor()));
+            output.text(format!("id: {}\n", self.stream.reader.place()));
         }
         output.text(format!(": {text}\n\n"));
     }
@@ -206,8 +275,11 @@ impl Encoder {
 /// spacing, and anything else is sent in base64.
 ///
 /// The kind of change is a field that EventSource ignores, so that data stays a `message`.
-fn write_event(output: &mut Output, event: &Event) {
-    output.text(format!("id: {}\n", event.position));
+fn write_event(output: &mut Output, event: &Event, id: &impl Display) {
+    output.text(format!("id: {id}\n"));
+    if event.position.is_in_history() {
+        output.text("history: true\n");
+    }
     if let Some(change) = event.change {
         output.text(format!("change: {change}\n"));
     }

@@ -33,10 +33,33 @@ use super::word::word_enum;
 pub struct Position(pub i64);
 
 impl Position {
-    /// Before every event.
+    /// Before every event of the log.
     pub const START: Self = Self(0);
     /// After every event.
     pub const END: Self = Self(i64::MAX);
+    /// Before every event of a history too.
+    pub const BEFORE_HISTORY: Self = Self(-1_000_000_000_000);
+
+    /// A history's events are in no log. They are numbered from one, and placed before it.
+    pub fn in_history(number: u64) -> Self {
+        Self(Self::BEFORE_HISTORY.0.saturating_add_unsigned(number))
+    }
+
+    pub fn is_in_history(self) -> bool {
+        self < Self::START
+    }
+
+    /// Names the event here, for people.
+    pub fn describe(self) -> String {
+        if self.is_in_history() {
+            format!(
+                "Observation {} of the history",
+                self.0 - Self::BEFORE_HISTORY.0
+            )
+        } else {
+            format!("the event at position {self}")
+        }
+    }
 
     pub fn next(self) -> Self {
         Self(self.0 + 1)

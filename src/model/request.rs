@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::event::Since;
+use super::history::Wanted;
 use super::subscription::Terms;
 use super::word::word_enum;
 
@@ -33,6 +34,7 @@ pub struct RequestParams {
     /// How long the subscription is to last.
     pub lease_seconds: u64,
     pub since: Option<Since>,
+    pub history: Option<Wanted>,
     /// PubSubHubbub 0.3's opaque value, echoed in the challenge.
     pub verify_token: Option<String>,
     /// For `Mode::Denied`: what to tell the subscriber.

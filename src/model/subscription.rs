@@ -9,7 +9,9 @@ use super::callback::Callback;
 use super::change::Changes;
 use super::credentials::Credentials;
 use super::custom::CustomEvent;
-use super::event::Position;
+use super::event::{Gap, Position};
+use super::history::History;
+use super::shortfall::Shortfall;
 use super::state::{Health, Standing, State};
 use super::time::Timestamp;
 use super::topic::TopicKey;
@@ -165,6 +167,31 @@ pub struct Progress {
     pub last_delivery_at: Option<Timestamp>,
     /// The latest few, oldest first.
     pub failures: Vec<FailedAttempt>,
+    /// It comes before the events after the cursor, and stays here once it is sent.
+    pub history: Option<Box<History>>,
+}
+
+impl Progress {
+    pub fn unsent_history(&self) -> Option<&History> {
+        self.history.as_deref().filter(|history| !history.is_sent)
+    }
+}
+
+/// Where a new subscription begins. A renewal changes none of it.
+#[derive(Clone, Debug, Default)]
+pub struct Beginning {
+    pub cursor: Position,
+    pub history: Option<Box<History>>,
+    pub shortfall: Option<Shortfall>,
+}
+
+impl Beginning {
+    pub fn after(cursor: Position) -> Self {
+        Self {
+            cursor,
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -183,6 +210,7 @@ pub struct Subscription {
     pub created_at: Timestamp,
     /// A declared subscription never expires.
     pub expires_at: Option<Timestamp>,
+    pub shortfall: Option<Box<Shortfall>>,
     pub progress: Progress,
 }
 
@@ -197,6 +225,14 @@ impl Subscription {
         match self.pending_replay {
             Some(replay) => replay.min(self.progress.cursor),
             None => self.progress.cursor,
+        }
+    }
+
+    /// Positions from before its topic was collected, until a delivery has told of them.
+    pub fn untold_gap(&self) -> Option<Gap> {
+        match self.shortfall.as_deref()? {
+            Shortfall::NotCollected { gap, .. } if self.progress.last_delivery_at.is_none() => *gap,
+            _ => None,
         }
     }
 

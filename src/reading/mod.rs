@@ -41,7 +41,26 @@ impl Reader {
 
     /// The limit is on what is read, of which the view may leave nothing.
     pub async fn read_after(&mut self, cursor: Position, limit: ReadLimit) -> store::Result<Page> {
-        let mut page = self.log.read_after(cursor, limit).await?;
+        let page = self.read_all_after(cursor, limit).await?;
+        self.pick(page, cursor, limit).await
+    }
+
+    /// The first half of `read_after`: the topic's events as they are stored.
+    pub async fn read_all_after(
+        &mut self,
+        cursor: Position,
+        limit: ReadLimit,
+    ) -> store::Result<Page> {
+        self.log.read_after(cursor, limit).await
+    }
+
+    /// The second half: what this reader gets of the page after a cursor.
+    pub async fn pick(
+        &self,
+        mut page: Page,
+        cursor: Position,
+        limit: ReadLimit,
+    ) -> store::Result<Page> {
         if let Some(view) = &self.view {
             let mut previous = None;
             if view.needs_previous() && !page.events.is_empty() {
@@ -52,6 +71,19 @@ impl Reader {
         // After the view, which compares an event with the one before whatever kind that is.
         page.keep(|event| self.changes.includes(event.change));
         Ok(page)
+    }
+
+    /// For a page that is not from the log. `previous` is the event before it.
+    pub async fn through_view(
+        &self,
+        page: Page,
+        previous: Option<Arc<Event>>,
+        limit: ReadLimit,
+    ) -> Page {
+        match &self.view {
+            Some(view) => page::through(view, page, previous, limit.bytes).await,
+            None => page,
+        }
     }
 
     /// The last event at or before a position that is not a delete.

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use crate::compute::{Cache, Compute, Parse, SmallParses};
 use crate::journal::Journal;
 use crate::memory::{Memory, SMALL};
-use crate::model::event::{Event, EventId};
+use crate::model::event::{Event, EventId, Position};
 use crate::model::incident::{Incident, IncidentKind};
 use crate::model::subscription::Options;
 use crate::model::topic::TopicKey;
@@ -50,6 +50,8 @@ struct Definition {
 struct Question {
     view: u64,
     event: EventId,
+    /// An event of a history can have another when it is read again.
+    position: Position,
     previous: Option<EventId>,
 }
 
@@ -340,6 +342,7 @@ impl SharedView {
         Question {
             view: self.number,
             event: event.id,
+            position: event.position,
             previous: previous.map(|previous| previous.id),
         }
     }

@@ -1,5 +1,6 @@
 //! Why a topic's events cannot be had.
 
+use crate::history::HistoryError;
 use crate::source::OpenTopicError;
 use crate::store::StoreError;
 use crate::telemetry::warn_store_failed;
@@ -49,6 +50,16 @@ impl From<OpenTopicError> for Obstacle {
             OpenTopicError::Refused(_) => Self::permanent(error),
             OpenTopicError::Unreachable => Self::transient(error),
             OpenTopicError::Store(error) => error.into(),
+        }
+    }
+}
+
+impl From<HistoryError> for Obstacle {
+    fn from(error: HistoryError) -> Self {
+        match error {
+            HistoryError::Store(error) => error.into(),
+            _ if error.is_transient() => Self::transient(error),
+            _ => Self::permanent(error),
         }
     }
 }

@@ -13,9 +13,10 @@ use super::custom_events::CustomEvents;
 use super::obstacle::Obstacle;
 use super::paging::{Listing, PageRequest};
 use super::quotas::{Counted, Quotas, Reservation};
-use super::subscriptions::{SubscriptionRecord, Subscriptions};
+use super::subscriptions::{HistoryRecord, SubscriptionRecord, Subscriptions};
 use crate::cluster::Signal;
 use crate::core::Core;
+use crate::history::Scope;
 use crate::model::event::Gap;
 use crate::model::request::{Mode, Request, RequestStatus};
 use crate::model::state::Standing;
@@ -23,7 +24,7 @@ use crate::model::subscription::Terms;
 use crate::model::time::Timestamp;
 use crate::store::StoreError;
 pub use crate::store::requests::RequestRecord;
-use crate::websub::form::BadRequest;
+use crate::websub::form::{BadRequest, invalid};
 use crate::websub::servers::ServerLimiter;
 use crate::websub::terms::check_address;
 
@@ -81,6 +82,10 @@ pub struct Delivery {
     pub last_delivery_at: Option<Timestamp>,
     pub set_aside: usize,
     pub gap: Option<Gap>,
+    /// Null unless it asked for one, and the publisher had Observations.
+    pub history: Option<HistoryRecord>,
+    /// What `hub.since` asked for, and the hub did not hold.
+    pub shortfall: Option<String>,
 }
 
 /// The part of an operator's record that its subscriber may see.
@@ -96,6 +101,8 @@ impl From<SubscriptionRecord> for Delivery {
             last_delivery_at: record.last_delivery_at,
             set_aside: record.set_aside,
             gap: record.gap,
+            history: record.history,
+            shortfall: record.shortfall,
         }
     }
 }
@@ -142,6 +149,10 @@ impl Requests {
         }
         let terms = &request.terms;
         check_address(&terms.callback, &core.callbacks.guard).map_err(BadRequest::from)?;
+        if let Some(wanted) = request.params.history {
+            Scope::of_topic(core, &terms.topic, wanted)
+                .map_err(|problem| invalid("hub.history", problem))?;
+        }
         let _room = self.admit(terms).await?;
 
         let token = core.store.requests().add(&request).await?;

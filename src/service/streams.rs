@@ -11,13 +11,17 @@ use super::access::Subscriber;
 use super::custom_events::{CustomEvents, ResolvedTopic};
 use super::obstacle::Obstacle;
 use super::output::Output;
+pub use super::reader::Bookmarked;
 use super::reader::EventReader;
 use super::topics::Topics;
 use crate::core::Core;
+use crate::history::{self, NoHistory, Scope};
 use crate::log::Selector;
 use crate::model::change::Changes;
-use crate::model::event::{Event, GapCause, Since};
+use crate::model::event::{Event, GapCause, Page, Since};
+use crate::model::history::{History, Wanted};
 use crate::model::incident::{Incident, IncidentKind};
+use crate::model::shortfall::Shortfall;
 use crate::model::topic::TopicKey;
 use crate::store::{StoreError, retry_transient};
 
@@ -31,10 +35,21 @@ const LINE_EVENTS_AT_ONCE: usize = 16;
 pub enum StreamError {
     #[error("this node has as many streams as it may (HUB_MAX_STREAMS)")]
     Full,
+    #[error("history {0}")]
+    NoHistory(#[from] NoHistory),
     #[error(transparent)]
     Obstacle(#[from] Obstacle),
     #[error(transparent)]
     Store(#[from] StoreError),
+}
+
+/// Where a stream starts.
+pub enum Start {
+    Head,
+    Since(Since),
+    History(Wanted),
+    /// In a history that an earlier stream began.
+    Bookmark(Box<History>),
 }
 
 pub struct Streams {
@@ -79,29 +94,59 @@ impl Streams {
         }
     }
 
-    /// The topic passes what a subscription to it would. Without `since`, it starts at the head.
+    /// The topic passes what a subscription to it would.
     pub async fn open(
         &self,
         _: &Subscriber,
         topic_url: &str,
         topic: &TopicKey,
-        since: Option<Since>,
+        start: Start,
         changes: Changes,
     ) -> Result<Stream, StreamError> {
         let source = self.custom_events.resolve(topic).await?;
+        if let Start::History(wanted) = start {
+            Scope::of_topic(&self.core, &source.topic, wanted)?;
+        }
         let slot = self.take_slot(&source)?;
         let options = source.options();
         let source_url = options.source_url(topic_url);
         self.topics
             .open(source_url, &source.topic, HOLD_TOPIC_FOR)
             .await?;
-        let cursor = self.core.log.cursor_at(since).await?;
-        Ok(Stream {
-            reader: EventReader::new(&self.core, &source, cursor).picking(changes),
-            output: Output::new(&self.core.memory),
+
+        let core = &self.core;
+        let topic = &source.topic;
+        let since = match &start {
+            Start::Head | Start::History(_) => None,
+            Start::Since(since) => Some(*since),
+            Start::Bookmark(history) => Some(Since::Position(history.live_after)),
+        };
+        let cursor = core.log.cursor_at(since).await?;
+        let mut stream = Stream {
+            reader: EventReader::new(core, &source, cursor).picking(changes),
+            output: Output::new(&core.memory),
             stop: self.stop.clone(),
-            _slot: slot,
-        })
+            shortfall: None,
+            slot,
+        };
+        let history = match start {
+            Start::Head | Start::Since(_) => None,
+            Start::History(wanted) => {
+                let history = history::begin(core, topic, wanted, cursor).await;
+                history.map_err(Obstacle::from)?
+            }
+            Start::Bookmark(history) => Some(history),
+        };
+        if let Some(history) = history {
+            stream.reader.start_with(core, topic, *history).await?;
+        }
+        if let Some(since) = since {
+            stream.shortfall = history::not_collected(core, topic, since, cursor).await?;
+        }
+        if let Some(shortfall) = stream.shortfall {
+            stream.record_gap(&format!("a stream's {shortfall}"));
+        }
+        Ok(stream)
     }
 
     fn take_slot(&self, source: &ResolvedTopic) -> Result<Slot, StreamError> {
@@ -194,7 +239,30 @@ pub struct Stream {
     pub output: Output,
     /// Is cancelled when the node stops. The client should then reconnect.
     pub stop: CancellationToken,
-    _slot: Slot,
+    /// To be told before anything else.
+    pub shortfall: Option<Shortfall>,
+    slot: Slot,
+}
+
+impl Stream {
+    /// As [`EventReader::read`].
+    pub async fn read(&mut self, limit: usize) -> Result<Option<Page>, StoreError> {
+        let page = self.reader.read(limit).await?;
+        if let Some(page) = &page
+            && let Some(gap) = page.gap
+            && page.gap_cause == GapCause::Retention
+        {
+            self.record_gap(&format!(
+                "retention trimmed events among positions {gap} before a stream read them"
+            ));
+        }
+        Ok(page)
+    }
+
+    fn record_gap(&self, detail: &str) {
+        let incident = Incident::new(IncidentKind::Gap, &self.slot.streamed.topic, detail);
+        self.slot.core.journal.record(incident);
+    }
 }
 
 pub struct LineFollower {

@@ -1,6 +1,6 @@
 //! Replacing the declared subscriptions, all at once.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::Store;
 use super::error::Result;
@@ -8,21 +8,27 @@ use super::lane::Transaction;
 use super::sql::{Rows, sql};
 use super::subscriptions::Upsert;
 use crate::model::event::Position;
-use crate::model::subscription::{Subscription, SubscriptionId, SubscriptionKey, Terms};
+use crate::model::history::History;
+use crate::model::subscription::{Beginning, Subscription, SubscriptionId, SubscriptionKey, Terms};
 
 /// A declared subscription to add or update.
 pub struct Write<'w> {
     pub terms: &'w Terms,
-    /// The one whose cursor, pause and set-aside events it takes over.
+    /// The one whose cursor, history, pause and set-aside events it takes over.
     pub predecessor: Option<&'w Subscription>,
+}
+
+/// Where the writes that have no predecessor begin.
+pub struct Additions {
+    pub head: Position,
+    pub histories: HashMap<SubscriptionKey, Box<History>>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Declared<'s>(pub(super) &'s Store);
 
 impl Declared<'_> {
-    /// Removes those that are not `kept` and makes the writes, in one commit. A write without a
-    /// predecessor starts at `head`.
+    /// Removes those that are not `kept` and makes the writes, in one commit.
     ///
     /// False, and nothing changes, if the declared subscriptions are not the `expected` ones.
     pub async fn replace(
@@ -30,7 +36,7 @@ impl Declared<'_> {
         expected: &[Subscription],
         kept: &HashSet<SubscriptionKey>,
         writes: &[Write<'_>],
-        head: Position,
+        additions: &Additions,
     ) -> Result<bool> {
         let mut transaction = self.0.lanes.upkeep.begin().await?;
         let take_turns = sql("UPDATE hub_meta SET value = value WHERE name = 'hub_id'");
@@ -45,7 +51,7 @@ impl Declared<'_> {
         }
 
         for write in writes {
-            self.write(&mut transaction, write, head).await?;
+            self.write(&mut transaction, write, additions).await?;
         }
         let gone = expected.iter().filter(|old| !kept.contains(&old.terms.key));
         let delete = sql("DELETE FROM hub_subscriptions WHERE id IN ({rows})");
@@ -60,15 +66,26 @@ impl Declared<'_> {
         self,
         transaction: &mut Transaction<'_>,
         write: &Write<'_>,
-        head: Position,
+        additions: &Additions,
     ) -> Result<()> {
+        let mut beginning = Beginning::after(additions.head);
+        if let Some(old) = write.predecessor {
+            beginning.cursor = old.cursor();
+            beginning.history.clone_from(&old.progress.history);
+        } else {
+            beginning.history = additions.histories.get(&write.terms.key).cloned();
+        }
         let upsert = Upsert {
             terms: write.terms,
-            cursor: write.predecessor.map_or(head, Subscription::cursor),
+            cursor: beginning.cursor,
             expires_at: None,
             request: None,
         };
-        let new = self.0.subscriptions().upsert(transaction, upsert).await?;
+        let subscriptions = self.0.subscriptions();
+        let new = subscriptions.upsert(transaction, upsert).await?;
+        if !new.renewed {
+            subscriptions.begin(transaction, new.id, &beginning).await?;
+        }
         let Some(old) = write.predecessor.filter(|old| old.id != new.id) else {
             return Ok(());
         };

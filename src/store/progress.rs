@@ -88,13 +88,14 @@ impl WorkerProgress<'_> {
                 progress.health.failing_since,
                 progress.last_delivery_at,
                 json(&progress.failures),
+                json(&progress.history),
                 &fence.name,
                 fence.epoch,
             ]
         });
         let statement = sql(
             "WITH moved (id, generation, replays, replayed_after, position, state, failing_since,
-                         last_delivery_at, failures, lease, epoch) AS ({rows}),
+                         last_delivery_at, failures, history, lease, epoch) AS ({rows}),
                  held AS (SELECT name, epoch FROM hub_leases
                           WHERE name IN (SELECT lease FROM moved) {lock})
              UPDATE hub_subscriptions AS s SET
@@ -111,7 +112,8 @@ impl WorkerProgress<'_> {
                  failing_since = CASE WHEN moved.generation = s.generation
                      THEN moved.failing_since ELSE s.failing_since END,
                  last_delivery_at = moved.last_delivery_at,
-                 failures = moved.failures
+                 failures = moved.failures,
+                 history = moved.history
              FROM moved
              WHERE s.id = moved.id AND (moved.lease, moved.epoch) IN (SELECT name, epoch FROM held)",
         );

@@ -9,10 +9,9 @@ use super::sql::{Row, Rows, Sql, json, sql};
 use super::subscriptions::{Activation, Upsert};
 use super::terms::{TERMS_COLUMNS, bind_terms, read_terms};
 use crate::model::credentials::random_token;
-use crate::model::event::Position;
 use crate::model::incident::one_line;
 use crate::model::request::{Mode, Request, RequestId, RequestParams, RequestStatus};
-use crate::model::subscription::{Subscription, SubscriptionId, SubscriptionKey, Terms};
+use crate::model::subscription::{Beginning, Subscription, SubscriptionId, SubscriptionKey, Terms};
 use crate::model::time::Timestamp;
 
 const KEEP_SETTLED_FOR: Duration = Duration::from_secs(86_400);
@@ -158,13 +157,13 @@ impl Requests<'_> {
         self.0.lanes.write.execute(statement).await
     }
 
-    /// Creates the subscription at `cursor`, or renews it where it is. `None` if the request was
+    /// Creates the subscription, or renews it where it is. `None` if the request was
     /// already settled, so that a repeat after a lost reply does nothing.
     pub async fn confirm_subscribe(
         self,
         id: RequestId,
         terms: &Terms,
-        cursor: Position,
+        beginning: &Beginning,
         expires_at: Timestamp,
     ) -> Result<Option<Activation>> {
         let mut transaction = self.0.lanes.write.begin().await?;
@@ -175,12 +174,16 @@ impl Requests<'_> {
         }
         let upsert = Upsert {
             terms,
-            cursor,
+            cursor: beginning.cursor,
             expires_at: Some(expires_at),
             request: Some(id),
         };
         let subscriptions = self.0.subscriptions();
         let activation = subscriptions.upsert(&mut transaction, upsert).await?;
+        if !activation.renewed {
+            let begin = subscriptions.begin(&mut transaction, activation.id, beginning);
+            begin.await?;
+        }
         let link = sql("UPDATE hub_requests SET subscription_id = $2 WHERE id = $1");
         transaction.run(link.bind(id).bind(activation.id)).await?;
         transaction.commit().await?;

@@ -11,7 +11,7 @@ use crate::model::callback::Callback;
 use crate::model::credentials::random_token;
 use crate::model::event::Position;
 use crate::model::request::{Mode, Request};
-use crate::model::subscription::{Subscription, SubscriptionKey, Terms};
+use crate::model::subscription::{Beginning, Subscription, SubscriptionKey, Terms};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::settings::{Database, StoreSettings};
@@ -116,7 +116,8 @@ pub async fn subscribe_to(store: &Store, topic: &str, cursor: i64) -> Subscripti
     requests.add(&request).await.unwrap();
     let id = requests.oldest_pending(key).await.unwrap().unwrap().id;
     let expires_at = Timestamp::now().plus(LONG);
-    let confirm = || requests.confirm_subscribe(id, &request.terms, Position(cursor), expires_at);
+    let beginning = Beginning::after(Position(cursor));
+    let confirm = || requests.confirm_subscribe(id, &request.terms, &beginning, expires_at);
     let activation = confirm().await.unwrap().unwrap();
     assert_eq!(confirm().await.unwrap(), None, "a repeat does nothing");
     let stored = store.subscriptions().get(activation.id).await;

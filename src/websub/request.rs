@@ -44,6 +44,13 @@ pub fn parse(form: &Form, settings: &Settings) -> Result<Request, BadRequest> {
         options = read_options(form)?;
         params.lease_seconds = granted_lifetime(form.number("hub.lease_seconds")?, limits);
         params.since = form.parsed("hub.since")?;
+        params.history = form.parsed("hub.history")?;
+        if params.since.is_some() && params.history.is_some() {
+            return Err(invalid(
+                "hub.history",
+                "and hub.since must not both be given",
+            ));
+        }
     }
     Ok(Request {
         mode,

@@ -44,6 +44,11 @@ impl Backlog {
         }
     }
 
+    /// With a gap that the log does not know of, for the first delivery to tell.
+    pub fn with_gap(self, gap: Option<Gap>) -> Self {
+        Self { gap, ..self }
+    }
+
     /// The position up to which all is done. It stays before a gap until that has been told.
     pub fn cursor(&self) -> Position {
         match (self.gap, self.queue.front()) {
@@ -93,11 +98,10 @@ impl Backlog {
         self.scanned = page.scanned;
         self.queue.extend(page.events);
         if let Some(gap) = page.gap {
+            let earlier = self.gap.unwrap_or(gap);
             self.gap = Some(Gap {
-                first: self
-                    .gap
-                    .map_or(gap.first, |earlier| earlier.first.min(gap.first)),
-                last: gap.last,
+                first: earlier.first.min(gap.first),
+                last: earlier.last.max(gap.last),
             });
             return Taken::Gap(gap);
         }

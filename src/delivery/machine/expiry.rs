@@ -27,7 +27,7 @@ impl Machine {
             }
             _ => self.phase = Phase::Expiring(Noticed::OnTime),
         }
-        if self.backlog.is_empty() && log != LogState::Exhausted {
+        if !self.is_in_history() && self.backlog.is_empty() && log != LogState::Exhausted {
             return self.read(log, now);
         }
         self.ask_store(StoreStep::FindUnfinished.into(), log, now)
@@ -35,8 +35,8 @@ impl Machine {
 
     pub(super) fn expire(&mut self, unfinished: Unfinished, turn: &mut Turn) -> Option<Step> {
         let oldest_received_at = self.backlog.get(0).map(|event| event.received_at);
-        let has_undelivered =
-            oldest_received_at.is_some_and(|at| Some(at) <= self.subscription.expires_at);
+        let has_undelivered = self.is_in_history()
+            || oldest_received_at.is_some_and(|at| Some(at) <= self.subscription.expires_at);
         let deserves_grace = has_undelivered
             || unfinished.has_pending_renewal
             || unfinished.has_set_aside
@@ -51,8 +51,11 @@ impl Machine {
         }
 
         let mut lost = Vec::new();
+        if self.is_in_history() {
+            lost.push("the rest of its history".to_owned());
+        }
         if has_undelivered {
-            let cursor = self.backlog.cursor();
+            let cursor = self.backlog.cursor().max(self.subscription.progress.cursor);
             lost.push(format!("its events after position {cursor}"));
         }
         if unfinished.has_set_aside {

@@ -51,9 +51,9 @@ impl Machine {
                 return self.post(batch, self.call_class());
             }
         }
-        let Some(batch) = self
-            .backlog
-            .batch(Position::START, length, self.batch_bytes(now))
+        let Some(batch) =
+            self.backlog
+                .batch(Position::BEFORE_HISTORY, length, self.batch_bytes(now))
         else {
             return self.next_while_idle(log, now);
         };
@@ -160,9 +160,9 @@ impl Machine {
 
     pub(super) fn was_set_aside(&mut self, turn: &mut Turn) {
         let mut failed = self.end_setting_aside();
-        let position = failed.batch.first();
+        let event = failed.batch.first().describe();
         let error = &failed.failure.error;
-        let detail = format!("set aside the event at position {position}: {error}");
+        let detail = format!("set aside {event}: {error}");
         turn.record(IncidentKind::SetAside, detail);
         self.retry = None;
         // The subscriber has still to hear of a gap before this event.

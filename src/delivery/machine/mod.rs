@@ -12,10 +12,13 @@
 //!
 //! any ──► Halted (paused or disabled)     any ──► Expiring ──► InGrace ──► Removed
 //! ```
+//!
+//! A subscription's `history` goes through the same phases, before the events of the log.
 
 mod backlog;
 mod expiry;
 mod failing;
+mod history;
 #[cfg(test)]
 mod model_test;
 mod protocol;
@@ -26,6 +29,7 @@ mod simulation;
 #[cfg(test)]
 mod tests;
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use backlog::{Backlog, Taken};
@@ -38,6 +42,7 @@ use retry::RetryState;
 use crate::log::{ReadLimit, WithoutRoom};
 use crate::memory::SMALL;
 use crate::model::event::{GapCause, Page, Position};
+use crate::model::history::Mark;
 use crate::model::incident::IncidentKind;
 use crate::model::state::State;
 use crate::model::subscription::{Progress, Subscription};
@@ -88,7 +93,7 @@ pub enum Noticed {
 enum LogState {
     MayHaveMore,
     Exhausted,
-    /// The store failed.
+    /// The store failed, or for a history the publisher.
     Unavailable,
 }
 
@@ -103,7 +108,7 @@ struct Split {
 struct InFlight {
     posts: usize,
     /// The last event among them.
-    through: Position,
+    through: Option<Position>,
     /// The first event of the one POST that counts as the subscription's own. The others are
     /// extra, and get the connections that are to spare.
     own_post: Option<Position>,
@@ -117,6 +122,8 @@ pub struct Machine {
     rules: Rules,
     phase: Phase,
     backlog: Backlog,
+    /// For the positions of the history that have been read, and are not yet done.
+    marks: VecDeque<Mark>,
     in_flight: InFlight,
     /// For as long as the batch at the front has not got through. It outlasts a pause or a renewal.
     retry: Option<Box<RetryState>>,
@@ -130,7 +137,8 @@ impl Machine {
     pub fn new(subscription: Subscription, rules: Rules, now: Now) -> Self {
         Self {
             phase: first_phase(&subscription, now),
-            backlog: Backlog::new(subscription.progress.cursor),
+            backlog: first_backlog(&subscription),
+            marks: VecDeque::new(),
             subscription,
             rules,
             in_flight: InFlight::default(),
@@ -156,6 +164,11 @@ impl Machine {
             Input::Nothing => {}
             Input::StoreFailed => log = LogState::Unavailable,
             Input::Page(page) => log = self.take_page(page, &mut turn),
+            Input::HistoryPage(page) => log = self.take_history_page(*page, &mut turn),
+            Input::HistoryDelayed(reason) => {
+                self.note_obstacle(Some(reason), &mut turn);
+                log = LogState::Unavailable;
+            }
             Input::Posted { batch, result } => forced_step = self.posted(batch, result, &mut turn),
             Input::WasSetAside => self.was_set_aside(&mut turn),
             Input::NoRoomToSetAside => self.no_room_to_set_aside(&mut turn),
@@ -211,6 +224,10 @@ impl Machine {
             self.phase = Phase::RetryingSetAside;
             return self.ask_store(StoreStep::LoadSetAside.into(), log, turn.now);
         }
+        if self.is_in_history() && self.backlog.is_empty() && log == LogState::Exhausted {
+            self.go_live(turn);
+            log = LogState::MayHaveMore;
+        }
         if self.backlog.is_empty() {
             return self.next_while_idle(log, turn.now);
         }
@@ -265,15 +282,22 @@ impl Machine {
         let after = self.subscription.cursor();
         self.subscription.pending_replay = None;
         self.replayed_after = Some(after);
-        self.backlog = Backlog::new(after);
-        self.retry = None;
-        self.split = None;
-        self.update_cursor(turn);
+        self.subscription.progress.cursor = after;
+        // A history goes on, and the replay follows it.
+        if !self.is_in_history() {
+            self.backlog = first_backlog(&self.subscription);
+            self.retry = None;
+            self.split = None;
+        }
         turn.checkpoint(Urgency::Now);
     }
 
     fn update_cursor(&mut self, turn: &mut Turn) {
-        self.subscription.progress.cursor = self.backlog.cursor();
+        if self.is_in_history() {
+            self.update_mark();
+        } else {
+            self.subscription.progress.cursor = self.backlog.cursor();
+        }
         turn.checkpoint(Urgency::Soon);
     }
 
@@ -364,6 +388,13 @@ impl Machine {
             replayed_after: self.replayed_after,
             progress: self.subscription.progress.clone(),
         }
+    }
+}
+
+fn first_backlog(subscription: &Subscription) -> Backlog {
+    match subscription.progress.unsent_history() {
+        Some(history) => Backlog::new(history.mark.position()),
+        None => Backlog::new(subscription.progress.cursor).with_gap(subscription.untold_gap()),
     }
 }
 

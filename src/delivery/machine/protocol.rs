@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::delivery::batch::Batch;
 use crate::delivery::failure::Failure;
+use crate::history::HistoryPage;
 use crate::log::ReadLimit;
 use crate::memory::Memory;
 use crate::model::event::{Event, Page, Position};
@@ -72,6 +73,9 @@ pub enum Input {
     /// The step has no result, or a wait is over.
     Nothing,
     Page(Page),
+    HistoryPage(Box<HistoryPage>),
+    /// With the reason.
+    HistoryDelayed(String),
     Posted {
         batch: Batch,
         result: Result<(), Failure>,
@@ -86,6 +90,7 @@ pub enum Input {
 
 #[derive(Debug)]
 pub enum Step {
+    /// From the history, if the position is in that.
     Read {
         after: Position,
         limit: ReadLimit,

@@ -42,7 +42,7 @@ impl Machine {
             size = size.min(split.batch_size);
             self.phase = Phase::Splitting;
         }
-        let after = self.in_flight.through;
+        let after = self.in_flight.through.unwrap_or(Position::BEFORE_HISTORY);
         let batch = self.backlog.batch(after, size, self.batch_bytes(now));
         let is_full = batch.as_ref().is_some_and(|batch| {
             now.memory_is_tight
@@ -59,7 +59,7 @@ impl Machine {
             return self.post(batch, self.call_class());
         }
         self.in_flight.posts += 1;
-        self.in_flight.through = batch.last();
+        self.in_flight.through = Some(batch.last());
         let mut class = CallClass::Extra;
         if self.in_flight.own_post.is_none() {
             self.in_flight.own_post = Some(batch.first());
@@ -107,7 +107,7 @@ impl Machine {
         if self.in_flight.posts > 0 {
             return None;
         }
-        self.in_flight.through = Position::START;
+        self.in_flight.through = None;
         let failed = self.in_flight.failure.take()?;
         self.failed(*failed, turn)
     }

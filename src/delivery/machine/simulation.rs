@@ -372,11 +372,13 @@ fn subscription(now: Timestamp, lifetime: Duration) -> Subscription {
         retry_set_aside: false,
         created_at: now,
         expires_at: Some(now.plus(lifetime)),
+        shortfall: None,
         progress: Progress {
             cursor: Position::START,
             health: Health::ACTIVE,
             last_delivery_at: None,
             failures: Vec::new(),
+            history: None,
         },
     }
 }

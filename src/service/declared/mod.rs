@@ -19,12 +19,16 @@ use super::obstacle::Obstacle;
 use super::topics::Topics;
 use crate::cluster::Signal;
 use crate::core::Core;
+use crate::history::{self, NoHistory, Scope};
 use crate::model::change::{BadChanges, Changes};
 use crate::model::credentials::{Credentials, Secret};
-use crate::model::subscription::{Options, Terms};
+use crate::model::event::Position;
+use crate::model::history::{BadWanted, Wanted};
+use crate::model::subscription::{Options, SubscriptionKey, Terms};
 use crate::model::topic::{TopicError, TopicKey};
 use crate::outbound::guard::ResolveError;
 use crate::store::StoreError;
+use crate::store::declared::{Additions, Write};
 use crate::websub::terms::{
     self, CheckedCallback, CheckedSecrets, CheckedTopic, FieldNames, TermsError,
 };
@@ -51,6 +55,9 @@ pub struct Declaration {
     /// As `hub.changes`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<String>,
+    /// As `hub.history`. It is sent when the subscription is added.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -90,6 +97,10 @@ pub enum FileProblem {
     Terms(#[from] TermsError),
     #[error("changes is not valid: {0}")]
     Changes(#[from] BadChanges),
+    #[error("history is not valid: {0}")]
+    History(#[from] BadWanted),
+    #[error("history {0}")]
+    NoHistory(#[from] NoHistory),
     #[error("it declares the same subscription as {other_file}")]
     Duplicate { other_file: String },
     #[error(transparent)]
@@ -103,6 +114,13 @@ impl FileProblem {
             problem: self,
         }
     }
+}
+
+/// What a list of declarations asks for.
+#[derive(Default)]
+struct Desired {
+    terms: Vec<Terms>,
+    histories: HashMap<SubscriptionKey, Wanted>,
 }
 
 pub struct Declared {
@@ -127,18 +145,20 @@ impl Declared {
     /// Makes the declared subscriptions match a list, all at once or not at all.
     pub async fn apply(&self, _: &Operator, list: Declarations) -> Result<Plan, ApplyError> {
         let core = &self.core;
-        let wanted = self.read_all(list.subscriptions).await?;
-        self.check_reachable(&wanted, list.dry_run).await?;
+        let desired = self.read_all(list.subscriptions).await?;
+        let wanted = &desired.terms;
+        self.check_reachable(wanted, list.dry_run).await?;
 
         let head = core.log.head().await?;
         let existing = core.store.subscriptions().declared().await?;
         self.check_quota(wanted.len(), existing.len()).await?;
-        let changes = plan::plan(&wanted, &existing);
+        let changes = plan::plan(wanted, &existing);
+        let additions = self.begin(&changes.writes, &desired, head).await?;
         if !list.dry_run {
             let is_replaced = core
                 .store
                 .declared()
-                .replace(&existing, &changes.kept, &changes.writes, head)
+                .replace(&existing, &changes.kept, &changes.writes, &additions)
                 .await?;
             if !is_replaced {
                 return Err(ApplyError::ChangedMeanwhile);
@@ -154,11 +174,34 @@ impl Declared {
         })
     }
 
-    async fn read_all(&self, declarations: Vec<Declaration>) -> Result<Vec<Terms>, ApplyError> {
-        let mut wanted = Vec::new();
+    /// Fixes the history of each subscription that is new and asks for one.
+    async fn begin(
+        &self,
+        writes: &[Write<'_>],
+        desired: &Desired,
+        head: Position,
+    ) -> Result<Additions, ApplyError> {
+        let mut histories = HashMap::new();
+        for Write { terms, predecessor } in writes {
+            let (None, Some(wanted)) = (predecessor, desired.histories.get(&terms.key)) else {
+                continue;
+            };
+            let history = history::begin(&self.core, &terms.topic, *wanted, head)
+                .await
+                .map_err(|error| FileProblem::Obstacle(error.into()).in_file(file_of(terms)))?;
+            if let Some(history) = history {
+                histories.insert(terms.key, history);
+            }
+        }
+        Ok(Additions { head, histories })
+    }
+
+    async fn read_all(&self, declarations: Vec<Declaration>) -> Result<Desired, ApplyError> {
+        let mut desired = Desired::default();
         let mut files_by_key = HashMap::new();
         for declaration in declarations {
             let file = declaration.file.clone();
+            let history = declaration.history.clone();
             let terms = self
                 .read(declaration)
                 .await
@@ -166,8 +209,19 @@ impl Declared {
             if let Some(other_file) = files_by_key.insert(terms.key, file.clone()) {
                 return Err(FileProblem::Duplicate { other_file }.in_file(&file));
             }
-            wanted.push(terms);
+            if let Some(text) = history {
+                let wanted = self.read_history(&text, &terms.topic);
+                let wanted = wanted.map_err(|problem| problem.in_file(&file))?;
+                desired.histories.insert(terms.key, wanted);
+            }
+            desired.terms.push(terms);
         }
+        Ok(desired)
+    }
+
+    fn read_history(&self, text: &str, topic: &TopicKey) -> Result<Wanted, FileProblem> {
+        let wanted = text.parse()?;
+        Scope::of_topic(&self.core, topic, wanted)?;
         Ok(wanted)
     }
 

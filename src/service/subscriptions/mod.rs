@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use actions::{Action, Done};
-pub use record::SubscriptionRecord;
+pub use record::{HistoryRecord, SubscriptionRecord};
 use serde::Serialize;
 use tokio::sync::Mutex;
 use utoipa::ToSchema;

@@ -11,6 +11,7 @@ use crate::core::Core;
 use crate::log::{Selector, Span};
 use crate::model::change::Changes;
 use crate::model::event::{Gap, Position};
+use crate::model::history::History;
 use crate::model::state::Standing;
 use crate::model::subscription::{FailedAttempt, SubscriptionId};
 use crate::model::time::Timestamp;
@@ -46,8 +47,14 @@ pub struct SubscriptionRecord {
     pub cursor: Position,
     /// Events that the callback could not take.
     pub set_aside: usize,
-    /// Positions among which undelivered events were trimmed, until a delivery has said so.
+    /// Positions among which it has missed events, until a delivery has said so.
     pub gap: Option<Gap>,
+    /// Null unless it asked for one, and the publisher had Observations.
+    #[serde(default)]
+    pub history: Option<HistoryRecord>,
+    /// What `hub.since` asked for, and the hub did not hold.
+    #[serde(default)]
+    pub shortfall: Option<String>,
     pub signed: bool,
     pub max_in_flight: usize,
     pub batch_size: usize,
@@ -71,6 +78,28 @@ impl SubscriptionRecord {
         EventCount {
             events: self.lag,
             is_capped: self.lag_capped,
+        }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct HistoryRecord {
+    /// `latest`, or the first phenomenon time.
+    pub from: String,
+    /// Observations that are done with, also those that a filter left out.
+    pub observations: u64,
+    pub complete: bool,
+    /// Why the publisher could not be read at the last try.
+    pub error: Option<String>,
+}
+
+impl HistoryRecord {
+    fn of(history: &History) -> Self {
+        Self {
+            from: history.wanted.to_string(),
+            observations: history.mark.count,
+            complete: history.is_sent,
+            error: history.obstacle.clone(),
         }
     }
 }
@@ -123,7 +152,7 @@ async fn measure_backlogs(
                 lag.add(&core.log, &selector, span).await?;
             }
             through = after;
-            let gap = Gap::between(after, trimmed);
+            let gap = Gap::between(after, trimmed).or(subscription.untold_gap());
             backlogs.insert(subscription.id, Backlog { lag, gap });
         }
     }
@@ -151,15 +180,17 @@ fn record(
     let subscription = row.subscription;
     let state = subscription.standing(Timestamp::now());
     let cursor = subscription.cursor();
+    let shortfall = subscription.shortfall.map(|it| it.to_string());
     let terms = subscription.terms;
     let progress = subscription.progress;
     let pace = settings.pace(&terms);
     let publisher = settings.publishers.of(&terms.topic);
 
+    let history = progress.history.as_deref().map(HistoryRecord::of);
     let mut failures = progress.failures;
     failures.reverse();
     let last_error = failures.first().map(|failure| failure.error.clone());
-    let diagnosis = diagnose(&Facts {
+    let mut diagnosis = diagnose(&Facts {
         state,
         source,
         lag: backlog.lag,
@@ -168,6 +199,15 @@ fn record(
         is_declared: terms.options.declared_in.is_some(),
         has_had_delivery: progress.last_delivery_at.is_some(),
     });
+    if let Some(history) = &history
+        && !history.complete
+        && matches!(state, Standing::Active | Standing::Updated)
+    {
+        diagnosis = diagnose_history(history);
+    }
+    if let Some(shortfall) = &shortfall {
+        diagnosis = format!("{diagnosis} {shortfall}");
+    }
 
     SubscriptionRecord {
         id: subscription.id,
@@ -186,6 +226,8 @@ fn record(
         cursor,
         set_aside: row.set_aside,
         gap: backlog.gap,
+        history,
+        shortfall,
         signed: terms.credentials.secret.is_some(),
         max_in_flight: pace.max_in_flight,
         batch_size: pace.batch_size,
@@ -194,5 +236,14 @@ fn record(
         hosted: terms.topic.is_hosted(),
         publisher: publisher.map(|publisher| publisher.name.clone()),
         unreadable: row.unreadable,
+    }
+}
+
+fn diagnose_history(history: &HistoryRecord) -> String {
+    match &history.error {
+        Some(error) => {
+            format!("Live events wait, and the hub keeps trying, since {error}.")
+        }
+        None => "Its history is being sent, and live events follow it.".to_owned(),
     }
 }

@@ -8,6 +8,9 @@
 //! would skip events published between the subscriber's answer and the commit. It is stored
 //! with the request, since a subscriber that has answered cannot know that the hub then crashed.
 //!
+//! A history is fixed in the third step, since the publisher may refuse it or have too much. Its
+//! cursor is taken there too, and first: `history` says why.
+//!
 //! The first three steps can be repeated, and the callback sees nothing of them. So they start over
 //! while a publisher or a broker is away, and a handover of the shard may drop them halfway. From
 //! the challenge on, the request runs to its end, or the next node would challenge the callback a
@@ -23,10 +26,13 @@ use tokio::time::sleep;
 use super::attempt::{Attempt, Blocked, Halt};
 use crate::cluster::Signal;
 use crate::core::Core;
+use crate::history;
 use crate::model::event::Position;
+use crate::model::history::History;
 use crate::model::incident::{Incident, IncidentKind};
 use crate::model::request::{Request, RequestStatus};
-use crate::model::subscription::{SubscriptionId, Terms};
+use crate::model::shortfall::Shortfall;
+use crate::model::subscription::{Beginning, SubscriptionId, Terms};
 use crate::model::time::Timestamp;
 use crate::service::catalogue::NamedEvents;
 use crate::service::obstacle::Obstacle;
@@ -84,17 +90,27 @@ impl Steps {
             self.topics
                 .open_as(attempt.priority(), source_url, &terms.topic, BRIEF_HOLD);
         attempt.interruptible_step("topic", open_topic).await?;
+        let history = self.begin_history(attempt);
+        let history = attempt.interruptible_step("history", history).await?;
         drop(publisher_turn);
 
         // 4. The callback confirms. It is owed every event from just before it was asked.
         let server = self.servers.server_of(&terms.callback);
         let _server_turn = wait_for_turn(attempt, &server).await?;
         let cursor = attempt.step("cursor", self.first_cursor(attempt)).await;
+        let shortfall = self.find_shortfall(attempt, cursor);
+        let beginning = Beginning {
+            cursor,
+            history,
+            shortfall: attempt.step("since", shortfall).await,
+        };
         let challenge = self.challenge(attempt, &server);
         attempt.step("challenge", challenge).await?;
 
         // 5. The subscription is stored, and its worker hears of it.
-        attempt.step("store", self.activate(attempt, cursor)).await;
+        attempt
+            .step("store", self.activate(attempt, &beginning))
+            .await;
         Ok(())
     }
 
@@ -116,6 +132,28 @@ impl Steps {
         self.quotas
             .reserve_for_topic(Resource::Subscriptions, topic)
             .await
+    }
+
+    /// A renewal has none, whatever it asks for.
+    async fn begin_history(&self, attempt: &Attempt<'_>) -> Result<Option<Box<History>>, Obstacle> {
+        let Request { terms, params, .. } = &attempt.request;
+        match params.history {
+            Some(wanted) if !attempt.is_subscribed => {
+                let cursor = self.first_cursor(attempt).await;
+                Ok(history::begin(&self.core, &terms.topic, wanted, cursor).await?)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    async fn find_shortfall(&self, attempt: &Attempt<'_>, cursor: Position) -> Option<Shortfall> {
+        if attempt.is_subscribed {
+            return None;
+        }
+        let Request { terms, params, .. } = &attempt.request;
+        let since = params.since?;
+        let find = || history::shortfall(&self.core, &terms.topic, since, cursor);
+        retry_transient("checking a starting position", find).await
     }
 
     async fn first_cursor(&self, attempt: &Attempt<'_>) -> Position {
@@ -143,14 +181,14 @@ impl Steps {
         }
     }
 
-    async fn activate(&self, attempt: &Attempt<'_>, cursor: Position) {
+    async fn activate(&self, attempt: &Attempt<'_>, beginning: &Beginning) {
         let store = &self.core.store;
         let Request { terms, params, .. } = &attempt.request;
         let expires_at = Timestamp::now().plus(Duration::from_secs(params.lease_seconds));
         let confirm = || {
             store
                 .requests()
-                .confirm_subscribe(attempt.id, terms, cursor, expires_at)
+                .confirm_subscribe(attempt.id, terms, beginning, expires_at)
         };
         if let Some(activation) = retry_transient("storing a subscription", confirm).await {
             let what = if activation.renewed {
@@ -159,6 +197,11 @@ impl Steps {
                 "subscribed"
             };
             self.note_history(activation.id, terms, what);
+            // Its worker reports trimmed events, when it meets them.
+            if let Some(shortfall @ Shortfall::NotCollected { .. }) = beginning.shortfall {
+                let gap = Incident::new(IncidentKind::Gap, &terms.topic, &shortfall.to_string());
+                self.core.journal.record(gap.about(activation.id));
+            }
         }
         // The schema may have been replaced during the challenge.
         if self.catalogue.check_type(terms).await.is_err() {

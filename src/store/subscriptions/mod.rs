@@ -13,12 +13,14 @@ pub use parking::Stored;
 use super::Store;
 use super::error::Result;
 use super::lane::Transaction;
-use super::sql::{Rows, Sql, sql};
+use super::sql::{Rows, Sql, json, sql};
 use super::terms::{TERMS_COLUMNS, bind_terms};
 use crate::model::event::Position;
 use crate::model::request::RequestId;
 use crate::model::state::{Health, State};
-use crate::model::subscription::{Shard, Subscription, SubscriptionId, SubscriptionKey, Terms};
+use crate::model::subscription::{
+    Beginning, Shard, Subscription, SubscriptionId, SubscriptionKey, Terms,
+};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 
@@ -119,6 +121,25 @@ impl Subscriptions<'_> {
             found.push(parking::read_and_update(self.0, &row).await?);
         }
         Ok(found)
+    }
+
+    /// Stores what a subscription that has just been created has besides its cursor.
+    pub(super) async fn begin(
+        self,
+        transaction: &mut Transaction<'_>,
+        id: SubscriptionId,
+        beginning: &Beginning,
+    ) -> Result<()> {
+        if beginning.history.is_none() && beginning.shortfall.is_none() {
+            return Ok(());
+        }
+        let statement =
+            sql("UPDATE hub_subscriptions SET history = $2, shortfall = $3 WHERE id = $1")
+                .bind(id)
+                .bind(json(&beginning.history))
+                .bind(json(&beginning.shortfall));
+        transaction.run(statement).await?;
+        Ok(())
     }
 
     pub(super) async fn upsert(

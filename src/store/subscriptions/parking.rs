@@ -91,6 +91,7 @@ fn read(store: &Store, row: &Row) -> Result<Subscription> {
         retry_set_aside: row.get("retry_set_aside")?,
         created_at: row.time("created_at")?,
         expires_at: row.optional_time("expires_at")?,
+        shortfall: row.json("shortfall").unwrap_or_default(),
         progress: Progress {
             cursor: row.position("position")?,
             health: Health {
@@ -100,6 +101,7 @@ fn read(store: &Store, row: &Row) -> Result<Subscription> {
             last_delivery_at: row.optional_time("last_delivery_at")?,
             // Deliveries can do without past failures, and the next checkpoint replaces them.
             failures: row.json("failures").unwrap_or_default(),
+            history: row.json("history")?,
         },
     })
 }
@@ -135,6 +137,7 @@ fn salvage(row: &Row) -> Result<Subscription> {
         retry_set_aside: false,
         created_at: row.time("created_at").unwrap_or(Timestamp(0)),
         expires_at: row.optional_time("expires_at").unwrap_or_default(),
+        shortfall: None,
         progress: Progress {
             cursor: row.position("position").unwrap_or_default(),
             health: Health {
@@ -143,6 +146,7 @@ fn salvage(row: &Row) -> Result<Subscription> {
             },
             last_delivery_at: row.optional_time("last_delivery_at").unwrap_or_default(),
             failures: Vec::new(),
+            history: None,
         },
     })
 }

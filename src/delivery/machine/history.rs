@@ -1,0 +1,71 @@
+//! The machine while a subscription is sent its history.
+//!
+//! The backlog then holds events at positions before the log, and sending, retrying and setting
+//! aside work on them as on any. Only the cursor differs. The stored one waits where the live
+//! events begin, and the backlog's moves the history's mark.
+
+use super::backlog::Backlog;
+use super::protocol::{Turn, Urgency};
+use super::{LogState, Machine};
+use crate::history::HistoryPage;
+use crate::model::history::History;
+use crate::model::incident::IncidentKind;
+
+impl Machine {
+    fn unsent_history_mut(&mut self) -> Option<&mut History> {
+        let history = self.subscription.progress.history.as_deref_mut();
+        history.filter(|history| !history.is_sent)
+    }
+
+    pub(super) fn is_in_history(&self) -> bool {
+        self.subscription.progress.unsent_history().is_some()
+    }
+
+    pub(super) fn take_history_page(&mut self, read: HistoryPage, turn: &mut Turn) -> LogState {
+        self.note_obstacle(None, turn);
+        for mark in read.marks {
+            // Events that were let go of are read a second time.
+            if self.marks.back().is_none_or(|last| last.count < mark.count) {
+                self.marks.push_back(mark);
+            }
+        }
+        self.take_page(read.page, turn)
+    }
+
+    /// For the status URL.
+    pub(super) fn note_obstacle(&mut self, obstacle: Option<String>, turn: &mut Turn) {
+        if let Some(history) = self.unsent_history_mut()
+            && history.obstacle != obstacle
+        {
+            history.obstacle = obstacle;
+            turn.checkpoint(Urgency::Soon);
+        }
+    }
+
+    pub(super) fn update_mark(&mut self) {
+        let cursor = self.backlog.cursor();
+        let done = self.marks.partition_point(|mark| mark.position() <= cursor);
+        let last_done = self.marks.drain(..done).next_back();
+        if let Some(mark) = last_done
+            && let Some(history) = self.unsent_history_mut()
+        {
+            history.mark = mark;
+        }
+    }
+
+    /// Call it when the backlog is empty, and the history has no more.
+    pub(super) fn go_live(&mut self, turn: &mut Turn) {
+        self.update_mark();
+        if let Some(history) = self.unsent_history_mut() {
+            history.is_sent = true;
+            let count = history.mark.count;
+            let line = format!("its history is sent, with {count} Observations");
+            turn.record(IncidentKind::History, line);
+        }
+        self.marks.shrink_to_fit();
+        self.backlog = Backlog::new(self.subscription.progress.cursor);
+        self.retry = None;
+        self.split = None;
+        turn.checkpoint(Urgency::Now);
+    }
+}

@@ -1,0 +1,87 @@
+//! Which Observations a history is of, and in what shape. The rest of the module knows no topics,
+//! so whatever can be said as a `Scope` can have a history.
+
+use std::sync::Arc;
+
+use crate::core::Core;
+use crate::model::history::Wanted;
+use crate::model::sensorthings::{Path, Version};
+use crate::model::topic::TopicKey;
+use crate::outbound::PublisherClient;
+
+/// Each continues a sentence about the parameter.
+#[derive(Debug, thiserror::Error)]
+pub enum NoHistory {
+    #[error(
+        "is only for the Observations of a SensorThings publisher, such as \
+         v1.1/Datastreams(1)/Observations"
+    )]
+    NotObservations,
+    #[error(
+        "can be latest only for all Observations, or those of one Datastream, MultiDatastream or \
+         FeatureOfInterest"
+    )]
+    NoDatastreams,
+    #[error("is turned off on this hub (HUB_MAX_HISTORY)")]
+    TurnedOff,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Datastreams {
+    One,
+    /// Each Datastream and MultiDatastream of the publisher may have some of the Observations.
+    All {
+        /// What picks those among a Datastream's Observations, as `resource` does among all.
+        condition: Option<String>,
+    },
+}
+
+#[derive(Clone)]
+pub struct Scope {
+    pub client: Arc<PublisherClient>,
+    pub version: Version,
+    /// Such as `Datastreams(7)/Observations`.
+    pub resource: String,
+    pub datastreams: Datastreams,
+    /// These three are OData, as for `resource`.
+    pub filter: Option<String>,
+    pub select: Option<String>,
+    pub expand: Option<String>,
+}
+
+impl Scope {
+    pub fn of_topic(core: &Core, topic: &TopicKey, wanted: Wanted) -> Result<Self, NoHistory> {
+        let client = core.publisher_of(topic).ok_or(NoHistory::NotObservations)?;
+        let path = client.publisher.path_of(topic);
+        let Some(path) = path.filter(Path::is_observations) else {
+            return Err(NoHistory::NotObservations);
+        };
+        let datastreams = match wanted {
+            Wanted::Latest => datastreams_of(&path)?,
+            Wanted::From(_) => Datastreams::All { condition: None },
+        };
+        Ok(Self {
+            client: Arc::clone(client),
+            version: path.version,
+            resource: path.resource(),
+            datastreams,
+            filter: path.filter,
+            select: path.select,
+            expand: path.expand,
+        })
+    }
+}
+
+fn datastreams_of(path: &Path) -> Result<Datastreams, NoHistory> {
+    let [.., parent, _] = path.segments.as_slice() else {
+        return Ok(Datastreams::All { condition: None });
+    };
+    match (parent.name.as_str(), &parent.id) {
+        ("Datastreams" | "MultiDatastreams", Some(_))
+        | ("Datastream" | "MultiDatastream", None) => Ok(Datastreams::One),
+        ("FeaturesOfInterest", Some(id)) => Ok(Datastreams::All {
+            condition: Some(format!("FeatureOfInterest/id eq {id}")),
+        }),
+        _ => Err(NoHistory::NoDatastreams),
+    }
+}
