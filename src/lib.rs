@@ -11,6 +11,7 @@ mod delivery;
 mod demo;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod history;
 mod http;
 mod journal;
 mod line;

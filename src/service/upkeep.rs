@@ -60,6 +60,7 @@ impl Upkeep {
         let store = &self.core.store;
         let settings = &self.core.settings;
         store.requests().prune().await?;
+        store.fingerprints().prune().await?;
         store.incidents().prune().await?;
         self.core.log.forget_old_idempotency_keys().await?;
         let linger = settings.limits.custom_event_linger;

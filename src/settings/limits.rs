@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use super::error::SettingsError;
 use super::parse::{self, ValueError};
 use super::raw::RawSettings;
+use crate::model::history::MAX_OBSERVATIONS;
 
 const CENTURY_SECONDS: u64 = 3_155_760_000;
 const LINE_CONNECTIONS: usize = 1024;
@@ -39,6 +40,8 @@ pub struct Limits {
     pub subscriptions: usize,
     pub topics: usize,
     pub streams: usize,
+    /// Observations in one history. Zero turns histories off.
+    pub history: u64,
     pub custom_events: usize,
     /// How long a custom event outlives its last subscriber.
     pub custom_event_linger: Duration,
@@ -103,6 +106,11 @@ impl Limits {
             subscriptions: raw.value_or("HUB_MAX_SUBSCRIPTIONS", "250000", parse::count)?,
             topics: raw.value_or("HUB_MAX_TOPICS", "50000", parse::count)?,
             streams: raw.value_or("HUB_MAX_STREAMS", "12000", parse::number(0..=10_000_000))?,
+            history: raw.value_or(
+                "HUB_MAX_HISTORY",
+                "1000000",
+                parse::number(0..=MAX_OBSERVATIONS),
+            )?,
             custom_events: raw.value_or(
                 "HUB_MAX_CUSTOM_EVENTS",
                 "10000",

@@ -13,6 +13,7 @@ pub mod declared;
 pub mod disk;
 mod error;
 pub mod event_columns;
+pub mod fingerprints;
 pub mod import;
 pub mod incidents;
 mod keyring;
@@ -98,6 +99,10 @@ impl Store {
 
     pub fn declared(&self) -> declared::Declared<'_> {
         declared::Declared(self)
+    }
+
+    pub fn fingerprints(&self) -> fingerprints::Fingerprints<'_> {
+        fingerprints::Fingerprints(self)
     }
 
     pub fn import(&self) -> import::Import<'_> {

@@ -17,6 +17,7 @@ const LEVELS: &[&[&str]] = &[
     &["log", "journal", "catalogue"],
     &["reading"],
     &["core"],
+    &["history"],
     &["source", "delivery"],
     &["websub"],
     &["service"],
