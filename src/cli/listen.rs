@@ -15,15 +15,17 @@ use url::Url;
 use super::listen_callback::Callback;
 use super::listen_subscriber::Subscriber;
 use super::remote::{http_client, hub_base_url};
+use crate::model::change::Changes;
 use crate::model::credentials::Secret;
 use crate::model::event::Since;
+use crate::model::history::Wanted;
 use crate::settings::Settings;
 use crate::websub::links::Links;
 
 #[derive(clap::Args)]
 #[command(
     after_help = "Events go to stdout, one on each line. With --json each is wrapped with its \
-                  id and sequence."
+                  id, sequence and kind of change."
 )]
 pub struct Options {
     /// The topic's URL
@@ -49,6 +51,12 @@ pub struct Options {
     /// Start after this position, or at this RFC 3339 time
     #[arg(long)]
     since: Option<Since>,
+    /// First get the publisher's Observations from an RFC 3339 time on, or the latest ones
+    #[arg(long, value_name = "TIME|latest", conflicts_with = "since")]
+    history: Option<Wanted>,
+    /// Which of create, update and delete to get; --json tells them apart [default: create,update]
+    #[arg(long, value_name = "KIND,…")]
+    changes: Option<Changes>,
     /// The lease to ask for; it is renewed halfway
     #[arg(long = "lease", value_name = "SECONDS")]
     lifetime_seconds: Option<u64>,
@@ -121,6 +129,12 @@ fn request_parameters(
     }
     if let Some(since) = &options.since {
         parameters.push(("hub.since", since.to_string()));
+    }
+    if let Some(history) = &options.history {
+        parameters.push(("hub.history", history.to_string()));
+    }
+    if let Some(changes) = &options.changes {
+        parameters.push(("hub.changes", changes.to_string()));
     }
     parameters
 }

@@ -33,10 +33,33 @@ use super::word::word_enum;
 pub struct Position(pub i64);
 
 impl Position {
-    /// Before every event.
+    /// Before every event of the log.
     pub const START: Self = Self(0);
     /// After every event.
     pub const END: Self = Self(i64::MAX);
+    /// Before every event of a history too.
+    pub const BEFORE_HISTORY: Self = Self(-1_000_000_000_000);
+
+    /// A history's events are in no log. They are numbered from one, and placed before it.
+    pub fn in_history(number: u64) -> Self {
+        Self(Self::BEFORE_HISTORY.0.saturating_add_unsigned(number))
+    }
+
+    pub fn is_in_history(self) -> bool {
+        self < Self::START
+    }
+
+    /// Names the event here, for people.
+    pub fn describe(self) -> String {
+        if self.is_in_history() {
+            format!(
+                "Observation {} of the history",
+                self.0 - Self::BEFORE_HISTORY.0
+            )
+        } else {
+            format!("the event at position {self}")
+        }
+    }
 
     pub fn next(self) -> Self {
         Self(self.0 + 1)
@@ -126,6 +149,10 @@ impl NewEvent {
 
     pub fn is_json(&self) -> bool {
         self.content_type.is_none() || json::check(&self.payload).is_ok()
+    }
+
+    pub fn is_delete(&self) -> bool {
+        self.change == Some(Change::Delete)
     }
 
     /// Roughly the bytes it takes up, in memory or in the store.
@@ -250,6 +277,13 @@ impl Page {
             scanned,
             filtered: false,
         }
+    }
+
+    /// Leaves out the other events, as not being for this reader.
+    pub fn keep(&mut self, is_wanted: impl Fn(&Event) -> bool) {
+        let before = self.events.len();
+        self.events.retain(|event| is_wanted(event));
+        self.filtered |= self.events.len() < before;
     }
 }
 

@@ -44,6 +44,13 @@ pub fn parse(form: &Form, settings: &Settings) -> Result<Request, BadRequest> {
         options = read_options(form)?;
         params.lease_seconds = granted_lifetime(form.number("hub.lease_seconds")?, limits);
         params.since = form.parsed("hub.since")?;
+        params.history = form.parsed("hub.history")?;
+        if params.since.is_some() && params.history.is_some() {
+            return Err(invalid(
+                "hub.history",
+                "and hub.since must not both be given",
+            ));
+        }
     }
     Ok(Request {
         mode,
@@ -149,6 +156,7 @@ fn read_options(form: &Form) -> Result<Options, BadRequest> {
         signature_algorithm: form.parsed("hub.signature_algorithm")?,
         max_in_flight: read_count(form, "hub.max_in_flight")?,
         batch_size: read_count(form, "hub.batch_size")?,
+        changes: form.parsed("hub.changes")?.unwrap_or_default(),
         ..Options::default()
     })
 }

@@ -44,6 +44,11 @@ impl Backlog {
         }
     }
 
+    /// With a gap that the log does not know of, for the first delivery to tell.
+    pub fn with_gap(self, gap: Option<Gap>) -> Self {
+        Self { gap, ..self }
+    }
+
     /// The position up to which all is done. It stays before a gap until that has been told.
     pub fn cursor(&self) -> Position {
         match (self.gap, self.queue.front()) {
@@ -93,11 +98,10 @@ impl Backlog {
         self.scanned = page.scanned;
         self.queue.extend(page.events);
         if let Some(gap) = page.gap {
+            let earlier = self.gap.unwrap_or(gap);
             self.gap = Some(Gap {
-                first: self
-                    .gap
-                    .map_or(gap.first, |earlier| earlier.first.min(gap.first)),
-                last: gap.last,
+                first: earlier.first.min(gap.first),
+                last: earlier.last.max(gap.last),
             });
             return Taken::Gap(gap);
         }
@@ -109,7 +113,7 @@ impl Backlog {
     }
 
     /// The events after a position, up to a count and a size. The first is taken whatever its
-    /// size, and one that is not JSON goes alone.
+    /// size, one that is not JSON goes alone, and deletes go only with deletes.
     pub fn batch(&self, after: Position, count: usize, max_bytes: usize) -> Option<Batch> {
         let start = self.index_after(after);
         let first = self.queue.get(start)?;
@@ -119,7 +123,7 @@ impl Backlog {
             let mut bytes = first.payload.len() + 2;
             for event in self.queue.range(start + 1..).take(count - 1) {
                 bytes += event.payload.len() + 1;
-                if bytes > max_bytes || !event.is_json() {
+                if bytes > max_bytes || !event.is_json() || event.is_delete() != first.is_delete() {
                     break;
                 }
                 events.push(Arc::clone(event));
