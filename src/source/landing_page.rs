@@ -17,6 +17,7 @@ const UPDATES_IN_2_0: &str = "/req/binding/mqtt/pub_sub";
 const MQTT_IN_2_0: &str = "/req-class/binding/mqtt";
 /// They mean nothing for one entity at a time, and no version allows them in a topic.
 const PAGING_OPTIONS: [&str; 4] = ["$top", "$skip", "$orderby", "$count"];
+const MAX_ENDPOINTS: usize = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Support {
@@ -42,6 +43,8 @@ pub struct LandingPage {
     pub topics_denied: Vec<String>,
     /// Options that it does not offer by WebSub, in lower case and with their `$`.
     pub odata_denied: Vec<String>,
+    /// Where it says that its broker is. They are only shown, and never connected to.
+    pub broker_endpoints: Vec<String>,
 }
 
 /// Why nothing is published on a topic.
@@ -51,6 +54,8 @@ pub enum Silence {
     QueryOnEntity,
     /// Such as `Datastreams(1)/Thing` or `Things(1)/name`.
     QueryOnRelationOrProperty,
+    /// Such as `Things(1)/properties/owner`.
+    PartOfProperty,
     UnsupportedOption(&'static str),
 }
 
@@ -67,6 +72,13 @@ pub fn silence(abilities: BrokerAbilities, path: &Path) -> Option<Silence> {
     let mut others = path.other_options.iter();
     if let Some(option) = others.find(|name| PAGING_OPTIONS.contains(&name.as_str())) {
         return Some(Silence::PagingOption(option.clone()));
+    }
+    if let [.., parent, last] = &path.segments[..]
+        && path.version != Version::V2_0
+        && parent.name.starts_with(char::is_lowercase)
+        && last.name != "$value"
+    {
+        return Some(Silence::PartOfProperty);
     }
     let options = [
         ("$filter", &path.filter, abilities.filter),
@@ -127,6 +139,13 @@ impl LandingPage {
             for option in texts(&section["odata_denied"]) {
                 let name = option.trim().trim_start_matches('$').to_lowercase();
                 page.odata_denied.push(format!("${name}"));
+            }
+            for url in texts(&section["endpoints"]) {
+                let is_known = page.broker_endpoints.iter().any(|known| known == url);
+                let is_full = page.broker_endpoints.len() == MAX_ENDPOINTS;
+                if !url.starts_with("http") && !is_known && !is_full {
+                    page.broker_endpoints.push(url.to_owned());
+                }
             }
         }
         page
@@ -209,6 +228,7 @@ mod tests {
             "v1.1/Things(1)?$select=name",
             "v1.1/Datastreams(1)/Thing?$select=name",
             "v2.0/Things(1)/name?$select=name",
+            "v1.1/Things(1)/properties/owner",
             "v2.0/Things?$top=1",
         ] {
             assert!(is_silent(silent), "{silent}");

@@ -2,17 +2,19 @@
 
 use http::{Method, StatusCode};
 
+use super::landing_pages::LandingPages;
 use super::links::{Links, names_topic};
+use super::unusable::{self, Unusable};
+use crate::model::sensorthings::Version;
 use crate::model::topic::{Root, TopicKey};
+use crate::outbound::sensorthings::Api;
 use crate::outbound::{Fetched, Priority, PublisherClient, status_text};
-use crate::settings::{Discovery, Publisher};
+use crate::settings::Discovery;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DiscoveryError {
-    #[error("the broker publishes nothing for a topic with {0}; leave that option out")]
-    DeniedOption(String),
-    #[error("the broker publishes nothing for a single entity with a query; leave the query out")]
-    QueryOnEntity,
+    #[error(transparent)]
+    Unusable(#[from] Unusable),
     #[error("the topic is not under the publisher's root")]
     OutsideRoot,
     #[error("the publisher cannot be reached: {0}")]
@@ -65,14 +67,16 @@ fn see_also(help: &[String]) -> String {
 }
 
 pub async fn discover(
-    client: &PublisherClient,
+    api: Api<'_>,
+    landing_pages: &LandingPages,
     hub_url: &Root,
     topic_url: &str,
     topic: &TopicKey,
     priority: Priority,
 ) -> Result<(), DiscoveryError> {
+    let client = api.client;
     let publisher = &client.publisher;
-    check_query(publisher, topic)?;
+    unusable::check_name(publisher, topic)?;
     if publisher.discovery == Discovery::None {
         return Ok(());
     }
@@ -96,27 +100,19 @@ pub async fn discover(
     if publisher.discovery == Discovery::Links {
         check_links(&links, hub_url, &[topic_url, &fetched_url]).map_err(not_offered)?;
     }
+    if let Some(path) = publisher.path_of(topic)
+        && needs_landing_page(publisher.backfill, path.version, topic)
+    {
+        let page = landing_pages.get(api, path.version).await;
+        unusable::check_landing_page(publisher, &path, &page)?;
+    }
     Ok(())
 }
 
-/// Refuses the queries for which a broker grants the topic and then stays silent.
-fn check_query(publisher: &Publisher, topic: &TopicKey) -> Result<(), DiscoveryError> {
-    let denied = &publisher.denied_options;
-    if publisher.broker.is_none() || denied.is_empty() {
-        return Ok(());
-    }
-    let options = topic.options();
-    for (name, _) in &options {
-        if denied.contains(&name.trim().to_lowercase()) {
-            return Err(DiscoveryError::DeniedOption(name.to_string()));
-        }
-    }
-    let is_one_entity = topic.resource().ends_with(')');
-    let has_odata_option = options.iter().any(|(name, _)| name.starts_with('$'));
-    if is_one_entity && has_odata_option {
-        return Err(DiscoveryError::QueryOnEntity);
-    }
-    Ok(())
+/// With backfill off, the operator expects the API to be left alone. The page is then read only for
+/// a query, and for 2.0.
+fn needs_landing_page(has_backfill: bool, version: Version, topic: &TopicKey) -> bool {
+    has_backfill || version == Version::V2_0 || !topic.options().is_empty()
 }
 
 /// A HEAD, or a GET where the publisher does not know HEAD.
