@@ -51,11 +51,24 @@ impl Follower {
             }
             let is_empty = events.is_empty();
             let events = events.into_iter().map(|event| shared.charged(event));
-            // The next ones may have been trimmed, or lost in a failover.
             if is_empty || shared.tail.extend(events) == Extended::EarlierMissing {
-                shared.losses.set(shared.tables().losses().await?);
-                shared.tail.skip_to(head);
+                self.cross_hole(head).await?;
             }
+        }
+        Ok(())
+    }
+
+    /// The next position has a note on missed events, or has been trimmed, or was lost in a
+    /// failover. Only for a note can the tail keep its events.
+    async fn cross_hole(&self, head: Position) -> store::Result<()> {
+        let shared = &self.shared;
+        shared.read_missed().await?;
+        let next = shared.tail.head().next();
+        if let Some(note) = shared.missed.at(next) {
+            shared.tail.pass(next, |selector| note.concerns(selector));
+        } else {
+            shared.losses.set(shared.tables().losses().await?);
+            shared.tail.skip_to(head);
         }
         Ok(())
     }

@@ -74,10 +74,16 @@ impl Reader {
     async fn read_page(&mut self, cursor: Position, limit: ReadLimit) -> store::Result<Page> {
         let limit = limit.under(&self.shared.memory);
         let in_tail = self.recent.borrow_and_update().page_after(cursor, limit);
-        match in_tail {
-            Some(page) => Ok(page),
-            None => Box::pin(self.catch_up(cursor, limit)).await,
-        }
+        let mut page = match in_tail {
+            Some(page) => page,
+            None => Box::pin(self.catch_up(cursor, limit)).await?,
+        };
+        let read = Span {
+            after: cursor,
+            through: page.scanned,
+        };
+        page.missed = self.shared.missed.within(read, &self.channel.selector);
+        Ok(page)
     }
 
     /// The last selected event at or before a position, unless it has been trimmed.

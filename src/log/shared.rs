@@ -6,6 +6,7 @@ use tokio::sync::Semaphore;
 
 use super::history::Historian;
 use super::losses::Losses;
+use super::missed::MissedNotes;
 use super::page_cache::PageCache;
 use super::tables::Tables;
 use super::tail::Tail;
@@ -24,6 +25,7 @@ pub struct Shared {
     pub tail: Tail,
     pub pages: PageCache,
     pub losses: Losses,
+    pub missed: MissedNotes,
     pub historian: Historian,
     /// Turns at the store for readers that no live event is waiting for.
     pub quiet_turns: Semaphore,
@@ -42,12 +44,21 @@ impl Shared {
             tail: Tail::new(latest.head, tail_bytes),
             pages: PageCache::new(memory.budget() / PAGE_CACHE_SHARE),
             losses: Losses::default(),
+            missed: MissedNotes::default(),
             historian: Historian::new(store),
             quiet_turns: Semaphore::new(QUIET_READERS_AT_ONCE),
         };
         shared.historian.note(latest);
         shared.losses.set(shared.tables().losses().await?);
+        shared.read_missed().await?;
         Ok(Arc::new(shared))
+    }
+
+    /// Only one task at a time may call this.
+    pub async fn read_missed(&self) -> store::Result<()> {
+        let stored = self.tables().missed_after(self.missed.latest()).await?;
+        self.missed.update(stored);
+        Ok(())
     }
 
     pub fn tables(&self) -> Tables<'_> {

@@ -1,6 +1,6 @@
 //! The recent end of the log, in memory, for the topics that somebody on this node is reading.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -58,6 +58,8 @@ pub struct Recent {
     /// `events` holds every selected event after this position.
     floor: Position,
     events: VecDeque<Arc<Event>>,
+    /// The latest position without an event that its readers are to read past.
+    passed: Position,
 }
 
 impl Tail {
@@ -128,6 +130,25 @@ impl Tail {
             channel.recent.send_modify(|_| {});
         }
         extended
+    }
+
+    /// Moves on to the next position, which has no event, and wakes the readers that it concerns.
+    pub fn pass(&self, position: Position, concerns: impl Fn(&Selector) -> bool) {
+        let mut inner = self.inner.lock();
+        if position != inner.head.next() {
+            return;
+        }
+        inner.head = position;
+        let channels: Vec<_> = inner.by_topic.all().collect();
+        drop(inner);
+        let mut seen = HashSet::new();
+        for channel in channels {
+            if seen.insert(channel.id) && concerns(&channel.selector) {
+                channel
+                    .recent
+                    .send_modify(|recent| recent.passed = position);
+            }
+        }
     }
 
     /// Moves on without the events in between, which readers then look for in the store.
@@ -231,6 +252,7 @@ impl Recent {
         Self {
             floor,
             events: VecDeque::new(),
+            passed: Position::START,
         }
     }
 
@@ -249,7 +271,7 @@ impl Recent {
         }
         let last = self.events.back().map_or(cursor, |event| event.position);
         let after_cursor = self.events.range(self.index_after(cursor)..);
-        Some(limit.page_of(after_cursor, last.max(cursor)))
+        Some(limit.page_of(after_cursor, last.max(cursor).max(self.passed)))
     }
 
     pub fn last_until(&self, position: Position) -> Option<Arc<Event>> {
