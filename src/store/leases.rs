@@ -45,6 +45,9 @@ pub struct SourceStatus {
     pub connected: bool,
     pub since: Timestamp,
     pub detail: String,
+    /// Whether any of its topics come at QoS 0.
+    #[serde(default)]
+    pub has_qos_0: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -4,7 +4,7 @@
 //! in the order of their messages, on the connection that brought them, since packet ids are used
 //! again on the next.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -13,16 +13,22 @@ use tokio::time::{Instant, MissedTickBehavior};
 
 use super::intake::Intake;
 use super::link::{Link, LinkError};
+use super::qos::Qos0Topics;
 use super::routes::{Route, Routes};
-use super::wire::{Incoming, Message};
+use super::wire::{Grant, Incoming, Message};
 use crate::cluster::Lease;
 use crate::core::Core;
 use crate::log::AppendError;
 use crate::model::outcome::Rejection;
 use crate::model::received::Received;
+use crate::model::sensorthings::Version;
+use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
-use crate::settings::Publisher;
+use crate::settings::{Content, Publisher};
+use crate::source::admit::Offered;
 use crate::source::backfill::Backfill;
+
+const MAX_REPLACED: usize = 10_000;
 
 pub enum Command {
     Subscribe(TopicKey, oneshot::Sender<Answer>),
@@ -42,7 +48,15 @@ pub struct Inlet<'s> {
     pub lease: &'s Lease,
     pub publisher: &'s Arc<Publisher>,
     pub routes: &'s Routes,
+    pub qos_0: &'s Qos0Topics,
     pub backfill: &'s Backfill,
+}
+
+pub struct Ended {
+    /// `None` if the lease is to be handed over.
+    pub error: Option<LinkError>,
+    /// What the broker sent later may not have been read.
+    pub last_read_at: Timestamp,
 }
 
 /// A SUBSCRIBE that awaits its SUBACK.
@@ -67,6 +81,9 @@ pub struct Connection<'s> {
     unanswered: VecDeque<Unanswered>,
     last_packet_id: u16,
     last_heard: Instant,
+    last_read_at: Timestamp,
+    /// The spellings of queries that it has unsubscribed from in favour of another.
+    replaced: HashSet<TopicKey>,
 }
 
 impl<'s> Connection<'s> {
@@ -80,12 +97,14 @@ impl<'s> Connection<'s> {
             unanswered: VecDeque::new(),
             last_packet_id: 0,
             last_heard: Instant::now(),
+            last_read_at: Timestamp::now(),
+            replaced: HashSet::new(),
         }
     }
 
     /// Runs until the connection fails or the lease is to be handed over. What was read is then
     /// still committed, because a broker that has lost the session will not send it again.
-    pub async fn run(mut self, commands: mpsc::Receiver<Command>) -> Result<(), LinkError> {
+    pub async fn run(mut self, commands: mpsc::Receiver<Command>) -> Ended {
         let outcome = self.serve(commands).await;
         if outcome.is_err()
             && let Some(oldest) = self.unanswered.front()
@@ -101,7 +120,10 @@ impl<'s> Connection<'s> {
             self.start_commit();
         }
         self.link.close().await;
-        outcome
+        Ended {
+            error: outcome.err(),
+            last_read_at: self.last_read_at,
+        }
     }
 
     async fn serve(&mut self, mut commands: mpsc::Receiver<Command>) -> Result<(), LinkError> {
@@ -132,6 +154,7 @@ impl<'s> Connection<'s> {
                 filled = self.link.fill(), if has_room => {
                     filled?;
                     self.last_heard = Instant::now();
+                    self.last_read_at = Timestamp::now();
                 }
             }
         }
@@ -155,47 +178,89 @@ impl<'s> Connection<'s> {
 
     fn handle(&mut self, packet: Incoming) -> Result<(), LinkError> {
         match packet {
-            Incoming::Publish(message) => self.receive(message),
-            Incoming::SubAck { id, refusal } => {
-                self.answer(id, refusal.map_or(Answer::Granted, Answer::Refused));
+            Incoming::Publish(message) => {
+                self.receive(&message);
+                self.intake.note_message(message.id);
             }
+            Incoming::SubAck { id, grant } => self.answer(id, grant),
             Incoming::Disconnect(reason) => return Err(LinkError::Disconnected(reason)),
             Incoming::Accepted { .. } | Incoming::Refused(_) | Incoming::Other => {}
         }
         Ok(())
     }
 
-    fn answer(&mut self, packet_id: u16, answer: Answer) {
+    fn answer(&mut self, packet_id: u16, grant: Grant) {
         let index = self
             .unanswered
             .iter()
             .position(|it| it.packet_id == packet_id);
         if let Some(subscribe) = index.and_then(|index| self.unanswered.remove(index)) {
             self.inlet.routes.clear_failures(&subscribe.topic);
+            self.inlet.qos_0.note_grant(&subscribe.topic, &grant);
+            let answer = match grant {
+                Grant::Qos0 | Grant::Qos1 => Answer::Granted,
+                Grant::Refused(reason) => Answer::Refused(reason.to_string()),
+            };
             let _ = subscribe.reply.send(answer);
         }
     }
 
-    fn receive(&mut self, message: Message) {
-        self.intake.note_message(message.id);
+    fn receive(&mut self, message: &Message) {
         // The flag is set only on the replay that follows a SUBSCRIBE.
         if message.retained {
             return;
         }
-        let topic = match self.inlet.routes.find(&message.topic) {
-            Route::Known(topic) => topic,
-            Route::Stray(topic) => {
-                self.apply(Command::Unsubscribe(topic.clone()));
-                topic
+        match self.inlet.routes.find(&message.topic) {
+            Route::Known(topic) => {
+                self.inlet.qos_0.note_message(&topic, message.id);
+                self.offer(topic, message);
             }
-            Route::Foreign => return self.reject_topic(&message.topic),
-        };
+            Route::Query { spelling, group } => {
+                if spelling != group.subscribed {
+                    self.replace_spelling(spelling, &group.subscribed);
+                }
+                for topic in group.topics {
+                    self.inlet.qos_0.note_message(&topic, message.id);
+                    self.offer(topic, message);
+                }
+            }
+            Route::Stray(topic) => {
+                self.unsubscribe(&topic);
+                self.offer(topic, message);
+            }
+            Route::Foreign => self.reject_topic(&message.topic),
+        }
+    }
+
+    fn offer(&mut self, topic: TopicKey, message: &Message) {
         if let Received::Whole(payload) = &message.payload
             && self.inlet.backfill.echoes.is_echo(&topic, payload)
         {
             return;
         }
-        self.intake.offer(topic, message.payload);
+        let mut offered = Offered::from(message.payload.clone());
+        // An event without a type is known to be JSON, and is not checked again on its way out.
+        let is_known_json = self.inlet.publisher.content == Content::Json
+            && message.content_type.as_deref() == Some("application/json");
+        if !is_known_json {
+            offered.content_type.clone_from(&message.content_type);
+        }
+        // Outside SensorThings, a user property `type` can mean anything.
+        let first_level = self.inlet.routes.name(&topic).split('/').next();
+        if first_level.and_then(Version::parse).is_some() {
+            offered.change = message.change;
+        }
+        self.intake.offer(topic, offered);
+    }
+
+    /// For a spelling that is left over in the broker's session, and would bring each message
+    /// twice. A broker that normalises ends both at the UNSUBSCRIBE, so a SUBSCRIBE follows it.
+    fn replace_spelling(&mut self, left_over: TopicKey, wanted: &TopicKey) {
+        if self.replaced.len() < MAX_REPLACED && self.replaced.insert(left_over.clone()) {
+            self.unsubscribe(&left_over);
+            let (reply, _) = oneshot::channel();
+            self.subscribe(wanted.clone(), reply);
+        }
     }
 
     fn reject_topic(&self, name: &[u8]) {
@@ -207,23 +272,37 @@ impl<'s> Connection<'s> {
     }
 
     fn apply(&mut self, command: Command) {
-        let packet_id = self.last_packet_id.checked_add(1).unwrap_or(1);
-        self.last_packet_id = packet_id;
-        let routes = self.inlet.routes;
         match command {
-            Command::Subscribe(topic, reply) => {
-                self.link.wire.subscribe(packet_id, routes.name(&topic));
-                self.unanswered.push_back(Unanswered {
-                    packet_id,
-                    topic,
-                    sent_at: Instant::now(),
-                    reply,
-                });
-            }
-            Command::Unsubscribe(topic) => {
-                self.link.wire.unsubscribe(packet_id, routes.name(&topic));
-            }
+            Command::Subscribe(topic, reply) => self.subscribe(topic, reply),
+            Command::Unsubscribe(topic) => self.unsubscribe(&topic),
         }
+    }
+
+    fn subscribe(&mut self, topic: TopicKey, reply: oneshot::Sender<Answer>) {
+        let packet_id = self.next_packet_id();
+        let name = self.inlet.routes.subscribed_name(&topic);
+        if let Err(too_long) = self.link.wire.subscribe(packet_id, &name) {
+            let _ = reply.send(Answer::Refused(too_long.to_string()));
+            return;
+        }
+        self.unanswered.push_back(Unanswered {
+            packet_id,
+            topic,
+            sent_at: Instant::now(),
+            reply,
+        });
+    }
+
+    fn unsubscribe(&mut self, topic: &TopicKey) {
+        let packet_id = self.next_packet_id();
+        let name = self.inlet.routes.name(topic);
+        // A topic that is too long for this was too long to subscribe to.
+        let _ = self.link.wire.unsubscribe(packet_id, name);
+    }
+
+    fn next_packet_id(&mut self) -> u16 {
+        self.last_packet_id = self.last_packet_id.checked_add(1).unwrap_or(1);
+        self.last_packet_id
     }
 
     fn start_commit(&mut self) {

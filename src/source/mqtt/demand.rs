@@ -8,6 +8,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::connection::{Answer, Command};
+use super::qos::Qos0Topics;
 use super::routes::Routes;
 use crate::cluster::Signal;
 use crate::core::Core;
@@ -27,6 +28,7 @@ const RETRY_REFUSED_EVERY: Duration = Duration::from_secs(30);
 pub struct Demand<'s> {
     pub core: &'s Core,
     pub routes: &'s Routes,
+    pub qos_0: &'s Qos0Topics,
     pub commands: mpsc::Sender<Command>,
 }
 
@@ -60,7 +62,7 @@ impl Demand<'_> {
     }
 
     /// With many topics this takes long, so newly wanted ones are served in between.
-    pub async fn subscribe_again(&self, topics: Vec<TopicRow>) {
+    pub async fn subscribe_again(&self, topics: &[TopicRow]) {
         for (index, rows) in topics.chunks(RESUBSCRIBES_AT_ONCE).enumerate() {
             if index > 0 {
                 self.subscribe_to_open(&[TopicStatus::Wanted]).await;
@@ -96,6 +98,8 @@ impl Demand<'_> {
                 match answer {
                     Answer::Granted => granted.push(topic),
                     Answer::Refused(refusal) => {
+                        // Another spelling of its query may yet be granted.
+                        self.routes.spellings.remove(&topic);
                         tracing::warn!(
                             topic = topic.as_str(),
                             refusal,
@@ -152,8 +156,10 @@ impl Demand<'_> {
         let is_mine = |topic: &TopicKey| self.routes.carries(topic);
         let dropped = self.core.store.topics().drop_unused(after, is_mine).await?;
         for topic in dropped.topics {
-            self.routes.remove(&topic);
-            let _ = self.commands.send(Command::Unsubscribe(topic)).await;
+            self.qos_0.forget(&topic);
+            if let Some(spelling) = self.routes.remove(&topic) {
+                let _ = self.commands.send(Command::Unsubscribe(spelling)).await;
+            }
         }
         Ok(dropped.next)
     }

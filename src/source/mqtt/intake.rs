@@ -15,7 +15,7 @@ use crate::memory::Charge;
 use crate::model::event::NewEvent;
 use crate::model::received::Received;
 use crate::model::topic::TopicKey;
-use crate::source::admit::{self, Admission};
+use crate::source::admit::{self, Admission, Offered};
 
 /// Reading pauses when this much is waiting for the running commit to end.
 const MAX_READY_BYTES: usize = 4 << 20;
@@ -25,7 +25,7 @@ const MAX_WAITING_ACKS: usize = 100_000;
 /// What a waiting message takes up besides its payload.
 const MESSAGE_BYTES: usize = 200;
 
-/// Counts a connection's messages.
+/// Counts what a connection has offered or has to acknowledge.
 type MessageNumber = u64;
 
 /// What one commit is to store, and then to acknowledge.
@@ -48,7 +48,7 @@ struct Undecided {
 
 struct Queued {
     message: Undecided,
-    payload: Received,
+    offered: Offered,
 }
 
 struct Checked {
@@ -98,7 +98,7 @@ impl<'c> Intake<'c> {
         !self.checks.is_empty()
     }
 
-    /// For every message, whether or not it is then offered.
+    /// For every message, after it has been offered to each of its topics, if it has any.
     pub fn note_message(&mut self, packet_id: Option<u16>) {
         self.last_number += 1;
         if let Some(packet_id) = packet_id {
@@ -108,18 +108,18 @@ impl<'c> Intake<'c> {
         }
     }
 
-    /// Takes the payload of the message that was noted last.
-    pub fn offer(&mut self, topic: TopicKey, payload: Received) {
+    pub fn offer(&mut self, topic: TopicKey, offered: Offered) {
+        self.last_number += 1;
         if self.queues.contains_key(&topic) {
-            let message = match &payload {
+            let message = match &offered.payload {
                 Received::Whole(bytes) => self.mark_undecided(bytes.len()),
                 Received::TooLarge { .. } => self.mark_undecided(0),
             };
             let queue = self.queues.entry(topic).or_default();
-            queue.push_back(Queued { message, payload });
+            queue.push_back(Queued { message, offered });
             return;
         }
-        match admit::begin(self.core, topic, payload.into()) {
+        match admit::begin(self.core, topic, offered) {
             Admission::Decided(decided) => self.add_ready(decided.ok()),
             Admission::Unfinished(event) => {
                 let message = self.mark_undecided(event.payload.len());
@@ -135,8 +135,8 @@ impl<'c> Intake<'c> {
         };
         self.decide(&checked.message, checked.event);
         let mut queue = self.queues.remove(&checked.topic).unwrap_or_default();
-        while let Some(Queued { message, payload }) = queue.pop_front() {
-            match admit::begin(self.core, checked.topic.clone(), payload.into()) {
+        while let Some(Queued { message, offered }) = queue.pop_front() {
+            match admit::begin(self.core, checked.topic.clone(), offered) {
                 Admission::Decided(decided) => self.decide(&message, decided.ok()),
                 Admission::Unfinished(event) => return self.start_check(message, event, queue),
             }

@@ -16,10 +16,10 @@ use tokio_tungstenite::tungstenite::protocol::{Message, WebSocketConfig};
 use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 use tokio_util::io::{CopyToBytes, SinkWriter, StreamReader};
 
-use super::wire::{Incoming, KEEP_ALIVE_SECONDS, Malformed, Version, Wire};
+use super::wire::{Incoming, KEEP_ALIVE_SECONDS, Malformed, Reason, Version, Wire};
 use crate::outbound::PublisherClient;
 use crate::outbound::dial::{self, Socket};
-use crate::settings::{Broker, BrokerAddress, MqttVersion};
+use crate::settings::{Broker, BrokerAddress};
 
 /// For each of opening the socket, the MQTT handshake and a write.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,17 +29,24 @@ const READ_SIZE: usize = 64 << 10;
 /// Above MQTT's largest packet. A broker may put a whole packet in one frame, and refusing it would
 /// block the session for good.
 const MAX_WEBSOCKET_FRAME: usize = 257 << 20;
+/// MQTT 3.1.1 gives a broker no way to name its limit. This is FROST's, unless it has been raised.
+const FROST_MAX_PACKET_SIZE: usize = 8092;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LinkError {
+    /// The socket did not open.
+    #[error("{0}")]
+    Unreachable(io::Error),
     #[error("{0}")]
     Io(#[from] io::Error),
     #[error(transparent)]
     Malformed(#[from] Malformed),
     #[error("the broker refused the connection ({0})")]
-    Refused(String),
+    Refused(Reason),
     #[error("the broker ended the connection ({0})")]
-    Disconnected(String),
+    Disconnected(Reason),
+    #[error("the broker answered in MQTT 3.1.1")]
+    OlderVersion,
     #[error("the broker closed the connection")]
     Closed,
     #[error("the broker did not answer in time")]
@@ -52,6 +59,14 @@ impl From<Elapsed> for LinkError {
     }
 }
 
+/// Who the hub is to the broker.
+#[derive(Clone, Copy)]
+pub struct Identity<'i> {
+    pub client_id: &'i str,
+    /// Whether the broker keeps the session while the hub is away.
+    pub persistent: bool,
+}
+
 pub struct Link {
     socket: Box<dyn Socket>,
     pub wire: Wire,
@@ -62,33 +77,22 @@ pub struct Link {
 }
 
 impl Link {
-    /// Unless the settings name a version, it tries MQTT 5 and then 3.1.1.
-    ///
-    /// An older broker may refuse MQTT 5, garble its answer or hang up, so any failed handshake
-    /// leads to the second try. A socket that does not open says nothing about the version.
     pub async fn open(
         client: &PublisherClient,
         broker: &Broker,
-        client_id: &str,
-        persistent: bool,
+        version: Version,
+        identity: Identity<'_>,
     ) -> Result<Self, LinkError> {
-        let mut version = match broker.version {
-            MqttVersion::V5 | MqttVersion::Auto => Version::V5,
-            MqttVersion::V311 => Version::V311,
-        };
-        loop {
-            let socket = timeout(TIMEOUT, open_socket(client, &broker.address)).await??;
-            let mut wire = Wire::new(version, client.publisher.max_content_size);
-            wire.connect(broker, client_id, persistent);
-            let outcome = Self::handshake(socket, wire).await;
+        let opened = timeout(TIMEOUT, open_socket(client, &broker.address)).await;
+        let opened = opened.unwrap_or_else(|_| Err(io::Error::other(LinkError::Silent)));
+        let socket = opened.map_err(LinkError::Unreachable)?;
 
-            let is_auto = matches!(broker.version, MqttVersion::Auto);
-            if outcome.is_err() && is_auto && version == Version::V5 {
-                version = Version::V311;
-            } else {
-                return outcome;
-            }
+        let mut wire = Wire::new(version, client.publisher.max_content_size);
+        if version == Version::V311 && client.publisher.is_sensorthings {
+            wire.max_packet_size = FROST_MAX_PACKET_SIZE;
         }
+        wire.connect(broker, identity.client_id, identity.persistent);
+        Self::handshake(socket, wire).await
     }
 
     /// Sends the CONNECT that is in the outbox, and reads the broker's answer.
@@ -101,14 +105,23 @@ impl Link {
         };
         match timeout(TIMEOUT, link.flush_and_receive()).await?? {
             Incoming::Accepted {
+                version,
                 session_present,
                 keep_alive,
+                max_packet_size,
             } => {
+                if link.wire.version == Version::V5 && version == Version::V311 {
+                    return Err(LinkError::OlderVersion);
+                }
+                if let Some(size @ 1..) = max_packet_size {
+                    link.wire.max_packet_size = size as usize;
+                }
                 link.session_present = session_present;
                 link.keep_alive = agreed_keep_alive(keep_alive);
                 Ok(link)
             }
             Incoming::Refused(reason) => Err(LinkError::Refused(reason)),
+            Incoming::Disconnect(reason) => Err(LinkError::Disconnected(reason)),
             _ => Err(Malformed.into()),
         }
     }

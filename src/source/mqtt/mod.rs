@@ -6,10 +6,14 @@
 
 mod connection;
 mod demand;
+mod gaps;
 mod intake;
 mod link;
+mod negotiation;
+mod qos;
 mod routes;
 mod session;
+mod spellings;
 mod status;
 pub mod wire;
 
@@ -17,7 +21,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-pub use link::{Link, LinkError};
+pub use link::{Identity, LinkError};
+pub use negotiation::open_link;
+use parking_lot::Mutex;
+use qos::Qos0Topics;
 use routes::Routes;
 use session::Session;
 use status::SessionStatuses;
@@ -57,6 +64,8 @@ impl Source for MqttSource {
                 client: Arc::clone(&self.client),
                 broker: self.broker.clone(),
                 routes: Routes::new(&self.core, publisher, index, self.broker.connections),
+                qos_0: Qos0Topics::default(),
+                absence: Mutex::default(),
                 backfill: Arc::clone(&backfill),
                 index,
                 statuses: statuses.clone(),
@@ -88,11 +97,13 @@ impl Source for MqttSource {
                 connected: status.connected,
                 since: Some(status.since),
                 detail: status.detail,
+                qos: Some(if status.has_qos_0 { 0 } else { 1 }),
             },
             None => Connection {
                 connected: false,
                 since: None,
                 detail: "connecting".to_owned(),
+                qos: None,
             },
         }
     }

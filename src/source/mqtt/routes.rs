@@ -3,15 +3,16 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
+use tokio::sync::SetOnce;
 
+use super::spellings::{Group, Spellings};
 use crate::core::Core;
 use crate::model::topic::{TopicKey, check_mqtt_topic};
 use crate::settings::Publisher;
 use crate::store::retry_transient;
-use crate::store::topics::TopicRow;
+use crate::store::topics::{TopicRow, TopicStatus};
 
 /// A topic counts as refused once its SUBSCRIBE has gone unanswered on this many connections in a
 /// row.
@@ -19,6 +20,12 @@ const MAX_FAILURES: u8 = 3;
 
 pub enum Route {
     Known(TopicKey),
+    /// A query, whose messages go to every topic that spells it.
+    Query {
+        /// As the message spells it.
+        spelling: TopicKey,
+        group: Group,
+    },
     /// Left over in the broker's session. Its events are kept, since the topic may have moved to
     /// another connection.
     Stray(TopicKey),
@@ -35,8 +42,9 @@ pub struct Routes {
     by_name: Mutex<HashMap<String, TopicKey>>,
     /// RabbitMQ hands back `v1.1/x` as `v1/1/x`.
     by_name_without_dots: Mutex<HashMap<String, TopicKey>>,
+    pub spellings: Spellings,
     /// Until then, a name that is not in the maps may still be that of a stored topic.
-    is_loaded: AtomicBool,
+    loaded: SetOnce<()>,
     failures: Mutex<HashMap<TopicKey, u8>>,
 }
 
@@ -54,7 +62,8 @@ impl Routes {
             sessions: sessions as u64,
             by_name: Mutex::default(),
             by_name_without_dots: Mutex::default(),
-            is_loaded: AtomicBool::new(false),
+            spellings: Spellings::new(publisher),
+            loaded: SetOnce::new(),
             failures: Mutex::default(),
         }
     }
@@ -72,7 +81,9 @@ impl Routes {
 
     /// Adds all of this session's stored topics, and returns them.
     pub async fn load(&self) -> Vec<TopicRow> {
-        let stored = retry_transient("reading topics", || self.core.store.topics().all()).await;
+        let mut stored = retry_transient("reading topics", || self.core.store.topics().all()).await;
+        // The oldest spelling of a query is the one that the broker's session is likely to have.
+        stored.sort_by_key(|row| (row.status != TopicStatus::Subscribed, row.created_at));
         let mut carried = Vec::new();
         for row in stored {
             if self.carries(&row.topic) {
@@ -82,14 +93,19 @@ impl Routes {
             // The connection runs in the same task.
             tokio::task::consume_budget().await;
         }
-        self.is_loaded.store(true, Ordering::Relaxed);
+        let _ = self.loaded.set(());
         carried
     }
 
     /// Call this before `find`. Queued messages arrive with the CONNACK, long before many topics
     /// are loaded. Taken for a stray, a topic would be unsubscribed.
     pub async fn look_up(&self, name: &[u8]) {
-        if self.is_loaded.load(Ordering::Relaxed) {
+        if self.loaded.initialized() {
+            return;
+        }
+        // Only all of the topics show which spellings a query has.
+        if self.publisher.is_sensorthings && name.contains(&b'?') {
+            self.loaded.wait().await;
             return;
         }
         let Route::Stray(topic) = self.find(name) else {
@@ -104,6 +120,7 @@ impl Routes {
     }
 
     pub fn add(&self, topic: &TopicKey) {
+        self.spellings.add(topic);
         let name = self.name(topic);
         self.by_name.lock().insert(name.to_owned(), topic.clone());
         if name.contains('.') {
@@ -114,7 +131,8 @@ impl Routes {
         }
     }
 
-    pub fn remove(&self, topic: &TopicKey) {
+    /// Returns what to unsubscribe from, unless other topics need it.
+    pub fn remove(&self, topic: &TopicKey) -> Option<TopicKey> {
         let name = self.name(topic);
         self.by_name.lock().remove(name);
         let alias = name.replace('.', "/");
@@ -123,9 +141,29 @@ impl Routes {
             aliases.remove(&alias);
         }
         self.clear_failures(topic);
+        self.spellings.remove(topic)
+    }
+
+    /// The name to subscribe to for the topic's messages.
+    pub fn subscribed_name(&self, topic: &TopicKey) -> String {
+        match self.spellings.group_of(topic) {
+            Some(group) => self.name(&group.subscribed).to_owned(),
+            None => self.name(topic).to_owned(),
+        }
     }
 
     pub fn find(&self, name: &[u8]) -> Route {
+        let route = self.find_as_spelled(name);
+        if let Route::Known(topic) | Route::Stray(topic) = &route
+            && let Some(group) = self.spellings.group_of(topic)
+        {
+            let spelling = topic.clone();
+            return Route::Query { spelling, group };
+        }
+        route
+    }
+
+    fn find_as_spelled(&self, name: &[u8]) -> Route {
         let Ok(name) = str::from_utf8(name) else {
             return Route::Foreign;
         };

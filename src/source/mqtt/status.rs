@@ -28,20 +28,36 @@ pub enum SessionStatus {
 }
 
 #[derive(Clone)]
-pub struct SessionStatuses(watch::Sender<Vec<SessionStatus>>);
+struct SessionState {
+    status: SessionStatus,
+    /// Whether any of its topics come at QoS 0.
+    has_qos_0: bool,
+}
+
+#[derive(Clone)]
+pub struct SessionStatuses(watch::Sender<Vec<SessionState>>);
 
 impl SessionStatuses {
     pub fn new(sessions: usize) -> Self {
-        Self(watch::Sender::new(vec![
-            SessionStatus::Connecting;
-            sessions
-        ]))
+        let state = SessionState {
+            status: SessionStatus::Connecting,
+            has_qos_0: false,
+        };
+        Self(watch::Sender::new(vec![state; sessions]))
     }
 
     pub fn set(&self, session: usize, status: SessionStatus) {
-        self.0.send_if_modified(|statuses| {
-            let is_new = statuses[session] != status;
-            statuses[session] = status;
+        self.0.send_if_modified(|states| {
+            let is_new = states[session].status != status;
+            states[session].status = status;
+            is_new
+        });
+    }
+
+    pub fn set_has_qos_0(&self, session: usize, has_qos_0: bool) {
+        self.0.send_if_modified(|states| {
+            let is_new = states[session].has_qos_0 != has_qos_0;
+            states[session].has_qos_0 = has_qos_0;
             is_new
         });
     }
@@ -79,10 +95,14 @@ impl SessionStatuses {
 }
 
 /// That of the first session that is not connected, if there is one. `None` if it is no news.
-fn overall(statuses: &[SessionStatus], last: Option<&SourceStatus>) -> Option<SourceStatus> {
-    let is_down = |status: &&SessionStatus| !matches!(status, SessionStatus::Connected { .. });
-    let (connected, detail) = match statuses.iter().find(is_down).or(statuses.last())? {
+fn overall(states: &[SessionState], last: Option<&SourceStatus>) -> Option<SourceStatus> {
+    let has_qos_0 = states.iter().any(|state| state.has_qos_0);
+    let is_down = |state: &&SessionState| !matches!(state.status, SessionStatus::Connected { .. });
+    let (connected, detail) = match &states.iter().find(is_down).or(states.last())?.status {
         SessionStatus::Connecting => return None,
+        SessionStatus::Connected { protocol } if has_qos_0 => {
+            (true, format!("{protocol} at QoS 0"))
+        }
         SessionStatus::Connected { protocol } => (true, protocol.to_string()),
         SessionStatus::Disconnected { reason } => (false, reason.clone()),
     };
@@ -94,6 +114,7 @@ fn overall(statuses: &[SessionStatus], last: Option<&SourceStatus>) -> Option<So
         connected,
         since,
         detail,
+        has_qos_0,
     };
     (last != Some(&status)).then_some(status)
 }

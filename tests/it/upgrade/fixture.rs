@@ -9,6 +9,8 @@ use std::path::Path;
 use std::process::Command;
 
 use sha2::{Digest, Sha256};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use crate::support::sql::SQLITE_FILE;
 use crate::support::*;
@@ -49,6 +51,7 @@ impl Fixture {
         let data = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/format-1");
         let recorded = restore(world, &data.join(name));
 
+        keep_session(world).await;
         move_hub(world).await;
         move_publisher(world).await;
         let subscribers = move_callbacks(world).await;
@@ -78,6 +81,18 @@ fn restore(world: &World, folder: &Path) -> String {
     let output = psql.output().unwrap();
     assert!(output.status.success(), "{output:?}");
     fs::read_to_string(folder.join("postgres.json")).unwrap()
+}
+
+/// In a real upgrade the broker still has the hub's session. Without it, subscribers would be told
+/// of missed events.
+async fn keep_session(world: &mut World) {
+    world.set(&[("STA_MQTT_CLIENT_ID", "hub")]);
+    let connect = b"\x10\x0f\x00\x04MQTT\x04\x00\x00\x3c\x00\x03hub";
+    let address = ("127.0.0.1", world.broker.port);
+    let mut socket = TcpStream::connect(address).await.unwrap();
+    socket.write_all(connect).await.unwrap();
+    let mut connack = [0; 4];
+    socket.read_exact(&mut connack).await.unwrap();
 }
 
 /// Moves the URLs of hosted topics and custom events. Their keys hold no origin.

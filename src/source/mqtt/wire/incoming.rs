@@ -1,10 +1,16 @@
 //! Reads the packets that a broker sends.
 
-use bytes::{Buf, Bytes, BytesMut};
-use rumqttc::mqttbytes::v4;
-use rumqttc::v5::mqttbytes::v5;
+use std::sync::Arc;
 
+use bytes::Bytes;
+
+use super::fields::{
+    Malformed, VariableInteger, take_string, take_u8, take_u16, take_variable_integer,
+};
+use super::properties::Properties;
+use super::reason::Reason;
 use super::version::Version;
+use crate::model::change::Change;
 use crate::model::received::Received;
 
 // Packet types, which are the high half of a packet's first byte.
@@ -17,11 +23,7 @@ const DISCONNECT: u8 = 14;
 const RETAIN_FLAG: u8 = 0b0001;
 const QOS_FLAGS: u8 = 0b0110;
 
-const NO_REASON: &str = "no reason given";
-
-#[derive(Debug, thiserror::Error)]
-#[error("the broker sent something that is not MQTT")]
-pub struct Malformed;
+const MAX_CONTENT_TYPE_BYTES: usize = 255;
 
 #[derive(Debug, PartialEq)]
 pub struct Message {
@@ -30,26 +32,40 @@ pub struct Message {
     pub id: Option<u16>,
     pub retained: bool,
     pub payload: Received,
+    /// `None` too if it could not stand in an HTTP header.
+    pub content_type: Option<Arc<str>>,
+    /// What the user property `type` would mean on a SensorThings topic.
+    pub change: Option<Change>,
+}
+
+/// A broker's answer to a SUBSCRIBE.
+#[derive(Debug, PartialEq)]
+pub enum Grant {
+    Qos0,
+    Qos1,
+    Refused(Reason),
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Incoming {
     /// A CONNACK that lets the hub in.
     Accepted {
+        /// The version in whose format the broker answered.
+        version: Version,
         session_present: bool,
         /// In seconds, if the broker sets its own.
         keep_alive: Option<u16>,
+        /// In bytes, for packets sent to the broker.
+        max_packet_size: Option<u32>,
     },
-    /// Any other CONNACK, with its reason.
-    Refused(String),
+    /// Any other CONNACK.
+    Refused(Reason),
     Publish(Message),
     SubAck {
         id: u16,
-        /// The reason, if the broker refused the topic.
-        refusal: Option<String>,
+        grant: Grant,
     },
-    /// With its reason.
-    Disconnect(String),
+    Disconnect(Reason),
     /// One that needs no action, such as the answer to a ping.
     Other,
 }
@@ -92,33 +108,6 @@ impl FixedHeader {
     }
 }
 
-/// Seven bits to a byte, the lowest first. A byte's top bit says that another follows.
-struct VariableInteger {
-    value: usize,
-    /// How many bytes it takes.
-    size: usize,
-}
-
-impl VariableInteger {
-    const MAX_SIZE: usize = 4;
-
-    /// `None` if it is incomplete.
-    fn read(bytes: &[u8]) -> Result<Option<Self>, Malformed> {
-        let mut value = 0;
-        for index in 0..Self::MAX_SIZE {
-            let Some(byte) = bytes.get(index) else {
-                return Ok(None);
-            };
-            value |= usize::from(byte & 0x7f) << (7 * index);
-            if byte & 0x80 == 0 {
-                let size = index + 1;
-                return Ok(Some(Self { value, size }));
-            }
-        }
-        Err(Malformed)
-    }
-}
-
 /// Reads a PUBLISH. If its payload is over the limit, `body` need only be the start of its body.
 pub fn read_publish(
     version: Version,
@@ -127,18 +116,18 @@ pub fn read_publish(
     max_payload: usize,
 ) -> Result<Message, Malformed> {
     let mut rest = body;
-    let topic_size = usize::from(read_u16(&mut rest)?);
-    let topic = rest.split_off(..topic_size).ok_or(Malformed)?;
+    let topic = take_string(&mut rest)?;
     let id = match header.first_byte & QOS_FLAGS {
         0 => None,
-        _ => Some(read_u16(&mut rest)?),
+        _ => Some(take_u16(&mut rest)?),
     };
+    let properties_size = match version {
+        Version::V5 => take_variable_integer(&mut rest)?,
+        Version::V311 => 0,
+    };
+    let properties = Properties::read(rest.get(..properties_size).unwrap_or_default());
 
-    let mut payload_start = body.len() - rest.len();
-    if version == Version::V5 {
-        let properties_length = VariableInteger::read(rest)?.ok_or(Malformed)?;
-        payload_start += properties_length.size + properties_length.value;
-    }
+    let payload_start = body.len() - rest.len() + properties_size;
     let Some(size) = header.body_size.checked_sub(payload_start) else {
         return Err(Malformed);
     };
@@ -152,79 +141,80 @@ pub fn read_publish(
         id,
         retained: header.first_byte & RETAIN_FLAG != 0,
         payload,
+        content_type: properties.content_type.and_then(read_content_type),
+        change: properties.user_type.and_then(read_change),
     })
 }
 
-fn read_u16(bytes: &mut &[u8]) -> Result<u16, Malformed> {
-    bytes.try_get_u16().map_err(|_| Malformed)
+fn read_content_type(bytes: &[u8]) -> Option<Arc<str>> {
+    let text = str::from_utf8(bytes).ok()?.trim();
+    let is_printable = text.bytes().all(|byte| (b' '..=b'~').contains(&byte));
+    if text.is_empty() || text.len() > MAX_CONTENT_TYPE_BYTES || !is_printable {
+        return None;
+    }
+    Some(text.into())
 }
 
-/// Reads a whole packet of any type but PUBLISH.
+fn read_change(bytes: &[u8]) -> Option<Change> {
+    let is_named = |change: &Change| change.as_str().as_bytes().eq_ignore_ascii_case(bytes);
+    Change::ALL.iter().copied().find(is_named)
+}
+
+/// Reads the whole body of a packet of any type but PUBLISH.
 pub fn read_control(
     version: Version,
     header: FixedHeader,
-    mut packet: BytesMut,
+    body: &[u8],
 ) -> Result<Incoming, Malformed> {
-    // A 3.1.1 broker answers an MQTT 5 CONNECT in its own format, which is shorter than any of 5.
-    let is_v311 = version == Version::V311 || header.body_size == 2;
     match header.packet_type() {
-        CONNACK | SUBACK if is_v311 => read_v311_ack(&mut packet),
-        CONNACK | SUBACK => read_v5_ack(&mut packet),
-        DISCONNECT => Ok(Incoming::Disconnect(disconnect_reason(&mut packet))),
+        CONNACK => read_connack(body),
+        SUBACK => read_suback(version, body),
+        DISCONNECT => Ok(Incoming::Disconnect(
+            read_disconnect(body).unwrap_or_default(),
+        )),
         _ => Ok(Incoming::Other),
     }
 }
 
-fn read_v311_ack(packet: &mut BytesMut) -> Result<Incoming, Malformed> {
-    let packet = v4::Packet::read(packet, usize::MAX).map_err(|_| Malformed)?;
-    Ok(match packet {
-        v4::Packet::ConnAck(ack) if ack.code == v4::ConnectReturnCode::Success => {
-            Incoming::Accepted {
-                session_present: ack.session_present,
-                keep_alive: None,
-            }
-        }
-        v4::Packet::ConnAck(ack) => Incoming::Refused(format!("{:?}", ack.code)),
-        v4::Packet::SubAck(ack) => {
-            let refused = ack.return_codes.contains(&v4::SubscribeReasonCode::Failure);
-            Incoming::SubAck {
-                id: ack.pkid,
-                refusal: refused.then(|| NO_REASON.to_owned()),
-            }
-        }
-        _ => Incoming::Other,
-    })
-}
-
-fn read_v5_ack(packet: &mut BytesMut) -> Result<Incoming, Malformed> {
-    let packet = v5::Packet::read(packet, None).map_err(|_| Malformed)?;
-    Ok(match packet {
-        v5::Packet::ConnAck(ack) if ack.code == v5::ConnectReturnCode::Success => {
-            Incoming::Accepted {
-                session_present: ack.session_present,
-                keep_alive: ack
-                    .properties
-                    .and_then(|properties| properties.server_keep_alive),
-            }
-        }
-        v5::Packet::ConnAck(ack) => Incoming::Refused(format!("{:?}", ack.code)),
-        v5::Packet::SubAck(ack) => {
-            let failure = ack
-                .return_codes
-                .iter()
-                .find(|code| !matches!(code, v5::SubscribeReasonCode::Success(_)));
-            Incoming::SubAck {
-                id: ack.pkid,
-                refusal: failure.map(|code| format!("{code:?}")),
-            }
-        }
-        _ => Incoming::Other,
-    })
-}
-
-fn disconnect_reason(packet: &mut BytesMut) -> String {
-    match v5::Packet::read(packet, None) {
-        Ok(v5::Packet::Disconnect(disconnect)) => format!("{:?}", disconnect.reason_code),
-        _ => NO_REASON.to_owned(),
+fn read_connack(mut body: &[u8]) -> Result<Incoming, Malformed> {
+    let flags = take_u8(&mut body)?;
+    let code = take_u8(&mut body)?;
+    // A 3.1.1 broker answers an MQTT 5 CONNECT in its own format, which is shorter than any of 5.
+    let version = if body.is_empty() {
+        Version::V311
+    } else {
+        Version::V5
+    };
+    let properties = Properties::take(&mut body)?;
+    if code != 0 {
+        return Ok(Incoming::Refused(Reason::new(code, &properties)));
     }
+    Ok(Incoming::Accepted {
+        version,
+        session_present: flags & 1 != 0,
+        keep_alive: properties.server_keep_alive,
+        max_packet_size: properties.maximum_packet_size,
+    })
+}
+
+/// The hub asks for one topic at a time, so there is one code.
+fn read_suback(version: Version, mut body: &[u8]) -> Result<Incoming, Malformed> {
+    let id = take_u16(&mut body)?;
+    let properties = match version {
+        Version::V5 => Properties::take(&mut body)?,
+        Version::V311 => Properties::default(),
+    };
+    let grant = match take_u8(&mut body)? {
+        0 => Grant::Qos0,
+        1 | 2 => Grant::Qos1,
+        _ if version == Version::V311 => Grant::Refused(Reason::default()),
+        code => Grant::Refused(Reason::new(code, &properties)),
+    };
+    Ok(Incoming::SubAck { id, grant })
+}
+
+fn read_disconnect(mut body: &[u8]) -> Result<Reason, Malformed> {
+    let code = take_u8(&mut body)?;
+    let properties = Properties::take(&mut body).unwrap_or_default();
+    Ok(Reason::new(code, &properties))
 }

@@ -1,18 +1,23 @@
 //! MQTT 5 and 3.1.1 packets, as far as a subscriber needs them. Nothing here does I/O.
 //!
-//! rumqttc supplies the packet types. Framing and PUBLISH are read here, so that a message of any
-//! size can be skipped and acknowledged without being held in memory. Refusing it would not do: a
-//! persistent session would bring it again after every reconnect.
+//! rumqttc writes the packets. They are read here, so that a message of any size can be skipped and
+//! acknowledged without being held in memory. Refusing it would not do: a persistent session would
+//! bring it again after every reconnect. It also keeps a reason that the standard does not foresee.
 
+mod fields;
 mod incoming;
 mod outgoing;
+mod properties;
+mod reason;
 mod version;
 
 use bytes::{Buf, BytesMut};
 
+pub use fields::Malformed;
 use incoming::FixedHeader;
-pub use incoming::{Incoming, Malformed, Message};
+pub use incoming::{Grant, Incoming, Message};
 pub use outgoing::KEEP_ALIVE_SECONDS;
+pub use reason::Reason;
 pub use version::Version;
 
 use crate::settings::Broker;
@@ -20,10 +25,19 @@ use crate::settings::Broker;
 /// For packets other than PUBLISH, and for what comes before a payload.
 const MAX_OVERHEAD: usize = 256 << 10;
 
+#[derive(Debug, thiserror::Error)]
+#[error("the topic is too long: it needs {size} bytes, and the maximum packet size is {limit}")]
+pub struct TooLong {
+    size: usize,
+    limit: usize,
+}
+
 /// The bytes of one connection, in both directions.
 pub struct Wire {
     pub version: Version,
     max_payload: usize,
+    /// The broker hangs up on a larger packet.
+    pub max_packet_size: usize,
     pending: Option<PendingMessage>,
     /// Read from the socket, and not yet taken by [`Self::next`].
     pub inbox: BytesMut,
@@ -43,6 +57,7 @@ impl Wire {
         Self {
             version,
             max_payload,
+            max_packet_size: usize::MAX,
             pending: None,
             inbox: BytesMut::new(),
             outbox: BytesMut::new(),
@@ -101,7 +116,7 @@ impl Wire {
             return Ok(None);
         }
         let packet = self.inbox.split_to(header.packet_size());
-        incoming::read_control(self.version, header, packet).map(Some)
+        incoming::read_control(self.version, header, &packet[header.size..]).map(Some)
     }
 
     /// With `persistent`, the broker keeps the session while the hub is away.
@@ -115,12 +130,26 @@ impl Wire {
         );
     }
 
-    pub fn subscribe(&mut self, id: u16, topic: &str) {
-        outgoing::subscribe(&mut self.outbox, self.version, id, topic);
+    pub fn subscribe(&mut self, id: u16, topic: &str) -> Result<(), TooLong> {
+        let mut packet = BytesMut::new();
+        outgoing::subscribe(&mut packet, self.version, id, topic);
+        self.send_if_it_fits(&packet)
     }
 
-    pub fn unsubscribe(&mut self, id: u16, topic: &str) {
-        outgoing::unsubscribe(&mut self.outbox, self.version, id, topic);
+    pub fn unsubscribe(&mut self, id: u16, topic: &str) -> Result<(), TooLong> {
+        let mut packet = BytesMut::new();
+        outgoing::unsubscribe(&mut packet, self.version, id, topic);
+        self.send_if_it_fits(&packet)
+    }
+
+    fn send_if_it_fits(&mut self, packet: &[u8]) -> Result<(), TooLong> {
+        let size = packet.len();
+        let limit = self.max_packet_size;
+        if size > limit {
+            return Err(TooLong { size, limit });
+        }
+        self.outbox.extend_from_slice(packet);
+        Ok(())
     }
 
     pub fn acknowledge(&mut self, id: u16) {
@@ -179,13 +208,40 @@ mod tests {
         assert_eq!(seen, expected);
     }
 
+    fn read(packet: &[u8]) -> Incoming {
+        let mut wire = Wire::new(Version::V5, 10);
+        wire.inbox.extend_from_slice(packet);
+        wire.next().unwrap().unwrap()
+    }
+
     #[test]
     fn an_old_brokers_refusal_of_mqtt_5_is_understood() {
-        let mut wire = Wire::new(Version::V5, 10);
-        wire.inbox.extend_from_slice(b"\x20\x02\x00\x01");
-        assert_eq!(
-            wire.next().unwrap(),
-            Some(Incoming::Refused("RefusedProtocolVersion".into()))
-        );
+        let from_frost = b"\x20\x03\x00\x01\x00";
+        for packet in [&b"\x20\x02\x00\x01"[..], from_frost] {
+            let Incoming::Refused(reason) = read(packet) else {
+                panic!("{packet:?} is a refusal");
+            };
+            assert!(reason.is_about_version());
+            assert_eq!(reason.to_string(), "RefusedProtocolVersion, code 0x01");
+        }
+    }
+
+    #[test]
+    fn a_reason_has_its_code_and_the_brokers_words_on_one_line() {
+        let Incoming::Disconnect(reason) = read(b"\xe0\x08\xfe\x06\x1f\x00\x03a\nb") else {
+            panic!("it is a DISCONNECT");
+        };
+        let reason = reason.to_string();
+        assert!(reason.starts_with("code 0xfe: a") && !reason.contains('\n'));
+    }
+
+    #[test]
+    fn properties_that_are_unfit_or_unknown_do_not_cost_the_message() {
+        let packet = b"\x30\x0e\x00\x01t\x08\x03\x00\x03a\nb\x7f\x00{}";
+        let Incoming::Publish(message) = read(packet) else {
+            panic!("it is a PUBLISH");
+        };
+        assert_eq!(message.content_type, None);
+        assert_eq!(message.payload, Received::Whole("{}".into()));
     }
 }
