@@ -14,13 +14,17 @@ use serde_json::json;
 use super::output;
 use crate::log::{Unwritable, probe_commits, probe_database};
 use crate::model::credentials::random_token;
+use crate::model::incident::one_line;
+use crate::model::sensorthings::Version;
 use crate::model::word::word_enum;
+use crate::outbound::sensorthings::{Api, Budget, Purpose};
 use crate::outbound::{CallbackClient, Priority, PublisherClient, status_text};
 use crate::settings::{Broker, Database, Discovery, Publisher, Settings, StoreSettings};
-use crate::source::mqtt::{Link, LinkError};
+use crate::source::mqtt::{Identity, LinkError, open_link};
 use crate::store::migrate::{Condition, FORMAT};
 use crate::store::{OpenError, SQLITE_FILE, Store, StoreError};
 use crate::websub::discovery::discover;
+use crate::websub::landing_pages::LandingPages;
 use crate::websub::terms::served_topic;
 
 #[derive(clap::Args)]
@@ -284,18 +288,45 @@ async fn examine_http_api(client: &PublisherClient) -> Finding {
 async fn examine_broker(client: &PublisherClient, broker: &Broker) -> Finding {
     let name = format!("{} ({})", broker.address, client.publisher.name);
     let client_id = format!("websubcheck{}", &random_token()[..12]);
-    let persistent = false;
-    let error = match Link::open(client, broker, &client_id, persistent).await {
+    let identity = Identity {
+        client_id: &client_id,
+        persistent: false,
+    };
+    let error = match open_link(client, broker, identity).await {
         Ok(link) => return Finding::ok("broker", format!("{name} speaks {}", link.protocol())),
         Err(error) => error,
     };
-    let remedy = if let LinkError::Refused(_) = error {
+    let remedy = if matches!(&error, LinkError::Refused(reason) if reason.is_about_credentials()) {
         "Check STA_MQTT_USER and STA_MQTT_PASSWORD, or the publisher's mqtt_user and mqtt_password."
+    } else if let LinkError::Refused(_) | LinkError::OlderVersion = error {
+        "Look at the broker's log, and check STA_MQTT_VERSION and STA_MQTT_CLIENT_ID."
     } else {
         "See that the broker is running; check the scheme, host and port in STA_MQTT_URL or the \
          publisher's mqtt_url."
     };
-    Finding::failed("broker", format!("{name}: {error}"), remedy)
+    let mut detail = format!("{name}: {error}");
+    if let Some(endpoints) = advertised_brokers(client).await {
+        detail += &format!("; the publisher's landing page names {endpoints}");
+    }
+    Finding::failed("broker", detail, remedy)
+}
+
+async fn advertised_brokers(client: &PublisherClient) -> Option<String> {
+    if !client.publisher.is_sensorthings {
+        return None;
+    }
+    let api = Api {
+        client,
+        budget: &Budget::new(&client.publisher),
+        purpose: Purpose::Begin,
+    };
+    for version in [Version::V1_1, Version::V2_0] {
+        let page = LandingPages::default().get(api, version).await;
+        if !page.broker_endpoints.is_empty() {
+            return Some(one_line(&page.broker_endpoints.join(" and "), 400));
+        }
+    }
+    None
 }
 
 async fn examine_topic(settings: &Settings, url: &str) -> Finding {
@@ -309,7 +340,21 @@ async fn examine_topic(settings: &Settings, url: &str) -> Finding {
     let Some(Ok(client)) = settings.publishers.of(&topic).map(PublisherClient::new) else {
         return Finding::ok("topic", "it needs no discovery");
     };
-    if let Err(error) = discover(&client, &settings.hub_url, url, &topic, Priority::Ordinary).await
+    let api = Api {
+        client: &client,
+        budget: &Budget::new(&client.publisher),
+        purpose: Purpose::Begin,
+    };
+    let pages = LandingPages::default();
+    if let Err(error) = discover(
+        api,
+        &pages,
+        &settings.hub_url,
+        url,
+        &topic,
+        Priority::Ordinary,
+    )
+    .await
     {
         let remedy = "A subscriber would be denied for that reason. Check the topic, HUB_URL and \
                       STA_DISCOVERY.";

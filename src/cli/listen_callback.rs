@@ -186,7 +186,10 @@ async fn receive(
         return StatusCode::FORBIDDEN;
     }
     let gap = header(&headers, "x-hub-gap");
-    if !gap.is_empty() {
+    let missed = header(&headers, "x-hub-missed");
+    if !missed.is_empty() {
+        eprintln!("Events in the period {missed} may not have reached the hub (positions {gap}).");
+    } else if !gap.is_empty() {
         eprintln!("Events among positions {gap} were trimmed before they could be delivered.");
     }
     let id = header(&headers, "webhook-id");

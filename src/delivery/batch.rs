@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::model::event::{Event, Gap, Position};
+use crate::model::event::{Event, Gap, Missed, Position};
 
 #[derive(Clone, Debug)]
 pub struct Batch {
@@ -10,6 +10,8 @@ pub struct Batch {
     pub events: Vec<Arc<Event>>,
     /// Events before these were trimmed, and this POST says so.
     pub gap: Option<Gap>,
+    /// Events before its last may never have reached the hub, and this POST says so.
+    pub missed: Option<Missed>,
 }
 
 impl Batch {
@@ -17,6 +19,7 @@ impl Batch {
         Self {
             events: vec![event],
             gap: None,
+            missed: None,
         }
     }
 

@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use uuid::Uuid;
 
 use super::batch::Batch;
-use crate::model::event::{Gap, NewEvent, Origin, Position};
+use crate::model::event::{Gap, Missed, NewEvent, Origin, Position};
 use crate::model::subscription::Pace;
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
@@ -15,6 +15,7 @@ const UNFILTERED: HeaderName = HeaderName::from_static("x-hub-unfiltered");
 const BACKFILL: HeaderName = HeaderName::from_static("x-hub-backfill");
 const BATCH_SIZE: HeaderName = HeaderName::from_static("x-hub-batch-size");
 const GAP: HeaderName = HeaderName::from_static("x-hub-gap");
+const MISSED: HeaderName = HeaderName::from_static("x-hub-missed");
 const SEQUENCE: HeaderName = HeaderName::from_static("x-hub-sequence");
 const TEST: HeaderName = HeaderName::from_static("x-hub-test");
 
@@ -40,6 +41,7 @@ enum Provenance {
     Log {
         last: Position,
         gap: Option<Gap>,
+        missed: Option<Missed>,
         has_backfill: bool,
         has_unfiltered: bool,
     },
@@ -53,6 +55,7 @@ impl Message {
         let provenance = Provenance::Log {
             last: batch.last(),
             gap: batch.gap,
+            missed: batch.missed,
             has_backfill: events.clone().any(|event| event.origin == Origin::Backfill),
             has_unfiltered: batch.events.iter().any(|event| event.is_unfiltered),
         };
@@ -107,11 +110,16 @@ impl Message {
             }
             Provenance::Log {
                 last,
-                gap,
+                mut gap,
+                missed,
                 has_backfill,
                 has_unfiltered,
             } => {
                 headers.insert(SEQUENCE, last.0.into());
+                if let Some(missed) = missed {
+                    insert_text(headers, MISSED, missed.period());
+                    gap = Some(missed.positions.join(gap.unwrap_or(missed.positions)));
+                }
                 if let Some(gap) = gap {
                     insert_text(headers, GAP, gap.to_string());
                 }

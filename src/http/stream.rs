@@ -16,7 +16,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
 use super::problem::Reply;
-use crate::model::event::{Event, Page, Since};
+use crate::model::event::{Event, Missed, Page, Since};
 use crate::service::Services;
 use crate::service::access::Caller;
 use crate::service::output::{Encoding, Output, is_line_break};
@@ -154,8 +154,16 @@ impl Encoder {
         if let Some(gap) = page.gap {
             output.text(format!("event: gap\ndata: {}\n\n", json!(gap)));
         }
+        let mut periods = page.missed.iter().peekable();
         for event in &page.events {
+            while let Some(missed) = periods.next_if(|it| it.positions.last < event.position) {
+                write_missed(output, missed);
+            }
             write_event(output, event);
+            self.client_has_id = true;
+        }
+        for missed in periods {
+            write_missed(output, missed);
             self.client_has_id = true;
         }
     }
@@ -184,6 +192,13 @@ impl Encoder {
         }
         output.text(format!(": {text}\n\n"));
     }
+}
+
+/// It has an id, so that a client that resumes is not told again.
+fn write_missed(output: &mut Output, missed: &Missed) {
+    let id = missed.positions.last;
+    let data = json!({"first": missed.positions.first, "last": id, "missed": missed.period()});
+    output.text(format!("id: {id}\nevent: gap\ndata: {data}\n\n"));
 }
 
 /// SSE cannot carry a carriage return, nor bytes that are not text. In JSON a line break is only

@@ -3,6 +3,7 @@
 //! | To | Use |
 //! |---|---|
 //! | append | [`Log::append`], [`Log::append_from`] for a source, [`Log::append_once`] |
+//! | tell readers of events that never came | [`Log::note_missed`] |
 //! | read after a position | [`Log::reader`] |
 //! | find the last event, or count | [`Log::last`], [`Log::count`] |
 //! | find a position | [`Log::head`], [`Log::cursor_at`] |
@@ -15,6 +16,7 @@ mod history;
 mod idempotency;
 mod limit;
 mod losses;
+mod missed;
 mod page_cache;
 mod reader;
 mod resume;
@@ -46,6 +48,7 @@ use writer::{CommitFailure, Submission, Writer};
 use crate::cluster::{Signal, Signals};
 use crate::memory::Memory;
 use crate::model::event::{Event, NewEvent, Position, Since};
+use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::settings::Retention;
 use crate::store::leases::Fence;
@@ -180,6 +183,19 @@ impl Log {
         let queued = self.submissions.send(submission).await;
         queued.map_err(|_| AppendError::Interrupted)?;
         outcome.await.unwrap_or(Err(AppendError::Interrupted))
+    }
+
+    /// Notes that events of these publishers' topics may never reach the log. Each reader that is
+    /// at or before the head finds the note in a page. It waits out an outage of the store.
+    pub async fn note_missed(&self, topics: &[TopicKey], from: Timestamp, until: Timestamp) {
+        if topics.is_empty() {
+            return;
+        }
+        let mut hashes: Vec<_> = topics.iter().map(TopicKey::hash64).collect();
+        hashes.sort_unstable();
+        let add = || self.tables().add_missed(&hashes, from, until);
+        retry_transient("noting missed events", add).await;
+        self.signals.raise(Signal::Events);
     }
 
     /// The reader is woken for every event from now on, so make it before finding its cursor.

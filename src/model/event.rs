@@ -210,6 +210,14 @@ impl Gap {
             last: trimmed,
         })
     }
+
+    /// One that covers both.
+    pub fn join(self, other: Self) -> Self {
+        Self {
+            first: self.first.min(other.first),
+            last: self.last.max(other.last),
+        }
+    }
 }
 
 impl fmt::Display for Gap {
@@ -225,12 +233,39 @@ pub enum GapCause {
     Rewind,
 }
 
+/// Events that may never have reached the log, and that nothing can bring back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Missed {
+    /// Where in the log they belong. It is one position, unless several periods are joined.
+    pub positions: Gap,
+    pub from: Timestamp,
+    pub until: Timestamp,
+}
+
+impl Missed {
+    /// One that covers both.
+    pub fn join(self, other: Self) -> Self {
+        Self {
+            positions: self.positions.join(other.positions),
+            from: self.from.min(other.from),
+            until: self.until.max(other.until),
+        }
+    }
+
+    /// As an ISO 8601 interval.
+    pub fn period(self) -> String {
+        format!("{}/{}", self.from, self.until)
+    }
+}
+
 /// What one read of the log finds after a cursor.
 #[derive(Debug)]
 pub struct Page {
     /// Events after the cursor are gone.
     pub gap: Option<Gap>,
     pub gap_cause: GapCause,
+    /// What may never have reached the log, in order, between the cursor and `scanned`.
+    pub missed: Vec<Missed>,
     pub events: Vec<Arc<Event>>,
     /// The cursor for the next read. It equals the given one when the reader has caught up.
     pub scanned: Position,
@@ -246,6 +281,7 @@ impl Page {
         Self {
             gap: None,
             gap_cause: GapCause::Retention,
+            missed: Vec::new(),
             events,
             scanned,
             filtered: false,

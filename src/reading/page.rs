@@ -113,6 +113,7 @@ impl Progress {
         let mut page = self.page;
         if self.judged < page.events.len() {
             page.scanned = page.events[self.judged - 1].position;
+            page.missed.retain(|it| it.positions.last <= page.scanned);
         }
         page.filtered |= self.shown.len() < self.judged;
         page.events = self.shown;

@@ -18,10 +18,12 @@ use crate::model::event::Since;
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::outbound::Priority;
+use crate::outbound::sensorthings::Purpose;
 use crate::source::Sources;
 use crate::store::StoreError;
 use crate::store::topics::{ListedTopic, TopicRow, TopicStatus};
 use crate::websub::discovery::discover;
+use crate::websub::landing_pages::LandingPages;
 
 #[derive(Serialize, ToSchema)]
 pub struct TopicRecord {
@@ -31,6 +33,8 @@ pub struct TopicRecord {
     /// At the broker.
     pub status: TopicStatus,
     pub refusal: Option<String>,
+    /// 0 if the broker grants no more, or its messages come so, and else 1. Null without a broker.
+    pub qos: Option<u8>,
     /// Why backfill cannot repair this topic's gaps, or null if it can.
     pub backfill_limitation: Option<String>,
     pub subscriptions: usize,
@@ -46,6 +50,7 @@ pub struct Topics {
     core: Arc<Core>,
     sources: Arc<Sources>,
     quotas: Arc<Quotas>,
+    landing_pages: LandingPages,
 }
 
 impl Topics {
@@ -54,6 +59,7 @@ impl Topics {
             core: Arc::clone(core),
             sources: Arc::clone(sources),
             quotas: Arc::clone(quotas),
+            landing_pages: LandingPages::default(),
         }
     }
 
@@ -70,7 +76,8 @@ impl Topics {
     ) -> Result<(), Obstacle> {
         if let Some(client) = self.core.publisher_of(topic) {
             discover(
-                client,
+                self.core.api(client, Purpose::Begin),
+                &self.landing_pages,
                 &self.core.settings.hub_url,
                 topic_url,
                 topic,
@@ -173,6 +180,7 @@ impl Topics {
             publisher: publisher.map(|publisher| publisher.name.clone()),
             mqtt_topic: mqtt_topic.map(str::to_owned),
             backfill_limitation: source.and_then(|source| source.repair_limitation(&row)),
+            qos: mqtt_topic.map(|_| if row.is_at_qos_0 { 0 } else { 1 }),
             status: row.status,
             refusal: row.refusal,
             subscriptions: listed.subscriptions,

@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::schemas::{self, Findings};
 use crate::core::Core;
+use crate::model::change::Change;
 use crate::model::event::NewEvent;
 use crate::model::incident::{Incident, IncidentKind};
 use crate::model::json;
@@ -21,6 +22,8 @@ pub struct Offered {
     pub payload: Received,
     /// As its sender gave it.
     pub content_type: Option<Arc<str>>,
+    /// Likewise.
+    pub change: Option<Change>,
 }
 
 impl From<Received> for Offered {
@@ -28,6 +31,7 @@ impl From<Received> for Offered {
         Self {
             payload,
             content_type: None,
+            change: None,
         }
     }
 }
@@ -100,6 +104,7 @@ fn check(core: &Core, topic: &TopicKey, offered: Offered) -> Result<NewEvent, Re
     let max_size = publisher.map_or(core.settings.limits.content_size, |it| it.max_content_size);
     let mut event = NewEvent::new(topic.clone(), check_size(offered.payload, max_size)?);
     event.content_type = offered.content_type;
+    event.change = offered.change;
 
     if let Err(problem) = json::check(&event.payload) {
         // A hosted topic stores anything. What its webhooks get is decided on the way out.

@@ -42,4 +42,6 @@ pub struct Connection {
     pub since: Option<Timestamp>,
     /// The protocol in use, or why there is no connection.
     pub detail: String,
+    /// The lowest at which any topic comes from its broker.
+    pub qos: Option<u8>,
 }

@@ -3,6 +3,7 @@
 pub mod admit;
 mod backfill;
 mod interface;
+pub mod landing_page;
 pub mod mqtt;
 mod ping;
 mod schemas;

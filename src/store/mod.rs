@@ -2,6 +2,7 @@
 //!
 //! `Store` hands out a small handle for each group, as in `store.requests().add(..)`.
 
+pub mod absences;
 pub mod backfill;
 pub mod catalogue;
 pub mod continuity;
@@ -25,6 +26,7 @@ pub mod paging;
 pub mod pings;
 mod pool;
 pub mod progress;
+pub mod qos;
 pub mod recovery;
 pub mod request_queue;
 pub mod requests;

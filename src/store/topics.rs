@@ -26,6 +26,7 @@ pub struct TopicRow {
     /// When the broker began to refuse it.
     pub refused_at: Option<Timestamp>,
     pub created_at: Timestamp,
+    pub is_at_qos_0: bool,
     pub backfill: BackfillProgress,
 }
 
@@ -45,6 +46,7 @@ fn read_topic(row: &Row) -> Result<TopicRow> {
         refusal: row.get("refusal")?,
         refused_at: row.optional_time("refused_at")?,
         created_at: row.time("created_at")?,
+        is_at_qos_0: row.get::<Option<&str>>("qos_0")?.is_some(),
         backfill: read_backfill(row).unwrap_or_default(),
     })
 }

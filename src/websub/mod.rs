@@ -4,7 +4,9 @@
 pub mod challenge;
 pub mod discovery;
 pub mod form;
+pub mod landing_pages;
 pub mod links;
 pub mod request;
 pub mod servers;
 pub mod terms;
+pub mod unusable;

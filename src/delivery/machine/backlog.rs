@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::untold::Untold;
 use crate::delivery::batch::Batch;
-use crate::model::event::{Event, Gap, Page, Position};
+use crate::model::event::{Event, Gap, Missed, Page, Position};
 
 pub struct Backlog {
     /// An event leaves when it is delivered or set aside, in whatever order that happens.
@@ -20,6 +21,7 @@ pub struct Backlog {
     gap: Option<Gap>,
     /// The cursor when that gap was met. A loss can begin before it.
     before_gap: Position,
+    untold: Untold,
 }
 
 /// What a page has brought.
@@ -41,16 +43,18 @@ impl Backlog {
             let_go: Vec::new(),
             gap: None,
             before_gap: cursor,
+            untold: Untold::default(),
         }
     }
 
     /// The position up to which all is done. It stays before a gap until that has been told.
     pub fn cursor(&self) -> Position {
-        match (self.gap, self.queue.front()) {
+        let done = match (self.gap, self.queue.front()) {
             (Some(gap), _) => gap.first.previous().max(self.before_gap),
             (None, Some(oldest)) => oldest.position.previous(),
             (None, None) => self.scanned,
-        }
+        };
+        done.min(self.untold.cursor_limit())
     }
 
     pub fn scanned(&self) -> Position {
@@ -91,6 +95,7 @@ impl Backlog {
             self.before_gap = self.scanned;
         }
         self.scanned = page.scanned;
+        self.untold.take(&page.missed);
         self.queue.extend(page.events);
         if let Some(gap) = page.gap {
             self.gap = Some(Gap {
@@ -126,7 +131,23 @@ impl Backlog {
             }
         }
         let gap = if start == 0 { self.gap } else { None };
-        Some(Batch { events, gap })
+        let event_before = match start {
+            0 => Position::START,
+            _ => self.queue[start - 1].position,
+        };
+        let missed = self
+            .untold
+            .between(event_before, events[events.len() - 1].position);
+        Some(Batch {
+            events,
+            gap,
+            missed,
+        })
+    }
+
+    /// For an event that is sent ahead of those before it.
+    pub fn missed_before(&self, position: Position) -> Option<Missed> {
+        self.untold.between(Position::START, position)
     }
 
     pub fn remove(&mut self, batch: &Batch) {
@@ -136,6 +157,9 @@ impl Backlog {
         self.furthest_done = self.furthest_done.max(batch.last());
         if batch.gap.is_some() {
             self.gap = None;
+        }
+        if let Some(told) = batch.missed {
+            self.untold.remove(told);
         }
     }
 

@@ -46,7 +46,8 @@ impl Machine {
                 index = length;
             }
             if let Some(event) = self.backlog.get(index) {
-                let batch = Batch::of(Arc::clone(event));
+                let mut batch = Batch::of(Arc::clone(event));
+                batch.missed = self.backlog.missed_before(event.position);
                 self.phase = Phase::Probing;
                 return self.post(batch, self.call_class());
             }
@@ -167,6 +168,7 @@ impl Machine {
         self.retry = None;
         // The subscriber has still to hear of a gap before this event.
         failed.batch.gap = None;
+        failed.batch.missed = None;
         self.backlog.remove(&failed.batch);
         self.note_failure(failed, turn);
     }

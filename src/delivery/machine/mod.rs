@@ -25,6 +25,7 @@ mod sending;
 mod simulation;
 #[cfg(test)]
 mod tests;
+mod untold;
 
 use std::time::{Duration, Instant};
 

@@ -3,11 +3,13 @@
 //! `hub_log` is one row with the head. `hub_events` has the events, and `hub_archive` those that
 //! retention kept. Both name their topic by its id in `hub_log_topics`. `hub_segments` cuts the
 //! positions into the ranges that retention drops, and `hub_claims` has the idempotency keys.
-//! `hub_log_losses` has the positions that a failover lost.
+//! `hub_log_losses` has the positions that a failover lost, and `hub_log_missed` the notes on
+//! events that never came.
 
 mod activity;
 mod append;
 mod losses;
+mod missed;
 mod probe;
 mod read;
 mod segments;

@@ -36,6 +36,8 @@ pub struct PublisherRecord {
     pub since: Option<Timestamp>,
     /// The protocol in use, or why there is no connection.
     pub detail: String,
+    /// 0 if any of its topics come at QoS 0, and else 1. Null without a broker.
+    pub qos: Option<u8>,
 }
 
 impl From<PublisherConnection> for PublisherRecord {
@@ -53,6 +55,7 @@ impl From<PublisherConnection> for PublisherRecord {
             connected: state.connection.connected,
             since: state.connection.since,
             detail: state.connection.detail,
+            qos: state.connection.qos,
         }
     }
 }

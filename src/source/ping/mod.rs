@@ -50,6 +50,7 @@ impl Source for PingSource {
             connected: true,
             since: None,
             detail: "waits for pings".to_owned(),
+            qos: None,
         }
     }
 
@@ -118,6 +119,7 @@ impl PingSource {
         let content_type = content_type.and_then(|value| value.to_str().ok());
         let offered = Offered {
             content_type: content_type.map(Into::into),
+            change: None,
             payload: match fetched.body {
                 Some(body) => Received::Whole(body.into()),
                 None => Received::TooLarge {

@@ -59,6 +59,7 @@ const MIGRATIONS: &[Migration] = &[
                 include_str!("../../../migrations/postgres/0002_requests.sql"),
                 include_str!("../../../migrations/postgres/0002_store.sql"),
                 include_str!("../../../migrations/postgres/0002_changes.sql"),
+                include_str!("../../../migrations/postgres/0002_broker.sql"),
             ),
         },
         sqlite: Scripts {
@@ -69,6 +70,7 @@ const MIGRATIONS: &[Migration] = &[
                 include_str!("../../../migrations/sqlite/0002_requests.sql"),
                 include_str!("../../../migrations/sqlite/0002_store.sql"),
                 include_str!("../../../migrations/sqlite/0002_changes.sql"),
+                include_str!("../../../migrations/sqlite/0002_broker.sql"),
             ),
         },
         oldest_reader_format: 2,

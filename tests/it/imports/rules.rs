@@ -33,7 +33,7 @@ const HIDDEN_FROM_ADAPTERS: &[&str] = &["store", "log", "core", "source", "clust
 
 /// Matches the log's tables. The suffix is that of a partition, such as `hub_events_7`.
 const LOG_TABLES: &str =
-    r"\b(hub_(?:events|archive|segments|log|log_topics|log_losses|claims))(?:_\d*)?\b";
+    r"\b(hub_(?:events|archive|segments|log|log_topics|log_losses|log_missed|claims))(?:_\d*)?\b";
 const LOG_TABLE_OWNERS: &[&str] = &["log", "store::migrate"];
 
 /// For each module, the siblings from which it or anything below it imports.
