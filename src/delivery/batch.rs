@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::model::change::Change;
-use crate::model::event::{Event, Gap, Position};
+use crate::model::event::{Event, Gap, Missed, Position};
 
 #[derive(Clone, Debug)]
 pub struct Batch {
@@ -11,6 +11,8 @@ pub struct Batch {
     pub events: Vec<Arc<Event>>,
     /// Events before these were trimmed, and this POST says so.
     pub gap: Option<Gap>,
+    /// Events before its last may never have reached the hub, and this POST says so.
+    pub missed: Option<Missed>,
 }
 
 impl Batch {
@@ -18,6 +20,7 @@ impl Batch {
         Self {
             events: vec![event],
             gap: None,
+            missed: None,
         }
     }
 

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::batch::Batch;
 use crate::model::change::Change;
-use crate::model::event::{Gap, NewEvent, Origin, Position};
+use crate::model::event::{Gap, Missed, NewEvent, Origin, Position};
 use crate::model::subscription::Pace;
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
@@ -18,6 +18,7 @@ const BATCH_SIZE: HeaderName = HeaderName::from_static("x-hub-batch-size");
 const CHANGE: HeaderName = HeaderName::from_static("x-hub-change");
 const GAP: HeaderName = HeaderName::from_static("x-hub-gap");
 const HISTORY: HeaderName = HeaderName::from_static("x-hub-history");
+const MISSED: HeaderName = HeaderName::from_static("x-hub-missed");
 const SEQUENCE: HeaderName = HeaderName::from_static("x-hub-sequence");
 const TEST: HeaderName = HeaderName::from_static("x-hub-test");
 
@@ -44,6 +45,7 @@ enum Provenance {
     Log {
         last: Position,
         gap: Option<Gap>,
+        missed: Option<Missed>,
         change: Option<Change>,
         has_backfill: bool,
         has_unfiltered: bool,
@@ -58,6 +60,7 @@ impl Message {
         let provenance = Provenance::Log {
             last: batch.last(),
             gap: batch.gap,
+            missed: batch.missed,
             change: batch.change(),
             has_backfill: events.clone().any(|event| event.origin == Origin::Backfill),
             has_unfiltered: batch.events.iter().any(|event| event.is_unfiltered),
@@ -113,7 +116,8 @@ impl Message {
             }
             Provenance::Log {
                 last,
-                gap,
+                mut gap,
+                missed,
                 change,
                 has_backfill,
                 has_unfiltered,
@@ -122,6 +126,10 @@ impl Message {
                     headers.insert(HISTORY, TRUE);
                 } else {
                     headers.insert(SEQUENCE, last.0.into());
+                }
+                if let Some(missed) = missed {
+                    insert_text(headers, MISSED, missed.period());
+                    gap = Some(missed.positions.join(gap.unwrap_or(missed.positions)));
                 }
                 if let Some(gap) = gap {
                     insert_text(headers, GAP, gap.to_string());

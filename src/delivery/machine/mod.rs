@@ -28,6 +28,7 @@ mod sending;
 mod simulation;
 #[cfg(test)]
 mod tests;
+mod untold;
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
