@@ -46,6 +46,14 @@ groups:
         annotations:
           summary: A publisher's events may not have reached the hub. See /ops/incidents?kind=missed.
 
+      # Collections whose ids are text are checked once for each comparison, which can take longer.
+      - alert: WebSubPublisherUnchecked
+        expr: time() - max by (job, publisher) (websub_checked_through_timestamp_seconds) > 600
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The hub has not been able to check {{ $labels.publisher }} for a quarter of an hour. See /ops/publishers."
+
       - alert: WebSubEventsRejected
         expr: sum by (job, reason) (increase(websub_events_rejected_total[15m])) > 0
         labels: { severity: warning }

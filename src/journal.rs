@@ -54,6 +54,8 @@ impl Journal {
             IncidentKind::SetAside => Some(&self.metrics.set_aside),
             IncidentKind::Warning => Some(&self.metrics.schema_warnings),
             IncidentKind::Gap => Some(&self.metrics.gaps),
+            // What has been repaired is no gap.
+            IncidentKind::Missed if incident.repaired > Some(0) => None,
             IncidentKind::Missed => Some(&self.metrics.possibly_missed),
             IncidentKind::Rejected
             | IncidentKind::Unfiltered

@@ -127,3 +127,18 @@ tests:
         eval_time: 35m
         exp_samples:
           - { labels: '{alertname="WebSubCommitsSlow"}', value: 1 }
+
+  - name: a publisher is unchecked when no node shows a recent time
+    interval: 1m
+    input_series:
+      - { series: 'up{job="websub-hub", instance="a"}', values: 1x60 }
+      - { series: 'websub_checked_through_timestamp_seconds{job="websub-hub", instance="a", publisher="city"}', values: 0+60x20 1200x40 }
+      - { series: 'websub_checked_through_timestamp_seconds{job="websub-hub", instance="b", publisher="city"}', values: 0x60 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 25m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 40m
+        exp_samples:
+          - { labels: '{alertname="WebSubPublisherUnchecked", publisher="city"}', value: 1 }

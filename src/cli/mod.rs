@@ -12,6 +12,7 @@ mod output;
 pub mod remote;
 mod subscriptions;
 mod typecheck;
+mod verify;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -59,6 +60,8 @@ enum Command {
     Apply(apply::Options),
     /// Write a topic's stored events as JSON Lines or CSV
     Export(export::Options),
+    /// Compare the publishers with what a running hub has logged, and exit with 1 if they differ
+    Verify(verify::Options),
     /// Check offline that a consumer can store everything that a stream's type allows
     Typecheck(typecheck::Options),
     /// Take over the live subscriptions of the Node hub (STA-WebSub-Hub)
@@ -115,6 +118,7 @@ async fn run(command: Command, as_json: bool, open_files: usize) -> anyhow::Resu
         }
         Command::Apply(options) => apply::run(options, &Settings::load()?, as_json).await,
         Command::Export(options) => export::run(options, &Settings::load()?).await,
+        Command::Verify(options) => verify::run(options, &Settings::load()?, as_json).await,
         Command::Typecheck(options) => typecheck::run(options, as_json),
         Command::Import(options) => import::run(options, &Settings::load()?, as_json).await,
         Command::Completions { shell } => print_completions(shell),

@@ -4,8 +4,6 @@
 //! pass over an Observation for each earlier one that is deleted meanwhile, and costs the publisher
 //! more with every page.
 
-use std::collections::BTreeMap;
-
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -13,7 +11,7 @@ use super::observation::Identity;
 use super::scope::{Datastreams, Scope};
 use crate::model::history::{History, Horizon, Key, Wanted};
 use crate::model::phenomenon_time::PhenomenonTime;
-use crate::model::sensorthings::{EntityId, Version};
+use crate::model::sensorthings::{Entity, EntityId, Version};
 use crate::outbound::sensorthings::{Api, ApiError, ApiRequest};
 
 /// FROST runs a query for each.
@@ -223,15 +221,16 @@ impl Listing<'_> {
         if added.is_empty() {
             return Ok(entity.get().to_owned());
         }
-        let mut members: BTreeMap<String, &RawValue> =
-            serde_json::from_str(entity.get()).map_err(|_| ApiError::NotSensorThings)?;
+        let version = self.scope.version;
+        let entity = Entity::parse(version, entity.get().as_bytes());
+        let mut entity = entity.ok_or(ApiError::NotSensorThings)?;
         if added.contains(&"id") {
-            members.remove(self.scope.version.id_member());
+            entity.remove(version.id_member());
         }
         if added.contains(&TIME) {
-            members.remove(TIME);
+            entity.remove(TIME);
         }
-        serde_json::to_string(&members).map_err(|_| ApiError::NotSensorThings)
+        Ok(String::from_utf8_lossy(&entity.to_json()).into_owned())
     }
 }
 

@@ -1,13 +1,11 @@
 //! What identifies an Observation, whether it comes from a listing or from the log.
 
 use serde::Deserialize;
-use serde_json::Value;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-use crate::model::json;
 use crate::model::phenomenon_time::PhenomenonTime;
-use crate::model::sensorthings::EntityId;
+use crate::model::sensorthings::{Entity, EntityId, Version};
 use crate::store::fingerprints::Fingerprint;
 
 /// The members that place an entity. A `$select` may have left either out.
@@ -50,54 +48,13 @@ pub fn id_fingerprint(id: &EntityId) -> Fingerprint {
     shortened(Sha256::new_with_prefix(id.to_string()))
 }
 
-/// The same for one version of an Observation over HTTP and over MQTT. Links depend on the route,
-/// and an expanded Datastream changes with each new Observation, so neither counts.
+/// The same for one version of an Observation over HTTP and over MQTT, whatever is expanded in it.
 pub fn version_fingerprint(payload: &[u8]) -> Fingerprint {
-    let Some(Value::Object(mut members)) = json::parse(payload) else {
-        return shortened(Sha256::new_with_prefix(payload));
-    };
-    members.retain(|name, value| {
-        let is_link = name.contains('@') && name != "@iot.id";
-        !is_link && !name.starts_with(char::is_uppercase) && !value.is_null()
-    });
-    let mut digest = Sha256::new();
-    add_value(&mut digest, &Value::Object(members));
-    shortened(digest)
-}
-
-/// Members count in any order, and `1.0` as `1`.
-fn add_value(digest: &mut Sha256, value: &Value) {
-    match value {
-        Value::Object(members) => {
-            let mut members: Vec<_> = members.iter().collect();
-            members.sort_unstable_by_key(|(name, _)| *name);
-            digest.update("{");
-            for (name, member) in members {
-                add_text(digest, name);
-                add_value(digest, member);
-            }
-            digest.update("}");
-        }
-        Value::Array(items) => {
-            digest.update("[");
-            for item in items {
-                add_value(digest, item);
-            }
-            digest.update("]");
-        }
-        Value::String(text) => add_text(digest, text),
-        Value::Number(_) | Value::Bool(_) | Value::Null => {
-            let text = value.to_string();
-            digest.update(text.strip_suffix(".0").unwrap_or(&text));
-            digest.update(",");
-        }
+    // A digest is the same under the names of every version.
+    match Entity::parse(Version::V1_1, payload) {
+        Some(entity) => entity.digests("Observations").own.to_be_bytes(),
+        None => shortened(Sha256::new_with_prefix(payload)),
     }
-}
-
-fn add_text(digest: &mut Sha256, text: &str) {
-    digest.update("\"");
-    digest.update((text.len() as u64).to_be_bytes());
-    digest.update(text);
 }
 
 fn shortened(digest: Sha256) -> Fingerprint {

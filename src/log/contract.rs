@@ -65,6 +65,7 @@ fn span(after: i64, through: i64) -> Span {
 fn commit<'c>(events: &'c [NewEvent], fences: &[&'c Fence]) -> Commit<'c> {
     Commit {
         events: events.iter().collect(),
+        entries: Default::default(),
         fences: fences.iter().copied().collect(),
         progress: Vec::new(),
         keys: Vec::new(),

@@ -7,6 +7,7 @@
 //! | read after a position | [`Log::reader`] |
 //! | find the last event, or count | [`Log::last`], [`Log::count`] |
 //! | find a position | [`Log::head`], [`Log::cursor_at`] |
+//! | append entities, or see which it has | [`Log::append_entities`], [`Log::ledger`] |
 //! | trim | [`Log::trim`], and [`Log::trimmed`] and [`Log::size`] for its effect |
 
 #[cfg(test)]
@@ -14,11 +15,13 @@ mod contract;
 mod follower;
 mod history;
 mod idempotency;
+mod ledger;
 mod limit;
 mod losses;
 mod missed;
 mod page_cache;
 mod reader;
+mod repeats;
 mod resume;
 mod retention;
 mod selector;
@@ -33,6 +36,7 @@ use std::time::Duration;
 use follower::Follower;
 pub use history::History;
 pub use idempotency::{IdempotencyKey, Receipt};
+pub use ledger::Ledger;
 pub use limit::{ReadLimit, WithoutRoom};
 pub use reader::Reader;
 pub use resume::Resumption;
@@ -43,7 +47,7 @@ use tables::Tables;
 pub use tables::{Unwritable, probe_commits, probe_database};
 use tokio::sync::{mpsc, oneshot};
 pub use writer::AppendError;
-use writer::{CommitFailure, Submission, Writer};
+use writer::{CommitFailure, Stored, Submission, Writer};
 
 use crate::cluster::{Signal, Signals};
 use crate::memory::Memory;
@@ -122,10 +126,30 @@ impl Log {
     /// Returns once the event is committed. Like the other appends it waits out an outage of the
     /// store, and if it is dropped meanwhile the event may or may not be in the log.
     pub async fn append(&self, event: NewEvent) -> Result<Position, AppendError> {
-        self.submit(vec![event], None, None, None).await
+        Ok(self.submit(vec![event], None, None, None).await?.through)
     }
 
-    /// Commits a source's events and its progress together, if it still holds its lease.
+    /// Returns how many of the events were no repeats, and so were stored.
+    pub async fn append_entities(
+        &self,
+        fence: Option<&Fence>,
+        events: Vec<NewEvent>,
+    ) -> Result<usize, AppendError> {
+        if events.is_empty() {
+            return Ok(0);
+        }
+        Ok(self
+            .submit(events, fence.cloned(), None, None)
+            .await?
+            .events)
+    }
+
+    pub fn ledger(&self) -> Ledger<'_> {
+        Ledger(self.tables())
+    }
+
+    /// Commits a source's events and its progress together, if it still holds its lease. Events
+    /// about entities must come without progress, which would be lost if all were repeats.
     pub async fn append_from(
         &self,
         fence: &Fence,
@@ -153,7 +177,10 @@ impl Log {
         let id = event.id;
         let appended = self.submit(vec![event], None, None, key).await;
         let (Err(AppendError::KeyReused), Some(key)) = (&appended, key) else {
-            return appended.map(|position| Receipt { id, position });
+            return appended.map(|stored| Receipt {
+                id,
+                position: stored.through,
+            });
         };
         let keys = [key];
         let look_up = || self.tables().used_keys(&keys);
@@ -171,7 +198,7 @@ impl Log {
         fence: Option<Fence>,
         progress: Option<SourceProgress>,
         key: Option<IdempotencyKey>,
-    ) -> Result<Position, AppendError> {
+    ) -> Result<Stored, AppendError> {
         let (done, outcome) = oneshot::channel();
         let submission = Submission {
             events,

@@ -9,11 +9,12 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use super::idempotency::IdempotencyKey;
+use super::repeats::{Sifted, sift};
 use super::shared::Shared;
 use super::tables::{Appended, Commit, KeyedEvent, SeenCommit};
 use super::tail::Extended;
 use crate::cluster::{Signal, Signals};
-use crate::model::event::{NewEvent, Position};
+use crate::model::event::{EventId, NewEvent, Position};
 use crate::model::time::Backoff;
 use crate::store::leases::Fence;
 use crate::store::retry_transient;
@@ -42,8 +43,15 @@ pub struct Submission {
     pub progress: Option<SourceProgress>,
     /// For its first event.
     pub key: Option<IdempotencyKey>,
-    /// Gets the position of its last event.
-    pub done: oneshot::Sender<Result<Position, AppendError>>,
+    pub done: oneshot::Sender<Result<Stored, AppendError>>,
+}
+
+/// What became of a submission.
+pub struct Stored {
+    /// No event of it is later.
+    pub through: Position,
+    /// Without those that repeat a version of an entity.
+    pub events: usize,
 }
 
 impl Submission {
@@ -75,6 +83,13 @@ impl CommitFailure {
     }
 }
 
+struct Outcome {
+    /// `None` if nothing was left to commit.
+    last: Option<Position>,
+    /// The events that repeat a version of an entity.
+    left_out: HashSet<EventId>,
+}
+
 pub struct Writer {
     pub shared: Arc<Shared>,
     pub signals: Arc<Signals>,
@@ -88,8 +103,13 @@ impl Writer {
             let mut submissions = take_waiting(first, &mut inbox);
             let known_head = self.shared.tail.head();
             let mut repeats = Vec::new();
-            let last = self.commit(&mut submissions, &mut repeats, known_head);
-            if let Some(last) = last.await {
+            let outcome = self.commit(&mut submissions, &mut repeats, known_head);
+            let outcome = outcome.await;
+            for submission in &mut submissions {
+                let events = &mut submission.events;
+                events.retain(|event| !outcome.left_out.contains(&event.id));
+            }
+            if let Some(last) = outcome.last {
                 let count = submissions.iter().map(|each| each.events.len()).sum();
                 let before = last.minus(count);
                 if before < known_head {
@@ -97,6 +117,11 @@ impl Writer {
                 }
                 self.failure.set(None);
                 self.publish(submissions, before, count);
+            } else {
+                for submission in submissions {
+                    let through = known_head;
+                    let _ = submission.done.send(Ok(Stored { through, events: 0 }));
+                }
             }
             // Only now, since a key's first use may have been in this very commit.
             for repeat in repeats {
@@ -105,8 +130,7 @@ impl Writer {
         }
     }
 
-    /// Tries until the submissions are committed, and returns the last position. Those that must
-    /// not be are taken out, and it is `None` if that leaves nothing.
+    /// Tries until the submissions are committed. Those that must not be are taken out.
     ///
     /// After an error the commit may have happened all the same, with only its reply lost. Simply
     /// trying again would then log every event twice. So the last event is first looked up by its
@@ -116,22 +140,29 @@ impl Writer {
         submissions: &mut Vec<Submission>,
         repeats: &mut Vec<Submission>,
         known_head: Position,
-    ) -> Option<Position> {
+    ) -> Outcome {
         let tables = self.shared.tables();
         let mut backoff = Backoff::quick();
         loop {
             // Whoever gave up waiting has told its sender that the event was not taken.
             submissions.retain(|submission| !submission.done.is_closed());
             repeats.extend(self.take_repeats(submissions).await);
-            let commit = combine(submissions);
-            let last_event = *commit.events.last()?;
+            // Anew for each try, since an event may repeat one that has just been taken out.
+            let events = submissions.iter_mut().flat_map(|each| &mut each.events);
+            let sifted = sift(tables, events.collect()).await;
+            let left_out = sifted.repeats.clone();
+            let outcome = |last| Outcome { last, left_out };
+            let commit = combine(submissions, sifted);
+            let Some(&last_event) = commit.events.last() else {
+                return outcome(None);
+            };
 
             let started = Instant::now();
             match tables.append(&commit).await {
                 Ok(Appended::Through(last)) => {
                     let seconds = started.elapsed().as_secs_f64();
                     self.metrics.commit_seconds.observe(seconds);
-                    return Some(last);
+                    return outcome(Some(last));
                 }
                 Ok(Appended::Nothing) => self.refuse_fenced(submissions).await,
                 Err(error) => {
@@ -140,7 +171,7 @@ impl Writer {
                     tokio::time::sleep(backoff.next_wait()).await;
                     let look_up = || tables.find_appended(last_event, known_head);
                     if let Some(last) = retry_transient("checking on a commit", look_up).await {
-                        return Some(last);
+                        return outcome(Some(last));
                     }
                 }
             }
@@ -179,11 +210,13 @@ impl Writer {
         let mut committed = Vec::with_capacity(count);
         let mut replies = Vec::with_capacity(submissions.len());
         for submission in submissions {
+            let events = submission.events.len();
             for event in submission.events {
                 position = position.next();
                 committed.push(self.shared.charged(event.committed_at(position)));
             }
-            replies.push((submission.done, position));
+            let through = position;
+            replies.push((submission.done, Stored { through, events }));
         }
         self.shared.historian.note(SeenCommit {
             head: position,
@@ -194,8 +227,8 @@ impl Writer {
             self.signals.raise_here(Signal::Events);
         }
         self.signals.raise_elsewhere(Signal::Events);
-        for (done, position) in replies {
-            let _ = done.send(Ok(position));
+        for (done, stored) in replies {
+            let _ = done.send(Ok(stored));
         }
     }
 }
@@ -212,9 +245,10 @@ fn take_waiting(first: Submission, inbox: &mut mpsc::Receiver<Submission>) -> Ve
     submissions
 }
 
-fn combine(submissions: &[Submission]) -> Commit<'_> {
+fn combine(submissions: &[Submission], sifted: Sifted) -> Commit<'_> {
     let mut commit = Commit {
         events: Vec::new(),
+        entries: sifted.entries,
         fences: BTreeSet::new(),
         progress: Vec::new(),
         keys: Vec::new(),
@@ -224,7 +258,10 @@ fn combine(submissions: &[Submission]) -> Commit<'_> {
             let index = commit.events.len();
             commit.keys.push(KeyedEvent { key, index });
         }
-        commit.events.extend(&submission.events);
+        let events = submission.events.iter();
+        commit
+            .events
+            .extend(events.filter(|event| !sifted.repeats.contains(&event.id)));
         commit.fences.extend(&submission.fence);
         commit.progress.extend(&submission.progress);
     }

@@ -11,6 +11,7 @@ use uuid::Uuid;
 
 use super::change::Change;
 use super::json;
+use super::ledger::Sighting;
 use super::time::Timestamp;
 use super::topic::TopicKey;
 use super::word::word_enum;
@@ -129,6 +130,8 @@ pub struct NewEvent {
     /// Whether it is kept beyond retention.
     pub archive: bool,
     pub payload: Bytes,
+    /// For the ledger, if it is about an entity. It lasts only until the commit.
+    pub sighting: Option<Box<Sighting>>,
 }
 
 impl NewEvent {
@@ -144,6 +147,7 @@ impl NewEvent {
             sender: None,
             archive: false,
             payload,
+            sighting: None,
         }
     }
 
@@ -160,7 +164,8 @@ impl NewEvent {
         self.payload.len() + self.topic.as_str().len() + OVERHEAD_BYTES
     }
 
-    pub fn committed_at(self, position: Position) -> Event {
+    pub fn committed_at(mut self, position: Position) -> Event {
+        self.sighting = None;
         Event {
             position,
             data: self,

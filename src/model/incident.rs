@@ -37,6 +37,9 @@ pub struct Incident {
     pub subscription: Option<SubscriptionId>,
     /// One line, for people.
     pub detail: String,
+    /// Set for one that stays open until the hub has checked its time, with the count so far.
+    pub repaired: Option<usize>,
+    pub closed_at: Option<Timestamp>,
 }
 
 impl Incident {
@@ -47,6 +50,15 @@ impl Incident {
             topic: topic.clone(),
             subscription: None,
             detail: one_line(detail, MAX_DETAIL_CHARACTERS),
+            repaired: None,
+            closed_at: None,
+        }
+    }
+
+    pub fn open(self, repaired: usize) -> Self {
+        Self {
+            repaired: Some(repaired),
+            ..self
         }
     }
 

@@ -8,6 +8,7 @@ pub mod event;
 pub mod history;
 pub mod incident;
 pub mod json;
+pub mod ledger;
 pub mod outcome;
 pub mod phenomenon_time;
 pub mod received;

@@ -1,9 +1,13 @@
-//! The nouns of OGC SensorThings: versions, paths and ids.
+//! The nouns of OGC SensorThings: versions, paths and entities.
 
+mod digest;
+mod entity;
 mod id;
 mod path;
 mod version;
 
+pub use digest::Digests;
+pub use entity::Entity;
 pub use id::EntityId;
 pub use path::{Path, Segment};
 pub use version::Version;

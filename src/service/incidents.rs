@@ -23,6 +23,10 @@ pub struct IncidentRecord {
     pub topic: String,
     pub subscription: Option<SubscriptionId>,
     pub detail: String,
+    /// For a `missed` incident that the hub repairs: how many events it has fetched so far.
+    pub repaired: Option<usize>,
+    /// When such an incident was closed, since the hub had checked its time.
+    pub closed_at: Option<Timestamp>,
 }
 
 pub struct Incidents {
@@ -53,6 +57,8 @@ impl Incidents {
                 topic: self.core.settings.url_of(&incident.topic),
                 subscription: incident.subscription,
                 detail: incident.detail,
+                repaired: incident.repaired,
+                closed_at: incident.closed_at,
             });
         }
         Ok(page.cut_by_id(records, |record| record.id))

@@ -27,6 +27,7 @@ pub mod subscriptions;
 pub mod topics;
 pub mod upkeep;
 pub mod verification;
+pub mod verify;
 
 use std::sync::Arc;
 
@@ -45,6 +46,8 @@ use subscriptions::Subscriptions;
 use tokio_util::sync::CancellationToken;
 use topics::Topics;
 use verification::{Queue, Steps, Verifier};
+
+use verify::Comparisons;
 
 use crate::core::Core;
 use crate::delivery::Dispatcher;
@@ -69,6 +72,7 @@ pub struct Services {
     pub subscriptions: Arc<Subscriptions>,
     pub topics: Arc<Topics>,
     pub verification: Arc<Queue>,
+    pub comparisons: Comparisons,
 }
 
 impl Services {
@@ -98,6 +102,7 @@ impl Services {
             requests: Requests::new(core, &quotas, &servers, &custom_events, &subscriptions),
             streams: Streams::new(core, &topics, &custom_events, stop),
             verification: Arc::new(Queue::new(core, verifier)),
+            comparisons: Comparisons::new(core),
             catalogue,
             custom_events,
             subscriptions,

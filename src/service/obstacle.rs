@@ -47,8 +47,10 @@ impl From<DiscoveryError> for Obstacle {
 impl From<OpenTopicError> for Obstacle {
     fn from(error: OpenTopicError) -> Self {
         match error {
-            OpenTopicError::Refused(_) => Self::permanent(error),
-            OpenTopicError::Unreachable => Self::transient(error),
+            OpenTopicError::Refused(_) | OpenTopicError::CannotBePolled(_) => {
+                Self::permanent(error)
+            }
+            OpenTopicError::Unreachable | OpenTopicError::ApiUnreachable => Self::transient(error),
             OpenTopicError::Store(error) => error.into(),
         }
     }

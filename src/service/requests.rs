@@ -22,6 +22,7 @@ use crate::model::request::{Mode, Request, RequestStatus};
 use crate::model::state::Standing;
 use crate::model::subscription::Terms;
 use crate::model::time::Timestamp;
+use crate::source::reconcile::{Compared, ServedBy};
 use crate::store::StoreError;
 pub use crate::store::requests::RequestRecord;
 use crate::websub::form::{BadRequest, invalid};
@@ -82,6 +83,14 @@ pub struct Delivery {
     pub last_delivery_at: Option<Timestamp>,
     pub set_aside: usize,
     pub gap: Option<Gap>,
+    /// Null for a topic that is hosted or pinged.
+    pub served_by: Option<ServedBy>,
+    /// The hub has every entity that the publisher had stored for the topic by then. With a `lag` of
+    /// 0, so has the subscriber.
+    pub checked_through: Option<Timestamp>,
+    pub compared: Option<Compared>,
+    /// Why the hub cannot fetch what the broker misses on this topic, or null if it can.
+    pub backfill_limitation: Option<String>,
     /// Null unless it asked for one, and the publisher had Observations.
     pub history: Option<HistoryRecord>,
     /// What `hub.since` asked for, and the hub did not hold.
@@ -101,6 +110,10 @@ impl From<SubscriptionRecord> for Delivery {
             last_delivery_at: record.last_delivery_at,
             set_aside: record.set_aside,
             gap: record.gap,
+            served_by: record.served_by,
+            checked_through: record.checked_through,
+            compared: record.compared,
+            backfill_limitation: record.backfill_limitation,
             history: record.history,
             shortfall: record.shortfall,
         }

@@ -20,6 +20,8 @@ use crate::model::topic::TopicKey;
 use crate::outbound::Priority;
 use crate::outbound::sensorthings::Purpose;
 use crate::source::Sources;
+use crate::source::reconcile::coverage::{self, Coverage};
+use crate::source::reconcile::{Compared, ServedBy};
 use crate::store::StoreError;
 use crate::store::topics::{ListedTopic, TopicRow, TopicStatus};
 use crate::websub::discovery::discover;
@@ -37,6 +39,11 @@ pub struct TopicRecord {
     pub qos: Option<u8>,
     /// Why backfill cannot repair this topic's gaps, or null if it can.
     pub backfill_limitation: Option<String>,
+    /// Null for a topic that is hosted or pinged.
+    pub served_by: Option<ServedBy>,
+    /// Every entity that the publisher had stored for it by then is in the log.
+    pub checked_through: Option<Timestamp>,
+    pub compared: Option<Compared>,
     pub subscriptions: usize,
     /// Events in the last 60 seconds.
     pub events_per_minute: usize,
@@ -149,8 +156,10 @@ impl Topics {
         let minute_ago = Since::Time(Timestamp::now().minus(Duration::from_secs(60)));
         let last_minute = Span::after(self.core.log.cursor_at(Some(minute_ago)).await?);
         let mut items = Vec::new();
-        for listed in rows.items {
-            items.push(self.record(listed, last_minute).await?);
+        let topics: Vec<_> = rows.items.iter().map(|it| it.row.clone()).collect();
+        let coverages = coverage::of_topics(&self.core, &topics).await?;
+        for (listed, coverage) in rows.items.into_iter().zip(coverages) {
+            items.push(self.record(listed, coverage, last_minute).await?);
         }
         Ok(Listing {
             items,
@@ -161,6 +170,7 @@ impl Topics {
     async fn record(
         &self,
         listed: ListedTopic,
+        coverage: Coverage,
         last_minute: Span,
     ) -> Result<TopicRecord, StoreError> {
         let core = &self.core;
@@ -174,12 +184,14 @@ impl Topics {
 
         let publisher = core.settings.publishers.of(&row.topic);
         let mqtt_topic = publisher.and_then(|publisher| publisher.mqtt_topic(&row.topic));
-        let source = self.sources.of_topic(&row.topic);
         Ok(TopicRecord {
             topic: core.settings.url_of(&row.topic),
             publisher: publisher.map(|publisher| publisher.name.clone()),
             mqtt_topic: mqtt_topic.map(str::to_owned),
-            backfill_limitation: source.and_then(|source| source.repair_limitation(&row)),
+            backfill_limitation: coverage.limitation,
+            served_by: coverage.served_by,
+            checked_through: coverage.checked_through,
+            compared: coverage.compared,
             qos: mqtt_topic.map(|_| if row.is_at_qos_0 { 0 } else { 1 }),
             status: row.status,
             refusal: row.refusal,

@@ -5,18 +5,28 @@ use std::time::{Duration, Instant};
 
 use crate::core::Core;
 use crate::log::trim_interval;
+use crate::model::ledger::EntryKey;
 use crate::model::topic::TopicKey;
+use crate::settings::PublisherKind;
 use crate::store::StoreError;
 use crate::store::unused_topics::CheckCursor;
 use crate::telemetry::warn_store_failed;
 
 const PRUNE_EVERY: Duration = Duration::from_secs(60);
+const WALK_LEDGER_EVERY: Duration = Duration::from_secs(600);
 /// A backup holds the lock that trimming needs, and each try delays commits a little.
 const WAIT_AFTER_FAILURE: Duration = Duration::from_secs(5);
+
+/// Each round takes one step through the ledger, which may be as long as the log.
+enum LedgerWalk {
+    After(EntryKey),
+    Ended(Instant),
+}
 
 pub struct Upkeep {
     core: Arc<Core>,
     pruned_at: Instant,
+    ledger_walk: LedgerWalk,
 }
 
 impl Upkeep {
@@ -24,6 +34,7 @@ impl Upkeep {
         Self {
             core: Arc::clone(core),
             pruned_at: Instant::now(),
+            ledger_walk: LedgerWalk::Ended(Instant::now()),
         }
     }
 
@@ -52,8 +63,26 @@ impl Upkeep {
                 warn_store_failed("pruning", &error);
             }
         }
+        if let Err(error) = self.prune_ledger().await {
+            warn_store_failed("pruning the ledger", &error);
+        }
+        let settings = &self.core.settings;
         let is_archived = |topic: &TopicKey| settings.archives(topic);
         self.core.log.trim(settings.retention, is_archived).await
+    }
+
+    async fn prune_ledger(&mut self) -> Result<(), StoreError> {
+        let rest = WALK_LEDGER_EVERY.min(self.core.settings.retention.age);
+        let after = match &self.ledger_walk {
+            LedgerWalk::After(key) => Some(key),
+            LedgerWalk::Ended(at) if at.elapsed() >= rest => None,
+            LedgerWalk::Ended(_) => return Ok(()),
+        };
+        self.ledger_walk = match self.core.log.ledger().prune(after).await? {
+            Some(key) => LedgerWalk::After(key),
+            None => LedgerWalk::Ended(Instant::now()),
+        };
+        Ok(())
     }
 
     async fn prune(&self) -> Result<(), StoreError> {
@@ -65,16 +94,16 @@ impl Upkeep {
         self.core.log.forget_old_idempotency_keys().await?;
         let linger = settings.limits.custom_event_linger;
         store.custom_events().prune(linger).await?;
-        // MQTT sessions drop their own topics, since they have to tell their brokers.
-        let has_no_broker = |topic: &TopicKey| {
+        // Other sources drop their own topics, since they have to stop following them.
+        let is_unfollowed = |topic: &TopicKey| {
             let publisher = settings.publishers.of(topic);
-            publisher.is_none_or(|publisher| publisher.broker.is_none())
+            publisher.is_none_or(|publisher| publisher.kind == PublisherKind::Ping)
         };
         let mut pass = Some(CheckCursor::default());
         while let Some(cursor) = pass {
             pass = store
                 .topics()
-                .drop_unused(cursor, has_no_broker)
+                .drop_unused(cursor, is_unfollowed)
                 .await?
                 .next;
         }

@@ -7,6 +7,8 @@ use super::parse;
 use super::raw::RawSettings;
 use crate::model::word::word_enum;
 
+const COMPARE_EVERY: Duration = Duration::from_secs(30);
+
 word_enum! {
     /// What becomes of a message without an id on a topic of Observations.
     RawMessages {
@@ -35,10 +37,12 @@ impl Following {
         let duration = |name, default| raw.value_or(&key(name), default, parse::nonzero_duration);
         let depth = parse::number(1..=100_000_000);
         let rate = parse::number(1..=10_000);
+        let poll_every = duration("BACKFILL_INTERVAL", "5s")?;
+        let compare_every = raw.optional(&key("COMPARE_INTERVAL"), parse::nonzero_duration)?;
         Ok(Self {
-            poll_every: duration("BACKFILL_INTERVAL", "5s")?,
+            poll_every,
             late_commits: duration("LATE_COMMITS", "1d")?,
-            compare_every: duration("COMPARE_INTERVAL", "30s")?,
+            compare_every: compare_every.unwrap_or(poll_every.max(COMPARE_EVERY)),
             compare_depth: raw.value_or(&key("COMPARE_DEPTH"), "1000000", depth)?,
             requests_per_second: raw.value_or(&key("REQUESTS_PER_SECOND"), "20", rate)?,
             raw_messages: raw.value_or(&key("RAW_MESSAGES"), "keep", str::parse)?,

@@ -34,7 +34,9 @@ pub use following::RawMessages;
 use http::HeaderValue;
 pub use limits::Limits;
 pub use pace::PaceOverrides;
-pub use publisher::{Content, Discovery, Publisher, PublisherId, Publishers, TlsFiles};
+pub use publisher::{
+    Content, Discovery, Publisher, PublisherId, PublisherKind, Publishers, TlsFiles,
+};
 use raw::RawSettings;
 pub use store::{Database, Retention, SecretKey, StoreSettings, postgres_url};
 pub use topic_rule::TopicRule;

@@ -42,6 +42,8 @@ word_enum! {
     PublisherKind {
         Mqtt = "mqtt",
         Ping = "ping",
+        /// It does not, so the hub asks its SensorThings API.
+        Poll = "poll",
     }
 }
 
@@ -53,6 +55,7 @@ pub struct PublisherId(usize);
 pub struct Publisher {
     pub id: PublisherId,
     pub name: String,
+    pub kind: PublisherKind,
     /// What its topics' URLs start with.
     pub root: Root,
     /// Where the hub itself reaches the publisher's HTTP API.
@@ -60,7 +63,7 @@ pub struct Publisher {
     /// Sent with each of the hub's HTTP requests to it.
     pub headers: HeaderMap,
     pub tls: TlsFiles,
-    /// `None` for a publisher that pings.
+    /// Only for the kind MQTT.
     pub broker: Option<Broker>,
     /// The least time between two fetches of a pinged topic.
     pub ping_interval: Duration,
@@ -110,14 +113,16 @@ impl Publisher {
         // This is the one setting that has no prefix in the short form either.
         let http_root = raw.optional("PUBLISHER_URL", str::parse)?;
         let kind = raw.value_or(&key("KIND"), "mqtt", str::parse)?;
-        if kind == PublisherKind::Ping && raw.has(&key("MQTT_URL")) {
-            let problem = "a publisher of the kind ping has no broker";
+        if kind != PublisherKind::Mqtt && raw.has(&key("MQTT_URL")) {
+            let problem = format!("a publisher of the kind {kind} has no broker");
             return Err(raw.invalid(&key("MQTT_URL"), problem));
         }
         let default_discovery = match kind {
             PublisherKind::Mqtt => "links",
             // A feed often has its links in its body only.
             PublisherKind::Ping => "exists",
+            // A server without MQTT hardly has the WebSub plugin.
+            PublisherKind::Poll => "exists",
         };
         let discovery = raw.value_or(&key("DISCOVERY"), default_discovery, str::parse)?;
 
@@ -126,12 +131,17 @@ impl Publisher {
         // Without discovery it may be a bare broker, with no HTTP API to ask.
         let has_api = discovery != Discovery::None;
         let backfill = raw.optional(&key("BACKFILL"), parse::flag)?;
-        let backfill = backfill.unwrap_or(has_api);
+        if kind == PublisherKind::Poll && backfill == Some(false) {
+            let problem = "a publisher of the kind poll has no other way to bring its events";
+            return Err(raw.invalid(&key("BACKFILL"), problem));
+        }
+        let backfill = backfill.unwrap_or(has_api || kind == PublisherKind::Poll);
         let headers = raw.list(&key("HEADERS"), '\n', parse::header)?;
         let max_content_size = raw.optional(&key("MAX_CONTENT_SIZE"), parse::buffer_size)?;
         let mut publisher = Self {
             id,
             name: raw.value_or(&key("NAME"), "default", parse_name)?,
+            kind,
             http_root: http_root.unwrap_or_else(|| root.clone()),
             root,
             headers: headers.into_iter().collect(),
@@ -150,8 +160,10 @@ impl Publisher {
             max_subscriptions: raw.optional(&key("MAX_SUBSCRIPTIONS"), parse::count)?,
             pace: PaceOverrides::read(raw, prefix)?,
         };
-        if kind == PublisherKind::Ping {
+        if kind != PublisherKind::Mqtt {
             publisher.broker = None;
+        }
+        if kind == PublisherKind::Ping {
             publisher.is_sensorthings = false;
             publisher.backfill = false;
         }

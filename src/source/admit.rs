@@ -10,6 +10,7 @@ use crate::model::change::Change;
 use crate::model::event::NewEvent;
 use crate::model::incident::{Incident, IncidentKind};
 use crate::model::json;
+use crate::model::ledger::Sighting;
 use crate::model::outcome::Rejection;
 use crate::model::received::Received;
 use crate::model::topic::TopicKey;
@@ -24,6 +25,7 @@ pub struct Offered {
     pub content_type: Option<Arc<str>>,
     /// Likewise.
     pub change: Option<Change>,
+    pub sighting: Option<Box<Sighting>>,
 }
 
 impl From<Received> for Offered {
@@ -32,6 +34,7 @@ impl From<Received> for Offered {
             payload,
             content_type: None,
             change: None,
+            sighting: None,
         }
     }
 }
@@ -105,6 +108,7 @@ fn check(core: &Core, topic: &TopicKey, offered: Offered) -> Result<NewEvent, Re
     let mut event = NewEvent::new(topic.clone(), check_size(offered.payload, max_size)?);
     event.content_type = offered.content_type;
     event.change = offered.change;
+    event.sighting = offered.sighting;
 
     if let Err(problem) = json::check(&event.payload) {
         // A hosted topic stores anything. What its webhooks get is decided on the way out.

@@ -20,9 +20,6 @@ pub trait Source: Send + Sync {
 
     /// What to show of its connection, given what the lease's holder has stored.
     fn connection(&self, status: Option<SourceStatus>) -> Connection;
-
-    /// Why events that it misses on this topic cannot be recovered, or `None` if they can.
-    fn repair_limitation(&self, topic: &TopicRow) -> Option<String>;
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -32,6 +29,11 @@ pub enum OpenTopicError {
     /// Transient, like a failure of the store.
     #[error("the publisher's broker cannot be reached")]
     Unreachable,
+    #[error("the topic cannot be polled: {0}")]
+    CannotBePolled(String),
+    /// Transient too.
+    #[error("the publisher's API cannot be read")]
+    ApiUnreachable,
     #[error(transparent)]
     Store(#[from] StoreError),
 }

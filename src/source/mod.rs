@@ -1,11 +1,13 @@
 //! The ways by which a publisher's events reach the log. Each kind is a `Source`.
 
 pub mod admit;
-mod backfill;
+mod answer;
 mod interface;
 pub mod landing_page;
 pub mod mqtt;
 mod ping;
+mod poll;
+pub mod reconcile;
 mod schemas;
 
 use std::collections::HashMap;
@@ -16,7 +18,7 @@ pub use interface::{Connection, OpenTopicError, Source};
 use crate::cluster::{Duty, PUBLISHER_LEASES};
 use crate::core::Core;
 use crate::model::topic::TopicKey;
-use crate::settings::{Publisher, PublisherId};
+use crate::settings::{Publisher, PublisherId, PublisherKind};
 use crate::store;
 
 /// The source of each publisher in the settings.
@@ -36,6 +38,9 @@ impl Sources {
         for client in &core.publishers {
             let source: Box<dyn Source> = match &client.publisher.broker {
                 Some(broker) => Box::new(mqtt::MqttSource::new(core, client, broker)),
+                None if client.publisher.kind == PublisherKind::Poll => {
+                    Box::new(poll::PollSource::new(core, client))
+                }
                 None => Box::new(ping::PingSource::new(core, client)),
             };
             by_publisher.insert(client.publisher.id, source);

@@ -6,6 +6,7 @@ use super::paging::Paging;
 use super::sql::{Rows, Sql, sql, values};
 use crate::model::incident::{Incident, IncidentKind};
 use crate::model::subscription::SubscriptionId;
+use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 
 /// By kind, so that a flood of one cannot push out the others.
@@ -32,11 +33,17 @@ pub(super) fn insert(incidents: &[Incident]) -> Sql {
             &incident.topic,
             incident.subscription,
             &incident.detail,
+            incident.repaired,
         ]
     });
-    sql("INSERT INTO hub_incidents (happened_at, kind, topic, subscription_id, detail) {rows}")
-        .rows(rows)
+    sql(
+        "INSERT INTO hub_incidents (happened_at, kind, topic, subscription_id, detail, repaired)
+         {rows}",
+    )
+    .rows(rows)
 }
+
+const IS_OPEN: &str = "repaired IS NOT NULL AND closed_at IS NULL";
 
 #[derive(Clone, Copy)]
 pub struct Incidents<'s>(pub(super) &'s Store);
@@ -44,6 +51,30 @@ pub struct Incidents<'s>(pub(super) &'s Store);
 impl Incidents<'_> {
     pub async fn add(self, incidents: &[Incident]) -> Result<()> {
         self.0.lanes.write.execute(insert(incidents)).await
+    }
+
+    /// Adds to the count of the topic's latest open incident. False if it has none.
+    pub async fn count_repaired(self, topic: &TopicKey, events: usize) -> Result<bool> {
+        let statement = sql(format!(
+            "UPDATE hub_incidents SET repaired = repaired + $2
+             WHERE id = (SELECT max(id) FROM hub_incidents WHERE {IS_OPEN} AND topic = $1)
+             RETURNING id"
+        ));
+        let statement = statement.bind(topic).bind(events);
+        Ok(!self.0.lanes.write.run(statement).await?.is_empty())
+    }
+
+    /// Closes the topic's open incidents from before a time.
+    pub async fn close(self, topic: &TopicKey, checked_through: Timestamp) -> Result<()> {
+        let statement = sql(format!(
+            "UPDATE hub_incidents SET closed_at = $3,
+                 detail = detail || '; closed, with ' || repaired || ' event(s) repaired'
+             WHERE {IS_OPEN} AND topic = $1 AND happened_at <= $2"
+        ))
+        .bind(topic)
+        .bind(checked_through)
+        .bind(Timestamp::now());
+        self.0.lanes.write.execute(statement).await
     }
 
     /// The last line of a subscription's history, which outlives it.
@@ -72,6 +103,7 @@ impl Incidents<'_> {
         .bind(filter.topic)
         .bind(paging.limit);
         self.0.lanes.report.run(statement).await?.each(|row| {
+            let repaired: Option<i64> = row.get("repaired")?;
             Ok(StoredIncident {
                 id: row.get("id")?,
                 incident: Incident {
@@ -80,6 +112,8 @@ impl Incidents<'_> {
                     topic: row.topic()?,
                     subscription: row.optional_subscription_id()?,
                     detail: row.get("detail")?,
+                    repaired: repaired.map(|count| count as usize),
+                    closed_at: row.optional_time("closed_at")?,
                 },
             })
         })

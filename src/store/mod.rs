@@ -15,6 +15,7 @@ pub mod disk;
 mod error;
 pub mod event_columns;
 pub mod fingerprints;
+pub mod following;
 pub mod import;
 pub mod incidents;
 mod keyring;
@@ -87,10 +88,6 @@ impl Store {
         &self.lanes.continuity
     }
 
-    pub fn backfill(&self) -> backfill::Backfill<'_> {
-        backfill::Backfill(self)
-    }
-
     pub fn catalogue(&self) -> catalogue::Catalogue<'_> {
         catalogue::Catalogue(self)
     }
@@ -105,6 +102,10 @@ impl Store {
 
     pub fn fingerprints(&self) -> fingerprints::Fingerprints<'_> {
         fingerprints::Fingerprints(self)
+    }
+
+    pub fn following(&self) -> following::Following<'_> {
+        following::Following(self)
     }
 
     pub fn import(&self) -> import::Import<'_> {

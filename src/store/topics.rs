@@ -26,6 +26,8 @@ pub struct TopicRow {
     /// When the broker began to refuse it.
     pub refused_at: Option<Timestamp>,
     pub created_at: Timestamp,
+    /// What the publisher had when the topic was subscribed, as the reconciler's JSON.
+    pub start: Option<String>,
     pub is_at_qos_0: bool,
     pub backfill: BackfillProgress,
 }
@@ -46,6 +48,7 @@ fn read_topic(row: &Row) -> Result<TopicRow> {
         refusal: row.get("refusal")?,
         refused_at: row.optional_time("refused_at")?,
         created_at: row.time("created_at")?,
+        start: row.get("start")?,
         is_at_qos_0: row.get::<Option<&str>>("qos_0")?.is_some(),
         backfill: read_backfill(row).unwrap_or_default(),
     })
@@ -99,6 +102,13 @@ impl Topics<'_> {
             .run(statement)
             .await?
             .optional(read_topic)
+    }
+
+    /// Those of the topics that exist.
+    pub async fn get_many(self, topics: &[TopicKey]) -> Result<Vec<TopicRow>> {
+        let statement = sql("SELECT * FROM hub_topics WHERE topic_hash IN ({rows})")
+            .column(topics.iter().map(TopicKey::hash64));
+        self.0.lanes.read.run(statement).await?.each(read_topic)
     }
 
     /// Read in pages, so that no statement keeps a connection for long.

@@ -41,7 +41,7 @@ fn insert_unless_known(incident: &Incident) -> Sql {
 
 impl Store {
     /// Leaves one incident, however often the row is read.
-    pub(super) async fn report_unreadable(
+    pub async fn report_unreadable(
         &self,
         topic: &TopicKey,
         outcome: &str,

@@ -37,6 +37,7 @@ pub struct Metrics {
     pub delivery_seconds: Histogram,
     pub subscriptions: Labelled<Gauge>,
     pub broker_connected: Labelled<Gauge>,
+    pub checked_through: Labelled<Gauge<f64, AtomicU64>>,
     pub lag_seconds: Gauge<f64, AtomicU64>,
     pub lagging: Gauge,
     pub log_bytes: Gauge,
@@ -133,6 +134,10 @@ impl Default for Metrics {
             broker_connected: new.add(
                 "broker_connected",
                 "Whether the hub is connected to a publisher's broker",
+            ),
+            checked_through: new.add(
+                "checked_through_timestamp_seconds",
+                "Time up to which all that a publisher had stored is in the log",
             ),
             lag_seconds: new.add(
                 "lag_seconds",

@@ -8,6 +8,7 @@ use crate::model::credentials::{Credentials, Secret};
 use crate::model::request::{Mode, Request, RequestParams};
 use crate::model::subscription::Options;
 use crate::model::topic::TopicKey;
+use crate::settings::PublisherKind;
 use crate::settings::{Limits, Settings};
 use crate::view::typing::service;
 
@@ -81,7 +82,7 @@ pub fn pinged_topics(form: &Form, settings: &Settings) -> Result<Vec<TopicKey>, 
             let topic =
                 served_topic(url.trim(), settings).map_err(|problem| invalid(name, problem))?;
             let publisher = settings.publishers.of(&topic);
-            if publisher.is_none_or(|publisher| publisher.broker.is_some()) {
+            if publisher.is_none_or(|publisher| publisher.kind != PublisherKind::Ping) {
                 let problem = "is not a topic of a publisher of the kind ping";
                 return Err(invalid(name, problem));
             }

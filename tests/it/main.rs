@@ -6,7 +6,6 @@ mod support;
 
 mod archive;
 mod at_size;
-mod backfill;
 mod backup;
 mod brokers;
 mod budgets;
@@ -50,6 +49,7 @@ mod ops;
 mod ops_actions;
 mod pace;
 mod ping;
+mod reconcile;
 mod renewals;
 mod retention;
 mod silent_topics;

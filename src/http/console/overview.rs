@@ -69,14 +69,17 @@ pub async fn show(signed_in: SignedIn, State(services): State<Arc<Services>>) ->
 }
 
 fn publisher_notice(publisher: &PublisherRecord) -> Option<Notice> {
-    if publisher.connected {
-        return None;
-    }
     let PublisherRecord { name, detail, .. } = publisher;
-    Some(Notice {
-        text: format!("No connection to the broker of {name}: {detail}."),
-        link: "#publishers".to_owned(),
-    })
+    let text = if publisher.connected {
+        let problem = publisher.problem.as_ref()?;
+        format!("Some topics of {name} cannot be checked: {problem}.")
+    } else if publisher.mqtt_url.is_empty() {
+        format!("No connection to the API of {name}: {detail}.")
+    } else {
+        format!("No connection to the broker of {name}: {detail}.")
+    };
+    let link = "#publishers".to_owned();
+    Some(Notice { text, link })
 }
 
 fn state_notice(count: &StateCount) -> Option<Notice> {

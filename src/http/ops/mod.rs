@@ -10,6 +10,7 @@ pub mod history;
 pub mod paging;
 pub mod subscriptions;
 pub mod topics;
+mod verify;
 
 use std::sync::Arc;
 
@@ -31,6 +32,7 @@ pub fn routes() -> OpenApiRouter<Arc<Services>> {
         .routes(routes!(declared::apply))
         .routes(routes!(events::declare, events::withdraw))
         .routes(routes!(export::export))
+        .routes(routes!(verify::verify))
         .routes(routes!(topics::list))
         .routes(routes!(history::requests))
         .routes(routes!(history::incidents))

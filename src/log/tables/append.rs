@@ -8,8 +8,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use super::Tables;
+use super::ledger::{ENTRY_COLUMNS, entry_values, store_entries, store_entries_from};
 use crate::log::idempotency::{IdempotencyKey, Receipt};
-use crate::model::event::{NewEvent, Position};
+use crate::model::event::{EventId, NewEvent, Position};
+use crate::model::ledger::Entry;
 use crate::model::time::Timestamp;
 use crate::store::Result;
 use crate::store::event_columns::{EVENT_COLUMNS, event_values};
@@ -23,6 +25,8 @@ const KEEP_KEYS_FOR: Duration = Duration::from_secs(86_400);
 /// What is committed together, or not at all.
 pub struct Commit<'c> {
     pub events: Vec<&'c NewEvent>,
+    /// For the ledger, by the event that brings each.
+    pub entries: HashMap<EventId, Entry>,
     pub fences: BTreeSet<&'c Fence>,
     pub progress: Vec<&'c SourceProgress>,
     /// One that has been used fails the commit with an error.
@@ -159,11 +163,21 @@ fn append_on_postgres(commit: &Commit<'_>) -> Sql {
         });
         let mut row = event_values(event);
         row.extend(values![number, topic_number]);
+        if !commit.entries.is_empty() {
+            row.extend(entry_values(commit.entries.get(&event.id)));
+        }
         rows.push(row);
     }
     let fences = commit.fences.iter();
     let names = fences.clone().map(|fence| fence.name.clone()).collect();
     let epochs = fences.map(|fence| fence.epoch.to_string()).collect();
+
+    let mut entry_columns = String::new();
+    let mut store_entries = String::new();
+    if !commit.entries.is_empty() {
+        entry_columns = format!(", {ENTRY_COLUMNS}");
+        store_entries = format!(", entered AS ({})", store_entries_from("advanced, batch"));
+    }
 
     sql(format!(
         "WITH known AS MATERIALIZED (
@@ -184,13 +198,13 @@ fn append_on_postgres(commit: &Commit<'_>) -> Sql {
              WHERE (SELECT array_position(ids, NULL) IS NULL FROM topics)
                AND (SELECT count(*) FROM held) = cardinality($4)
              RETURNING head, segment
-         ), batch ({EVENT_COLUMNS}, number, topic_number) AS ({{rows}}
+         ), batch ({EVENT_COLUMNS}, number, topic_number {entry_columns}) AS ({{rows}}
          ), inserted AS (
              INSERT INTO hub_events ({EVENT_COLUMNS}, segment, position, topic_id)
              SELECT {EVENT_COLUMNS}, segment, head - $1 + number,
                     (SELECT ids FROM topics)[topic_number]
              FROM advanced, batch
-         )
+         ) {store_entries}
          SELECT head FROM advanced"
     ))
     .bind(commit.events.len())
@@ -236,6 +250,9 @@ async fn append_on_sqlite(
          FROM batch"
     ));
     transaction.run(insert.rows(rows)).await?;
+    transaction
+        .run(store_entries(commit.entries.values(), ""))
+        .await?;
     Ok(Appended::Through(last))
 }
 

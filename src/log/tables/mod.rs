@@ -4,10 +4,11 @@
 //! retention kept. Both name their topic by its id in `hub_log_topics`. `hub_segments` cuts the
 //! positions into the ranges that retention drops, and `hub_claims` has the idempotency keys.
 //! `hub_log_losses` has the positions that a failover lost, and `hub_log_missed` the notes on
-//! events that never came.
+//! events that never came. `hub_entities` is the ledger.
 
 mod activity;
 mod append;
+mod ledger;
 mod losses;
 mod missed;
 mod probe;

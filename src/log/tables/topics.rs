@@ -114,7 +114,7 @@ impl Tables<'_> {
     }
 
     /// SQLite's upkeep lane is its one writer, which a long read would keep from appending.
-    fn long_read_lane(&self) -> &Lane {
+    pub(super) fn long_read_lane(&self) -> &Lane {
         if self.0.is_shared() {
             &self.0.lanes.upkeep
         } else {

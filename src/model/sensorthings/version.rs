@@ -8,10 +8,13 @@ pub enum Version {
 }
 
 impl Version {
+    pub const ALL: [Self; 3] = [Self::V1_0, Self::V1_1, Self::V2_0];
+
     /// From the first segment of a path.
     pub fn parse(segment: &str) -> Option<Self> {
-        let all = [Self::V1_0, Self::V1_1, Self::V2_0];
-        all.into_iter().find(|version| version.as_str() == segment)
+        Self::ALL
+            .into_iter()
+            .find(|version| version.as_str() == segment)
     }
 
     pub fn as_str(self) -> &'static str {

@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use super::publisher::PublisherClient;
+use crate::model::time::Timestamp;
 
 const MAX_REPLY_BYTES: usize = 16 << 20;
 /// A server that sends only empty pages must not keep a reader going for ever.
@@ -35,6 +36,8 @@ pub struct ApiPage {
     pub entities: Vec<Box<RawValue>>,
     /// `None` on the last page. A short page need not be the last.
     pub next: Option<ApiRequest>,
+    /// It shows nothing older than what the publisher had at this time.
+    pub asked_at: Timestamp,
 }
 
 #[derive(Clone, Copy)]
@@ -50,7 +53,7 @@ impl Api<'_> {
     pub async fn page(self, request: &ApiRequest) -> Result<ApiPage, ApiError> {
         let mut request = request.clone();
         for _ in 0..MAX_EMPTY_PAGES {
-            let reply: Reply = match self.get(&request).await {
+            let (reply, asked_at): (Reply, _) = match self.get_timed(&request).await {
                 Err(ApiError::TooLarge) => {
                     request = request.for_fewer().ok_or(ApiError::TooLarge)?;
                     continue;
@@ -61,7 +64,11 @@ impl Api<'_> {
                 Some(next) if reply.value.is_empty() => request = next,
                 next => {
                     let entities = reply.value;
-                    return Ok(ApiPage { entities, next });
+                    return Ok(ApiPage {
+                        entities,
+                        next,
+                        asked_at,
+                    });
                 }
             }
         }
@@ -79,8 +86,17 @@ impl Api<'_> {
     }
 
     pub async fn get<T: DeserializeOwned>(self, request: &ApiRequest) -> Result<T, ApiError> {
+        Ok(self.get_timed(request).await?.0)
+    }
+
+    /// Also says when the request was sent, which can be long after it was asked for.
+    async fn get_timed<T: DeserializeOwned>(
+        self,
+        request: &ApiRequest,
+    ) -> Result<(T, Timestamp), ApiError> {
         let url = format!("{}/{request}", self.client.publisher.http_root);
         let turn = self.budget.turn(self.purpose).await;
+        let asked_at = Timestamp::now();
         let fetched = self.client.fetch(Method::GET, &url, MAX_REPLY_BYTES).await;
         turn.end(&fetched);
         let fetched = fetched?;
@@ -88,6 +104,7 @@ impl Api<'_> {
             return Err(ApiError::of_reply(&fetched));
         }
         let body = fetched.body.ok_or(ApiError::TooLarge)?;
-        serde_json::from_slice(&body).map_err(|_| ApiError::NotSensorThings)
+        let reply = serde_json::from_slice(&body).map_err(|_| ApiError::NotSensorThings)?;
+        Ok((reply, asked_at))
     }
 }

@@ -7,6 +7,7 @@ use crate::core::Core;
 use crate::delivery::Dispatcher;
 use crate::model::state::Standing;
 use crate::source::Sources;
+use crate::source::reconcile::coverage;
 use crate::store::StoreError;
 
 /// A scrape is needed most while the store is down, so it does not wait long for it.
@@ -50,6 +51,16 @@ async fn read_store(core: &Core, sources: &Sources) -> Result<(), StoreError> {
         let label = [("publisher", state.publisher.name.clone())];
         let gauge = metrics.broker_connected.get_or_create(&label);
         gauge.set(state.connection.connected.into());
+    }
+    let summaries = coverage::summaries(core).await?;
+    for (publisher, summary) in core.settings.publishers.iter().zip(summaries) {
+        let label = [("publisher", publisher.name.clone())];
+        if let Some(time) = summary.checked_through {
+            let seconds = time.0 as f64 / 1000.0;
+            metrics.checked_through.get_or_create(&label).set(seconds);
+        } else {
+            metrics.checked_through.remove(&label);
+        }
     }
     Ok(())
 }

@@ -21,6 +21,7 @@ use crate::delivery::Dispatcher;
 use crate::log::Unwritable;
 use crate::model::time::Timestamp;
 use crate::settings::Discovery;
+use crate::source::reconcile::{Compared, Summary, coverage};
 use crate::source::{PublisherConnection, Sources};
 use crate::store::StoreError;
 
@@ -28,7 +29,8 @@ use crate::store::StoreError;
 pub struct PublisherRecord {
     pub name: String,
     pub root_url: String,
-    /// Empty for a publisher that pings, which counts as connected.
+    /// Empty without a broker. One that pings counts as connected, and one that is polled does
+    /// while its API answers.
     pub mqtt_url: String,
     pub discovery: Discovery,
     pub connected: bool,
@@ -38,10 +40,19 @@ pub struct PublisherRecord {
     pub detail: String,
     /// 0 if any of its topics come at QoS 0, and else 1. Null without a broker.
     pub qos: Option<u8>,
+    /// Every entity that it had stored for a subscribed topic by then is in the log. Null if the
+    /// hub checks none of its topics.
+    pub checked_through: Option<Timestamp>,
+    /// For corrections and deletions: that of the topic that has been compared least.
+    pub compared: Option<Compared>,
+    /// The topics that `checked_through` leaves out. `/ops/topics` says why.
+    pub unchecked_topics: usize,
+    /// Why the hub cannot check some of the others at the moment.
+    pub problem: Option<String>,
 }
 
-impl From<PublisherConnection> for PublisherRecord {
-    fn from(state: PublisherConnection) -> Self {
+impl PublisherRecord {
+    fn new(state: PublisherConnection, summary: Summary) -> Self {
         let publisher = &state.publisher;
         let mqtt_url = match &publisher.broker {
             Some(broker) => broker.address.to_string(),
@@ -56,6 +67,10 @@ impl From<PublisherConnection> for PublisherRecord {
             since: state.connection.since,
             detail: state.connection.detail,
             qos: state.connection.qos,
+            checked_through: summary.checked_through,
+            compared: summary.compared,
+            unchecked_topics: summary.unchecked_topics,
+            problem: summary.problem,
         }
     }
 }
@@ -123,8 +138,13 @@ impl Health {
         for state in &connections {
             if !state.connection.connected {
                 let name = &state.publisher.name;
+                let what = if state.publisher.broker.is_some() {
+                    "broker"
+                } else {
+                    "API"
+                };
                 warnings.push(format!(
-                    "no connection to the broker of the publisher {name}"
+                    "no connection to the {what} of the publisher {name}"
                 ));
             }
         }
@@ -137,7 +157,11 @@ impl Health {
     /// In the order of the settings.
     pub async fn publishers(&self, _: &Operator) -> Result<Vec<PublisherRecord>, StoreError> {
         let connections = self.sources.connections().await?;
-        Ok(connections.into_iter().map(PublisherRecord::from).collect())
+        let summaries = coverage::summaries(&self.core).await?;
+        let states = connections.into_iter().zip(summaries);
+        Ok(states
+            .map(|(state, summary)| PublisherRecord::new(state, summary))
+            .collect())
     }
 
     /// The live nodes, by name.

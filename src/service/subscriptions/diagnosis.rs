@@ -3,6 +3,8 @@
 
 use crate::model::state::Standing;
 use crate::service::count::EventCount;
+use crate::source::reconcile::ServedBy;
+use crate::source::reconcile::coverage::Coverage;
 
 /// The state of whatever brings a topic's events.
 #[derive(Clone, Copy)]
@@ -17,6 +19,7 @@ pub enum SourceState {
 pub struct Facts<'a> {
     pub state: Standing,
     pub source: SourceState,
+    pub coverage: &'a Coverage,
     /// Events that are waiting.
     pub lag: EventCount,
     pub last_error: Option<&'a str>,
@@ -60,11 +63,24 @@ pub fn diagnose(facts: &Facts<'_>) -> String {
 
 /// For a subscription with nothing wrong at its own end.
 fn diagnose_source(facts: &Facts<'_>) -> String {
+    let coverage = facts.coverage;
+    let is_polled = coverage.served_by == Some(ServedBy::Polling);
+    if let Some(reason) = coverage.limitation.as_ref().filter(|_| is_polled) {
+        return format!(
+            "The hub polls the publisher for this topic, which fails, so no new events arrive: \
+             {reason}. It keeps trying."
+        );
+    }
+    let is_repaired = coverage.checked_through.is_some() && coverage.limitation.is_none();
     let sentence = match facts.source {
         SourceState::Unconfigured => {
             "The hub is no longer set up for this topic's publisher, so no new events arrive."
         }
-        SourceState::Disconnected => {
+        SourceState::Disconnected if is_repaired && !is_polled => {
+            "The hub has no connection to the publisher's broker, so events come later than usual, \
+             from the publisher's API. It keeps trying."
+        }
+        SourceState::Disconnected if !is_polled => {
             "The hub has no connection to the publisher's broker, so no new events arrive. It \
              keeps trying."
         }
@@ -73,9 +89,8 @@ fn diagnose_source(facts: &Facts<'_>) -> String {
         }
         _ if facts.has_had_delivery => "Every event so far has been delivered.",
         SourceState::Hosted => "Nothing has been published for it yet.",
-        SourceState::Connected => {
-            "All is well at the hub, but the publisher has sent nothing for it yet. FROST sends \
-             nothing for a topic with $filter unless mqtt.allowFilter is on."
+        SourceState::Connected | SourceState::Disconnected => {
+            "All is well at the hub, but the publisher has sent nothing for it yet."
         }
     };
     sentence.to_owned()

@@ -18,6 +18,8 @@ use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::service::count::EventCount;
 use crate::settings::Settings;
+use crate::source::reconcile::coverage::{self, Coverage};
+use crate::source::reconcile::{Compared, ServedBy};
 use crate::source::{PublisherConnection, Sources};
 use crate::store::StoreError;
 use crate::store::subscriptions::Listed;
@@ -71,6 +73,17 @@ pub struct SubscriptionRecord {
     /// Why its stored row cannot be read. It is then parked, and its options show as defaults.
     #[serde(default)]
     pub unreadable: Option<String>,
+    /// Null for a topic that is hosted or pinged.
+    #[serde(default)]
+    pub served_by: Option<ServedBy>,
+    /// Every entity that the publisher had stored for its topic by then is in the log.
+    #[serde(default)]
+    pub checked_through: Option<Timestamp>,
+    #[serde(default)]
+    pub compared: Option<Compared>,
+    /// Why backfill cannot repair its topic's gaps, or null if it can.
+    #[serde(default)]
+    pub backfill_limitation: Option<String>,
 }
 
 impl SubscriptionRecord {
@@ -118,13 +131,31 @@ pub async fn describe(
 ) -> Result<Vec<SubscriptionRecord>, StoreError> {
     let backlogs = measure_backlogs(core, &rows).await?;
     let connections = sources.connections().await?;
+    let coverages = read_coverages(core, &rows).await?;
     let mut records = Vec::new();
     for row in rows {
         let backlog = backlogs[&row.subscription.id];
         let source = source_state(&row.subscription.terms.topic, core, &connections);
-        records.push(record(row, backlog, source, &core.settings));
+        let coverage = coverages.get(&row.subscription.terms.topic).cloned();
+        let coverage = coverage.unwrap_or_default();
+        records.push(record(row, backlog, source, coverage, &core.settings));
     }
     Ok(records)
+}
+
+async fn read_coverages(
+    core: &Core,
+    rows: &[Listed],
+) -> Result<HashMap<TopicKey, Coverage>, StoreError> {
+    let topics = rows.iter().map(|row| row.subscription.terms.topic.clone());
+    let topics: Vec<_> = topics.filter(|topic| !topic.is_hosted()).collect();
+    let rows = core.store.topics().get_many(&topics).await?;
+    let coverages = coverage::of_topics(core, &rows).await?;
+    Ok(rows
+        .into_iter()
+        .map(|row| row.topic)
+        .zip(coverages)
+        .collect())
 }
 
 /// Counts each topic's events once, from the head back through its subscriptions' cursors.
@@ -175,6 +206,7 @@ fn record(
     row: Listed,
     backlog: Backlog,
     source: SourceState,
+    coverage: Coverage,
     settings: &Settings,
 ) -> SubscriptionRecord {
     let subscription = row.subscription;
@@ -193,6 +225,7 @@ fn record(
     let mut diagnosis = diagnose(&Facts {
         state,
         source,
+        coverage: &coverage,
         lag: backlog.lag,
         last_error: last_error.as_deref(),
         is_parked: row.unreadable.is_some(),
@@ -236,6 +269,10 @@ fn record(
         hosted: terms.topic.is_hosted(),
         publisher: publisher.map(|publisher| publisher.name.clone()),
         unreadable: row.unreadable,
+        served_by: coverage.served_by,
+        checked_through: coverage.checked_through,
+        compared: coverage.compared,
+        backfill_limitation: coverage.limitation,
     }
 }
 

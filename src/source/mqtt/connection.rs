@@ -24,9 +24,9 @@ use crate::model::received::Received;
 use crate::model::sensorthings::Version;
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
-use crate::settings::{Content, Publisher};
+use crate::settings::{Content, Publisher, RawMessages};
 use crate::source::admit::Offered;
-use crate::source::backfill::Backfill;
+use crate::source::reconcile::{Reconciler, Sighted};
 
 const MAX_REPLACED: usize = 10_000;
 
@@ -49,7 +49,7 @@ pub struct Inlet<'s> {
     pub publisher: &'s Arc<Publisher>,
     pub routes: &'s Routes,
     pub qos_0: &'s Qos0Topics,
-    pub backfill: &'s Backfill,
+    pub reconciler: &'s Arc<Reconciler>,
 }
 
 pub struct Ended {
@@ -57,6 +57,24 @@ pub struct Ended {
     pub error: Option<LinkError>,
     /// What the broker sent later may not have been read.
     pub last_read_at: Timestamp,
+}
+
+impl Inlet<'_> {
+    /// Reads what is stored of a message's topic, if not all topics have been loaded yet.
+    async fn look_up(self, name: &[u8]) {
+        self.routes.look_up(name).await;
+        if self.reconciler.is_loaded() {
+            return;
+        }
+        let topics = match self.routes.find(name) {
+            Route::Known(topic) => vec![topic],
+            Route::Query { group, .. } => group.topics,
+            Route::Stray(_) | Route::Foreign => Vec::new(),
+        };
+        for topic in &topics {
+            self.reconciler.look_up(topic).await;
+        }
+    }
 }
 
 /// A SUBSCRIBE that awaits its SUBACK.
@@ -134,7 +152,7 @@ impl<'s> Connection<'s> {
         loop {
             while let Some(packet) = self.link.wire.next()? {
                 if let Incoming::Publish(message) = &packet {
-                    let look_up = self.inlet.routes.look_up(&message.topic);
+                    let look_up = self.inlet.look_up(&message.topic);
                     if self.inlet.lease.unless_resigning(look_up).await.is_none() {
                         return Ok(());
                     }
@@ -233,11 +251,6 @@ impl<'s> Connection<'s> {
     }
 
     fn offer(&mut self, topic: TopicKey, message: &Message) {
-        if let Received::Whole(payload) = &message.payload
-            && self.inlet.backfill.echoes.is_echo(&topic, payload)
-        {
-            return;
-        }
         let mut offered = Offered::from(message.payload.clone());
         // An event without a type is known to be JSON, and is not checked again on its way out.
         let is_known_json = self.inlet.publisher.content == Content::Json
@@ -249,6 +262,14 @@ impl<'s> Connection<'s> {
         let first_level = self.inlet.routes.name(&topic).split('/').next();
         if first_level.and_then(Version::parse).is_some() {
             offered.change = message.change;
+        }
+        if let Received::Whole(payload) = &message.payload {
+            let raw_messages = self.inlet.publisher.following.raw_messages;
+            match self.inlet.reconciler.sight(&topic, payload, offered.change) {
+                Sighted::Entity(sighting) => offered.sighting = Some(sighting),
+                Sighted::Raw if raw_messages == RawMessages::Drop => return,
+                Sighted::Raw | Sighted::Other => {}
+            }
         }
         self.intake.offer(topic, offered);
     }

@@ -1,6 +1,7 @@
 //! Keeps one connection subscribed to the topics that are needed, and to no others.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -14,6 +15,7 @@ use crate::cluster::Signal;
 use crate::core::Core;
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
+use crate::source::reconcile::{Beginning, Reconciler};
 use crate::store::topics::{TopicRow, TopicStatus};
 use crate::store::unused_topics::CheckCursor;
 use crate::store::{self, retry_transient};
@@ -21,7 +23,8 @@ use crate::store::{self, retry_transient};
 /// FROST's broker has a short queue of commands for each session.
 const SUBSCRIBES_AT_ONCE: usize = 16;
 const RESUBSCRIBES_AT_ONCE: usize = 500;
-const ANSWERS_STORED_AT_ONCE: usize = 1000;
+/// The topics among these share the requests for their start.
+const ANSWERS_STORED_AT_ONCE: usize = 500;
 const DROP_UNUSED_EVERY: Duration = Duration::from_secs(3);
 const RETRY_REFUSED_EVERY: Duration = Duration::from_secs(30);
 
@@ -29,6 +32,7 @@ pub struct Demand<'s> {
     pub core: &'s Core,
     pub routes: &'s Routes,
     pub qos_0: &'s Qos0Topics,
+    pub reconciler: &'s Arc<Reconciler>,
     pub commands: mpsc::Sender<Command>,
 }
 
@@ -85,43 +89,65 @@ impl Demand<'_> {
 
     /// Subscribes to each topic, and stores the broker's answers.
     async fn subscribe(&self, rows: &[TopicRow]) {
-        let topics: Vec<_> = rows.iter().map(|row| row.topic.clone()).collect();
-        let store = self.core.store.topics();
-        let answers = stream::iter(topics)
-            .map(|topic| self.ask(topic))
-            .buffered(SUBSCRIBES_AT_ONCE)
-            .ready_chunks(ANSWERS_STORED_AT_ONCE);
-        let mut answers = std::pin::pin!(answers);
-        while let Some(answers) = answers.next().await {
+        for rows in rows.chunks(ANSWERS_STORED_AT_ONCE) {
+            let topics: Vec<_> = rows.iter().map(|row| row.topic.clone()).collect();
+            let answers = stream::iter(topics)
+                .map(|topic| self.ask(topic))
+                .buffered(SUBSCRIBES_AT_ONCE)
+                .zip(stream::iter(rows));
+            let mut answers = std::pin::pin!(answers);
             let mut granted = Vec::new();
-            for (topic, answer) in answers {
+            while let Some((answer, row)) = answers.next().await {
                 match answer {
-                    Answer::Granted => granted.push(topic),
-                    Answer::Refused(refusal) => {
-                        // Another spelling of its query may yet be granted.
-                        self.routes.spellings.remove(&topic);
-                        tracing::warn!(
-                            topic = topic.as_str(),
-                            refusal,
-                            "the broker refused a topic"
-                        );
-                        let mark = || store.mark_refused(&topic, &refusal);
-                        retry_transient("noting a refused topic", mark).await;
-                    }
+                    Answer::Granted => granted.push(row.clone()),
+                    Answer::Refused(refusal) => self.mark_refused(&row.topic, &refusal).await,
                 }
             }
-            retry_transient("noting subscribed topics", || {
-                store.mark_subscribed(&granted)
-            })
-            .await;
-            self.core.signals.raise(Signal::TopicsAnswered);
+            self.mark_subscribed(&granted).await;
         }
     }
 
-    async fn ask(&self, topic: TopicKey) -> (TopicKey, Answer) {
+    async fn mark_refused(&self, topic: &TopicKey, refusal: &str) {
+        // Another spelling of its query may yet be granted.
+        self.routes.spellings.remove(topic);
+        tracing::warn!(
+            topic = topic.as_str(),
+            refusal,
+            "the broker refused a topic"
+        );
+        let mark = || self.core.store.topics().mark_refused(topic, refusal);
+        retry_transient("noting a refused topic", mark).await;
+        self.core.signals.raise(Signal::TopicsAnswered);
+    }
+
+    /// A topic stays wanted until the reconciler has its start, so that nothing stored after its
+    /// subscriber's confirmation can pass for old. If the API fails, the broker's events are still
+    /// worth having.
+    async fn mark_subscribed(&self, granted: &[TopicRow]) {
+        if granted
+            .iter()
+            .all(|row| row.status == TopicStatus::Subscribed)
+        {
+            return self.reconciler.adopt_all(granted).await;
+        }
+        let mut flowing = Vec::new();
+        for (row, beginning) in granted.iter().zip(self.reconciler.begin(granted).await) {
+            match beginning {
+                Beginning::Pending => continue,
+                Beginning::Failed(_) => self.reconciler.go_on_without_start(&row.topic),
+                Beginning::Started => {}
+            }
+            flowing.push(row.topic.clone());
+        }
+        let mark = || self.core.store.topics().mark_subscribed(&flowing);
+        retry_transient("noting subscribed topics", mark).await;
+        self.core.signals.raise(Signal::TopicsAnswered);
+    }
+
+    async fn ask(&self, topic: TopicKey) -> Answer {
         if self.routes.ends_connections(&topic) {
             let refusal = "it drops the connection when asked for this topic";
-            return (topic, Answer::Refused(refusal.to_owned()));
+            return Answer::Refused(refusal.to_owned());
         }
         self.routes.add(&topic);
         let (reply, answer) = oneshot::channel();
@@ -130,7 +156,7 @@ impl Demand<'_> {
             .send(Command::Subscribe(topic.clone(), reply))
             .await;
         match answer.await {
-            Ok(answer) => (topic, answer),
+            Ok(answer) => answer,
             // The connection is ending, and this future with it.
             Err(_) => std::future::pending().await,
         }
@@ -157,6 +183,7 @@ impl Demand<'_> {
         let dropped = self.core.store.topics().drop_unused(after, is_mine).await?;
         for topic in dropped.topics {
             self.qos_0.forget(&topic);
+            self.reconciler.forget(&topic).await;
             if let Some(spelling) = self.routes.remove(&topic) {
                 let _ = self.commands.send(Command::Unsubscribe(spelling)).await;
             }

@@ -4,8 +4,11 @@ use crate::core::Core;
 use crate::model::incident::{Incident, IncidentKind};
 use crate::model::time::Timestamp;
 use crate::outbound::PublisherClient;
-use crate::source::backfill;
+use crate::source::reconcile::{Reconciler, possible_gap};
 use crate::store::topics::TopicRow;
+
+/// An outage is recorded for this many topics one by one.
+const GAPS_LISTED: usize = 1000;
 
 /// Why the broker has queued nothing for some topics.
 #[derive(Clone, Copy)]
@@ -17,6 +20,7 @@ pub enum Loss {
 pub struct Gaps<'s> {
     pub core: &'s Core,
     pub client: &'s PublisherClient,
+    pub reconciler: &'s Reconciler,
     /// When the broker was last heard of.
     pub since: Timestamp,
 }
@@ -32,7 +36,7 @@ impl Gaps<'_> {
             Loss::Qos0 => "the hub was away, and the broker queues nothing at QoS 0",
         };
         let repair = if publisher.backfill {
-            "backfill recovers new Observations, but no updates"
+            "the hub reads what it missed from the API"
         } else {
             "backfill is off"
         };
@@ -41,23 +45,40 @@ impl Gaps<'_> {
         let count = topics.len();
         let detail =
             format!("possible gap from {since} to {now} on {count} topic(s): {cause}; {repair}");
-        let incident = Incident::new(IncidentKind::Missed, &publisher.root.join(""), &detail);
+        let mut incident = Incident::new(IncidentKind::Missed, &publisher.root.join(""), &detail);
+        if publisher.backfill {
+            incident = incident.open(0);
+        }
         self.core.journal.record(incident);
+    }
+
+    /// An incident for each topic that backfill, although it is on, cannot repair.
+    pub async fn record_unrepairable(&self, topics: &[TopicRow]) {
+        if !self.client.publisher.backfill {
+            return;
+        }
+        let mut listed = 0;
+        for row in topics {
+            if listed < GAPS_LISTED
+                && let Some(reason) = self.reconciler.limitation(&row.topic).await
+            {
+                self.core
+                    .journal
+                    .record(possible_gap(&row.topic, self.since, &reason));
+                listed += 1;
+            }
+        }
     }
 
     /// Call it before the topics' events flow again, so that their next delivery says so.
     pub async fn tell_subscribers(&self, topics: &[TopicRow]) {
         let mut lost = Vec::new();
         for row in topics {
-            if !self.can_be_repaired(row) {
+            if self.reconciler.limitation(&row.topic).await.is_some() {
                 lost.push(row.topic.clone());
             }
         }
         let log = &self.core.log;
         log.note_missed(&lost, self.since, Timestamp::now()).await;
-    }
-
-    fn can_be_repaired(&self, row: &TopicRow) -> bool {
-        backfill::limitation(self.client, row).is_none()
     }
 }

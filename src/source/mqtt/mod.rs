@@ -18,7 +18,6 @@ mod status;
 pub mod wire;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 pub use link::{Identity, LinkError};
@@ -29,18 +28,15 @@ use routes::Routes;
 use session::Session;
 use status::SessionStatuses;
 
-use super::backfill::{self, Backfill};
+use super::answer::{self, Answer};
 use super::interface::{Connection, OpenTopicError, Source};
-use crate::cluster::{Lease, Signal};
+use super::reconcile::Reconciler;
+use crate::cluster::Lease;
 use crate::core::Core;
-use crate::model::topic::TopicKey;
 use crate::outbound::PublisherClient;
 use crate::settings::Broker;
-use crate::store::backfill::BackfillProgress;
 use crate::store::leases::SourceStatus;
-use crate::store::topics::{TopicRow, TopicStatus};
-
-const SUBACK_WITHIN: Duration = Duration::from_secs(5);
+use crate::store::topics::TopicRow;
 
 pub struct MqttSource {
     core: Arc<Core>,
@@ -54,8 +50,7 @@ impl Source for MqttSource {
         let publisher = &self.client.publisher;
         lease.spawn_until_resigning(statuses.report(&self.core, lease, publisher, &self.broker));
 
-        let backfill = Backfill::new(&self.core, lease, &self.client);
-        lease.spawn_until_resigning(Arc::clone(&backfill).run());
+        let reconciler = Reconciler::start(&self.core, lease, &self.client);
 
         for index in 0..self.broker.connections {
             let session = Session {
@@ -66,7 +61,7 @@ impl Source for MqttSource {
                 routes: Routes::new(&self.core, publisher, index, self.broker.connections),
                 qos_0: Qos0Topics::default(),
                 absence: Mutex::default(),
-                backfill: Arc::clone(&backfill),
+                reconciler: Arc::clone(&reconciler),
                 index,
                 statuses: statuses.clone(),
             };
@@ -76,18 +71,11 @@ impl Source for MqttSource {
 
     fn open_topic<'s>(&'s self, row: &'s TopicRow) -> BoxFuture<'s, Result<(), OpenTopicError>> {
         Box::pin(async move {
-            let mut row = row.clone();
-            if row.status == TopicStatus::Wanted {
-                let answer = tokio::time::timeout(SUBACK_WITHIN, self.answer_for(&row.topic));
-                row = answer.await.map_err(|_| OpenTopicError::Unreachable)??;
+            match answer::wait_for(&self.core, row).await? {
+                Answer::Subscribed => Ok(()),
+                Answer::Refused(reason) => Err(OpenTopicError::Refused(reason)),
+                Answer::Missing => Err(OpenTopicError::Unreachable),
             }
-            if row.status != TopicStatus::Subscribed {
-                return Err(OpenTopicError::Refused(row.refusal.unwrap_or_default()));
-            }
-            if row.backfill == BackfillProgress::default() {
-                backfill::begin(&self.core, &self.client, &row.topic).await;
-            }
-            Ok(())
         })
     }
 
@@ -107,10 +95,6 @@ impl Source for MqttSource {
             },
         }
     }
-
-    fn repair_limitation(&self, row: &TopicRow) -> Option<String> {
-        backfill::limitation(&self.client, row)
-    }
 }
 
 impl MqttSource {
@@ -119,19 +103,6 @@ impl MqttSource {
             core: Arc::clone(core),
             client: Arc::clone(client),
             broker: broker.clone(),
-        }
-    }
-
-    /// Waits until the node that holds the lease has stored the broker's answer.
-    async fn answer_for(&self, topic: &TopicKey) -> Result<TopicRow, OpenTopicError> {
-        let mut answers = self.core.signals.listen(Signal::TopicsAnswered);
-        self.core.signals.raise(Signal::TopicsWanted);
-        loop {
-            match self.core.store.topics().get(topic).await? {
-                None => return Err(OpenTopicError::Unreachable),
-                Some(row) if row.status == TopicStatus::Wanted => answers.wait().await,
-                Some(row) => return Ok(row),
-            }
         }
     }
 }

@@ -21,7 +21,7 @@ use crate::core::Core;
 use crate::model::time::{Backoff, Timestamp};
 use crate::outbound::PublisherClient;
 use crate::settings::Broker;
-use crate::source::backfill::Backfill;
+use crate::source::reconcile::Reconciler;
 use crate::store::absences::{Absence, AbsenceCause};
 use crate::store::retry_transient;
 use crate::store::topics::{TopicRow, TopicStatus};
@@ -43,7 +43,7 @@ pub struct Session {
     pub qos_0: Qos0Topics,
     /// Set from the end of a connection until a later one has recorded what that has cost.
     pub absence: Mutex<Option<Absence>>,
-    pub backfill: Arc<Backfill>,
+    pub reconciler: Arc<Reconciler>,
     /// Which of the publisher's sessions this is.
     pub index: usize,
     pub statuses: SessionStatuses,
@@ -104,6 +104,7 @@ impl Session {
                     error
                 }
             };
+            self.reconciler.disconnected();
             let reason = error.to_string();
             self.statuses
                 .set(self.index, SessionStatus::Disconnected { reason });
@@ -140,13 +141,14 @@ impl Session {
             core: &self.core,
             routes: &self.routes,
             qos_0: &self.qos_0,
+            reconciler: &self.reconciler,
             commands,
         };
         let follow_demand = async {
             self.subscribe_again(&demand).await;
             self.statuses
                 .set(self.index, SessionStatus::Connected { protocol });
-            self.backfill.sweep_now();
+            self.reconciler.connected().await;
             demand.follow().await
         };
         let inlet = Inlet {
@@ -155,7 +157,7 @@ impl Session {
             publisher: &self.client.publisher,
             routes: &self.routes,
             qos_0: &self.qos_0,
-            backfill: &self.backfill,
+            reconciler: &self.reconciler,
         };
         tokio::select! {
             ended = Connection::new(inlet, link).run(inbox) => Some(ended),
@@ -191,7 +193,7 @@ impl Session {
             gaps.record_incident(Loss::Session, &topics);
         }
         if absence.cause != AbsenceCause::Handover {
-            self.backfill.record_outage(&topics, absence.since);
+            gaps.record_unrepairable(&topics).await;
         }
         if is_session_lost {
             for some in topics.chunks(TOPICS_TO_A_GAP) {
@@ -217,6 +219,7 @@ impl Session {
         Gaps {
             core: &self.core,
             client: &self.client,
+            reconciler: &self.reconciler,
             since: absence.since,
         }
     }

@@ -11,7 +11,6 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::admit::{Offered, admit};
-use super::backfill::TURNED_OFF;
 use super::interface::{Connection, OpenTopicError, Source};
 use crate::cluster::{Lease, Signal};
 use crate::core::Core;
@@ -52,10 +51,6 @@ impl Source for PingSource {
             detail: "waits for pings".to_owned(),
             qos: None,
         }
-    }
-
-    fn repair_limitation(&self, _: &TopicRow) -> Option<String> {
-        Some(TURNED_OFF.to_owned())
     }
 }
 
@@ -120,6 +115,7 @@ impl PingSource {
         let offered = Offered {
             content_type: content_type.map(Into::into),
             change: None,
+            sighting: None,
             payload: match fetched.body {
                 Some(body) => Received::Whole(body.into()),
                 None => Received::TooLarge {

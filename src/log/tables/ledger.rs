@@ -1,0 +1,194 @@
+//! The ledger's table. An id that is text has the number 0, and one that is a number has no name.
+
+use std::ops::RangeInclusive;
+
+use super::Tables;
+use crate::model::ledger::{Entry, EntryKey, Known, QueryId};
+use crate::model::sensorthings::{Digests, EntityId};
+use crate::model::time::Timestamp;
+use crate::store::Result;
+use crate::store::lane::Lane;
+use crate::store::sql::{Row, Rows, Sql, Value, sql, values};
+
+const KEY: &str = "query_id, entity_number, entity_name, topic_hash";
+/// In the order of `entry_values`.
+pub const ENTRY_COLUMNS: &str = "query_id, entity_number, entity_name, topic_hash,
+    own_digest, whole_digest, phenomenon_time, seen_at";
+
+/// What a topic had before it was dropped and subscribed anew says nothing about the present.
+const IS_CURRENT: &str = "e.seen_at >=
+    COALESCE((SELECT created_at FROM hub_topics WHERE topic_hash = e.topic_hash), 0)";
+
+const PRUNED_AT_ONCE: usize = 20_000;
+
+fn key_values(key: &EntryKey) -> Vec<Value> {
+    match &key.entity {
+        EntityId::Number(number) => values![key.query.0, *number, "", key.topic_hash],
+        EntityId::Text(name) => values![key.query.0, 0_i64, name.as_ref(), key.topic_hash],
+    }
+}
+
+/// Nulls of the same types, if there is no entry.
+pub fn entry_values(entry: Option<&Entry>) -> Vec<Value> {
+    let Some(entry) = entry else {
+        let mut nulls = vec![Value::Int(None); 8];
+        nulls[2] = Value::Text(None);
+        return nulls;
+    };
+    let whole = match entry.known {
+        Known::Logged(digests) => Some(digests.whole),
+        Known::Noted { .. } | Known::Gone => None,
+    };
+    let mut row = key_values(&entry.key);
+    let own = entry.known.own();
+    row.extend(values![own, whole, entry.phenomenon_time, entry.seen_at]);
+    row
+}
+
+/// `from` has the `ENTRY_COLUMNS`. The order keeps two such statements from a deadlock.
+pub fn store_entries_from(from: &str) -> String {
+    format!(
+        "INSERT INTO hub_entities ({ENTRY_COLUMNS})
+         SELECT {ENTRY_COLUMNS} FROM {from} WHERE query_id IS NOT NULL ORDER BY {KEY}
+         ON CONFLICT ({KEY}) DO UPDATE SET
+             own_digest = excluded.own_digest, whole_digest = excluded.whole_digest,
+             phenomenon_time = excluded.phenomenon_time, seen_at = excluded.seen_at"
+    )
+}
+
+pub fn store_entries<'e>(entries: impl Iterator<Item = &'e Entry>, condition: &str) -> Sql {
+    let store = store_entries_from("entries");
+    sql(format!(
+        "WITH entries ({ENTRY_COLUMNS}) AS ({{rows}}) {store} {condition}"
+    ))
+    .rows(entries.map(|entry| entry_values(Some(entry))))
+}
+
+fn read_key(row: &Row) -> Result<EntryKey> {
+    let entity = match row.get("entity_name")? {
+        "" => EntityId::Number(row.get("entity_number")?),
+        name => EntityId::Text(name.into()),
+    };
+    Ok(EntryKey {
+        query: QueryId(row.get("query_id")?),
+        entity,
+        topic_hash: row.get("topic_hash")?,
+    })
+}
+
+fn read_entry(row: &Row) -> Result<Entry> {
+    let known = match (row.get("own_digest")?, row.get("whole_digest")?) {
+        (Some(own), Some(whole)) => Known::Logged(Digests { own, whole }),
+        (Some(own), None) => Known::Noted { own },
+        (None, _) => Known::Gone,
+    };
+    Ok(Entry {
+        key: read_key(row)?,
+        known,
+        phenomenon_time: row.optional_time("phenomenon_time")?,
+        seen_at: row.time("seen_at")?,
+    })
+}
+
+fn bind_key(statement: Sql, key: &EntryKey) -> Sql {
+    key_values(key).into_iter().fold(statement, Sql::bind)
+}
+
+/// Before every key of the query that has at least this number.
+fn key_before(query: QueryId, number: i64) -> EntryKey {
+    EntryKey {
+        query,
+        entity: EntityId::Number(number),
+        topic_hash: i64::MIN,
+    }
+}
+
+impl Tables<'_> {
+    pub async fn entries<'k>(
+        self,
+        keys: impl Iterator<Item = &'k EntryKey>,
+        lane: &Lane,
+    ) -> Result<Vec<Entry>> {
+        let is_wanted = format!(
+            "(e.query_id, e.entity_number, e.entity_name, e.topic_hash) = (w.q, w.n, w.s, w.t)
+             AND {IS_CURRENT}"
+        );
+        // Either form makes it one look-up for each key, whatever the statistics say.
+        let found = if self.0.is_shared() {
+            format!("LATERAL (SELECT * FROM hub_entities AS e WHERE {is_wanted} LIMIT 1) AS e")
+        } else {
+            format!("hub_entities AS e WHERE {is_wanted}")
+        };
+        let statement = sql(format!(
+            "WITH w (q, n, s, t) AS ({{rows}}) SELECT e.* FROM w CROSS JOIN {found}"
+        ));
+        let rows = lane.run(statement.rows(keys.map(key_values))).await?;
+        rows.each(read_entry)
+    }
+
+    pub async fn entries_among(
+        self,
+        query: QueryId,
+        numbers: &RangeInclusive<i64>,
+        after: Option<&EntryKey>,
+        limit: usize,
+    ) -> Result<Vec<Entry>> {
+        let statement = sql(format!(
+            "SELECT * FROM hub_entities AS e
+             WHERE query_id = $1 AND (entity_number, entity_name, topic_hash) > ($2, $3, $4)
+               AND entity_number <= $5 AND {IS_CURRENT}
+             ORDER BY {KEY} LIMIT $6"
+        ));
+        let first = key_before(query, *numbers.start());
+        let statement = bind_key(statement, after.unwrap_or(&first))
+            .bind(*numbers.end())
+            .bind(limit);
+        self.0.lanes.control.run(statement).await?.each(read_entry)
+    }
+
+    pub async fn note_entries(self, entries: &[Entry]) -> Result<()> {
+        let bytes = size_of_val(entries);
+        self.0.make_room_for_events(bytes).await?;
+        let statement = store_entries(
+            entries.iter(),
+            "WHERE hub_entities.seen_at < excluded.seen_at",
+        );
+        self.0.lanes.write.execute(statement).await
+    }
+
+    /// Looks at the next entries, and deletes the old ones that no comparison needs. Returns where
+    /// to go on, unless it has reached the end.
+    pub async fn prune_entries(
+        self,
+        after: Option<&EntryKey>,
+        seen_before: Timestamp,
+    ) -> Result<Option<EntryKey>> {
+        let first = key_before(QueryId(i64::MIN), i64::MIN);
+        let after = after.unwrap_or(&first);
+        let find_end = sql(format!(
+            "SELECT {KEY} FROM hub_entities WHERE ({KEY}) > ($1, $2, $3, $4)
+             ORDER BY {KEY} LIMIT 1 OFFSET {PRUNED_AT_ONCE}"
+        ));
+        let rows = self.long_read_lane().run(bind_key(find_end, after)).await?;
+        let end = rows.optional(read_key)?;
+
+        let delete = sql(format!(
+            "DELETE FROM hub_entities AS e
+             WHERE ({KEY}) > ($1, $2, $3, $4) AND ({KEY}) <= ($5, $6, $7, $8) AND seen_at < $9
+               AND NOT EXISTS (
+                   SELECT 1 FROM hub_following AS f, hub_topics AS t
+                   WHERE f.id = e.query_id AND t.topic_hash = e.topic_hash
+                     AND e.own_digest IS NOT NULL AND e.seen_at >= t.created_at
+                     AND (f.keep_from_number IS NULL OR e.entity_number >= f.keep_from_number)
+                     AND (f.keep_after_time IS NULL OR e.phenomenon_time > f.keep_after_time))"
+        ));
+        let last = key_before(QueryId(i64::MAX), i64::MAX);
+        let delete = bind_key(bind_key(delete, after), end.as_ref().unwrap_or(&last));
+        self.0
+            .lanes
+            .upkeep
+            .execute(delete.bind(seen_before))
+            .await?;
+        Ok(end)
+    }
+}

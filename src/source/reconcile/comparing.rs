@@ -1,0 +1,205 @@
+//! A group's job of comparing content: when to, and how urgently.
+//!
+//! One deep comparison follows another. On a large platform each takes long, so between its pages
+//! the newest entities are compared again, where most corrections are.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
+
+use super::attempts::Attempts;
+use super::comparison::{Comparison, Period, Scope};
+use super::context::Context;
+use super::group::{Group, Job};
+use super::members::Members;
+use super::mender::{Mender, SETTLE};
+use super::progress::{Baseline, ServedBy, floor};
+use crate::model::time::Timestamp;
+use crate::outbound::sensorthings::Purpose;
+
+/// This many of the newest are compared at once, after an interruption.
+const AFTER_INTERRUPTION: usize = 10_000;
+/// And this many between the pages of a deep comparison.
+const NEWEST: usize = 3000;
+/// And this many at each look at a collection that is served by comparing.
+const WATCHED: usize = 1;
+
+pub async fn run(context: &Context, group: &Group) {
+    while group.members().is_empty() {
+        group.has_members.notified().await;
+    }
+    let mut resumed = context.resumed.subscribe();
+    resumed.mark_changed();
+    let mut comparer = Comparer {
+        context,
+        group,
+        attempts: Attempts::new(context, group, Job::Compare),
+        resumed,
+    };
+    comparer.run().await;
+}
+
+struct Comparer<'c> {
+    context: &'c Context,
+    group: &'c Group,
+    attempts: Attempts<'c>,
+    resumed: watch::Receiver<()>,
+}
+
+struct Running {
+    comparison: Comparison,
+    members: Arc<Members>,
+}
+
+impl Comparer<'_> {
+    async fn run(&mut self) {
+        let following = &self.context.publisher().following;
+        let mut deep: Option<Running> = None;
+        let mut deep_is_due = Instant::now();
+        let mut newest_is_due = Instant::now();
+        let mut watch_is_due = Instant::now();
+        loop {
+            let now = Instant::now();
+            let watch_every = self.watch_every();
+            let was_whole = if self.resumed.borrow_and_update().has_changed() {
+                newest_is_due = now + following.compare_every;
+                self.catch_up().await
+            } else if deep.is_none() && now >= deep_is_due {
+                deep_is_due = now + following.compare_every;
+                newest_is_due = deep_is_due;
+                deep = Some(self.begin(following.compare_depth));
+                continue;
+            } else if deep.is_some() && now >= newest_is_due {
+                let was_whole = self.compare(NEWEST, Purpose::Compare).await;
+                newest_is_due = Instant::now() + following.compare_every;
+                was_whole
+            } else if let Some(every) = watch_every.filter(|_| now >= watch_is_due) {
+                watch_is_due = now + every;
+                let was_whole = self.compare(WATCHED, Purpose::Watch).await;
+                self.go_deeper(&mut deep).await;
+                was_whole
+            } else if deep.is_some() {
+                self.go_deeper(&mut deep).await;
+                continue;
+            } else {
+                let due = watch_every.map_or(deep_is_due, |_| deep_is_due.min(watch_is_due));
+                if timeout_at(due, self.resumed.changed()).await.is_ok() {
+                    self.resumed.mark_changed();
+                }
+                continue;
+            };
+            if was_whole {
+                deep = None;
+                deep_is_due = now + following.compare_every;
+            }
+        }
+    }
+
+    /// `None` unless comparing is the only way to hear of the group's new entities.
+    fn watch_every(&self) -> Option<Duration> {
+        let served_by = self.group.state.lock().served_by;
+        let state = self.context.state.lock();
+        let has_frontier = state.progress.frontier_of(&self.group.query).is_some();
+        (served_by == ServedBy::Polling && !has_frontier)
+            .then(|| self.context.poll_every(served_by))
+    }
+
+    async fn catch_up(&mut self) -> bool {
+        let began = Timestamp::now();
+        let was_whole = self.compare(AFTER_INTERRUPTION, Purpose::Bulk).await;
+        self.group.state.lock().caught_up_at = Some(began);
+        was_whole
+    }
+
+    fn begin(&self, depth: usize) -> Running {
+        let path = &self.group.query.path;
+        let depth = depth.min(self.context.publisher().following.compare_depth);
+        let floor = floor(self.group.state.lock().baseline);
+        let period = Period::default();
+        let mut comparison = Comparison::new(Scope {
+            floor,
+            period,
+            depth,
+        });
+        let state = self.context.state.lock();
+        let frontier = state.progress.frontier(path.version);
+        if path.is_observations() && frontier.is_some_and(|frontier| frontier.is_text) {
+            comparison = comparison.by_time();
+        }
+        Running {
+            comparison,
+            members: self.group.members(),
+        }
+    }
+
+    /// Compares the newest entities. True if those were all that are ever compared.
+    async fn compare(&mut self, depth: usize, purpose: Purpose) -> bool {
+        let mut running = self.begin(depth);
+        let extent = loop {
+            match running.comparison.extent() {
+                Some(extent) => break extent,
+                None => self.step(&mut running, purpose).await,
+            }
+        };
+        let most = self.context.publisher().following.compare_depth;
+        let is_whole =
+            extent == running.comparison.floor() || running.comparison.reach().entities >= most;
+        if is_whole {
+            self.note_progress(&running.comparison);
+        }
+        is_whole
+    }
+
+    async fn go_deeper(&mut self, deep: &mut Option<Running>) {
+        if let Some(running) = deep {
+            self.step(running, Purpose::Compare).await;
+            self.note_progress(&running.comparison);
+            if running.comparison.extent().is_some() {
+                *deep = None;
+            }
+        }
+    }
+
+    /// Until the first comparison has ended, how far it has got is all there is to show.
+    fn note_progress(&self, comparison: &Comparison) {
+        let reach = comparison.reach();
+        let mut state = self.group.state.lock();
+        // A later one has overtaken it.
+        if state.baseline.is_some_and(|known| known.began > reach.at) {
+            return;
+        }
+        if let Some(extent) = comparison.extent() {
+            let began = reach.at;
+            state.baseline = Some(Baseline { began, extent });
+        } else if state.baseline.is_some() {
+            return;
+        }
+        state.compared = Some(reach.clone());
+    }
+
+    async fn step(&mut self, running: &mut Running, purpose: Purpose) {
+        let purpose = self.attempts.purpose(purpose);
+        let listing = self.context.listing(self.group, &running.members, purpose);
+        let mut mender = Mender {
+            leave_above: self.fetched_through(),
+            ..self.context.mender(self.group)
+        };
+        if mender.served_by == ServedBy::Mqtt {
+            mender.settle = SETTLE;
+        }
+        let outcome = Box::pin(running.comparison.step(listing, &mut mender)).await;
+        self.context.repairs.note_compared(&mender);
+        self.attempts.conclude(outcome).await;
+    }
+
+    /// The id up to which the frontier has nothing more to bring for the group, holes aside.
+    fn fetched_through(&self) -> Option<i64> {
+        let state = self.context.state.lock();
+        let through = state.progress.frontier_of(&self.group.query)?.through;
+        let owed = self.group.state.lock().owed();
+        let first_owed = owed.and_then(|owed| owed.ids.lowest());
+        Some(first_owed.map_or(through, |first| through.min(first - 1)))
+    }
+}

@@ -1,0 +1,126 @@
+//! What the reconciler has checked, as any node can read it from the store.
+
+use std::collections::HashMap;
+
+use serde::de::DeserializeOwned;
+
+use super::inheritance::is_heir;
+use super::progress::{Compared, PublisherProgress, QueryProgress, ServedBy, Summary};
+use super::query::{Placement, Unfollowable};
+use super::start::Start;
+use crate::core::Core;
+use crate::model::time::Timestamp;
+use crate::model::topic::TopicKey;
+use crate::settings::{Publisher, PublisherKind};
+use crate::store;
+use crate::store::topics::TopicRow;
+
+#[derive(Clone, Default)]
+pub struct Coverage {
+    /// `None` for a topic that is hosted or pinged.
+    pub served_by: Option<ServedBy>,
+    pub checked_through: Option<Timestamp>,
+    pub compared: Option<Compared>,
+    /// Why what the broker misses cannot be repaired, for now or for good.
+    pub limitation: Option<String>,
+}
+
+/// The stored progress of publishers and queries, by the id of its row.
+pub struct StoredProgress(pub HashMap<i64, String>);
+
+impl StoredProgress {
+    /// What cannot be read counts as absent, and is written anew.
+    pub fn get<T: DeserializeOwned>(&self, id: i64) -> Option<T> {
+        serde_json::from_str(self.0.get(&id)?).ok()
+    }
+
+    pub fn of_publisher(&self, publisher: &Publisher) -> PublisherProgress {
+        let id = PublisherProgress::row_id(&publisher.root);
+        self.get(id).unwrap_or_default()
+    }
+}
+
+pub fn stored_start(row: &TopicRow) -> Option<Start> {
+    serde_json::from_str(row.start.as_ref()?).ok()
+}
+
+pub fn place(publisher: &Publisher, topic: &TopicKey) -> Result<Placement, Unfollowable> {
+    if !publisher.backfill {
+        return Err(Unfollowable::TurnedOff);
+    }
+    Placement::of(publisher, topic)
+}
+
+pub async fn summaries(core: &Core) -> store::Result<Vec<Summary>> {
+    let publishers = core.settings.publishers.iter();
+    let ids = publishers
+        .clone()
+        .map(|it| PublisherProgress::row_id(&it.root));
+    let stored = StoredProgress(core.store.following().get(ids.collect()).await?);
+    Ok(publishers
+        .map(|it| stored.of_publisher(it).summary)
+        .collect())
+}
+
+/// In the order of the rows.
+pub async fn of_topics(core: &Core, rows: &[TopicRow]) -> store::Result<Vec<Coverage>> {
+    let publishers = &core.settings.publishers;
+    let mut ids = Vec::new();
+    for row in rows {
+        if let Some(publisher) = publishers.of(&row.topic)
+            && let Ok(placement) = place(publisher, &row.topic)
+        {
+            ids.push(PublisherProgress::row_id(&publisher.root));
+            ids.push(placement.query.id.0);
+        }
+    }
+    ids.sort_unstable();
+    ids.dedup();
+    let stored = StoredProgress(core.store.following().get(ids).await?);
+    let of_publisher = publishers.iter().map(|it| (it.id, stored.of_publisher(it)));
+    let of_publisher: HashMap<_, _> = of_publisher.collect();
+    let coverage = rows.iter().map(|row| match publishers.of(&row.topic) {
+        Some(publisher) => of_topic(publisher, row, &of_publisher[&publisher.id], &stored),
+        None => Coverage::default(),
+    });
+    Ok(coverage.collect())
+}
+
+fn of_topic(
+    publisher: &Publisher,
+    row: &TopicRow,
+    of_publisher: &PublisherProgress,
+    stored: &StoredProgress,
+) -> Coverage {
+    let mut coverage = Coverage {
+        served_by: match publisher.kind {
+            PublisherKind::Mqtt => Some(ServedBy::Mqtt),
+            PublisherKind::Poll => Some(ServedBy::Polling),
+            PublisherKind::Ping => None,
+        },
+        ..Coverage::default()
+    };
+    let query = match place(publisher, &row.topic) {
+        Ok(placement) => placement.query,
+        Err(reason) => {
+            coverage.limitation = Some(reason.to_string());
+            return coverage;
+        }
+    };
+    let Some(progress) = stored.get::<QueryProgress>(query.id.0) else {
+        return coverage;
+    };
+    coverage.served_by = Some(progress.served_by);
+    let problem = of_publisher.problem(&query, &progress);
+    coverage.limitation = problem.map(|problem| problem.reason.clone());
+    if let Some(start) = stored_start(row) {
+        let checked_through = of_publisher.checked_through(&query, &progress);
+        coverage.checked_through = if is_heir(row) {
+            Some(row.created_at)
+        } else {
+            checked_through.max(Some(start.at))
+        };
+        coverage.compared = progress.compared.filter(|it| it.at >= start.at);
+    }
+    coverage
+}

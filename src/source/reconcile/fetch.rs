@@ -1,0 +1,83 @@
+//! Brings a query's new Observations from among some ids.
+
+use std::time::Duration;
+
+use super::listing::{Detail, Listing, Page};
+use super::mender::Mender;
+use super::progress::ServedBy;
+use super::ranges::{self, IdRanges, RANGES_PER_REQUEST};
+use crate::model::ledger::{EntryKey, Known};
+use crate::outbound::sensorthings::ApiError;
+use crate::store::retry_transient;
+
+/// While each look finds fewer missing, the broker is still working off a queue.
+const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(200);
+const MOST_LOOKS: usize = 25;
+
+/// Does one page's worth, and returns the id up to which that has dealt with them.
+pub async fn first_of(
+    listing: Listing<'_>,
+    mender: &mut Mender<'_>,
+    ids: &IdRanges,
+) -> Result<i64, ApiError> {
+    if mender.served_by == ServedBy::Polling {
+        let (page, done_through) = rising(listing, ids).await?;
+        mender.take(&page).await;
+        return Ok(done_through);
+    }
+    let only_ids = Listing {
+        detail: Detail::Ids,
+        ..listing
+    };
+    let (page, done_through) = rising(only_ids, ids).await?;
+    let mut missing = missing_from_log(listing, &page).await;
+    missing.widen_to(RANGES_PER_REQUEST);
+    while !missing.is_empty() {
+        let (page, fetched_through) = rising(listing, &missing).await?;
+        mender.take(&page).await;
+        missing.drop_through(fetched_through);
+    }
+    Ok(done_through)
+}
+
+/// The first page of those with these ids, and the id up to which it has all.
+async fn rising(listing: Listing<'_>, ids: &IdRanges) -> Result<(Page, i64), ApiError> {
+    let asked = ids.as_slice().iter().copied().take(RANGES_PER_REQUEST);
+    let asked: IdRanges = asked.collect();
+    let condition = ranges::condition(asked.as_slice().iter().copied());
+    let page = listing
+        .page(&listing.request(&[condition], "id asc"))
+        .await?;
+
+    let found = page.numbers().ok_or(ApiError::Disobedient)?;
+    if !found.is_sorted() || !found.iter().all(|id| asked.contains(*id)) {
+        return Err(ApiError::Disobedient);
+    }
+    let through = match found.last() {
+        Some(last) if page.has_more() => *last,
+        _ => asked.as_slice().last().map_or(i64::MAX, |range| range.last),
+    };
+    Ok((page, through))
+}
+
+async fn missing_from_log(listing: Listing<'_>, page: &Page) -> IdRanges {
+    let mut missing: Vec<EntryKey> = Vec::new();
+    for item in &page.items {
+        for member in &item.topics {
+            if member.start.is_before(&item.id) == Some(true) {
+                missing.push(member.key(listing.query, &item.id));
+            }
+        }
+    }
+    let ledger = listing.core.log.ledger();
+    for look in 0..MOST_LOOKS {
+        let before = missing.len();
+        let entries = retry_transient("reading the ledger", || ledger.get(&missing)).await;
+        missing.retain(|key| entries.get(key).is_none_or(|it| it.known == Known::Gone));
+        if missing.is_empty() || (look > 0 && missing.len() == before) {
+            break;
+        }
+        tokio::time::sleep(LOOK_AGAIN_AFTER).await;
+    }
+    IdRanges::of_ids(missing.iter().filter_map(|key| key.entity.number()))
+}

@@ -1,0 +1,98 @@
+//! Listing and counting the ids of a whole set, whichever topics they belong to.
+
+use super::ranges::{self, IdRange, IdRanges};
+use crate::model::sensorthings::{Entity, EntityId, Version};
+use crate::outbound::sensorthings::{Api, ApiError, ApiPage, ApiRequest};
+
+pub const IDS_PER_PAGE: usize = 5000;
+/// The ids of open transactions are nearly always among this many of the newest.
+const NEWEST_IDS: usize = 1000;
+
+pub enum Newest {
+    None,
+    Text,
+    Numbers {
+        /// It ends with the highest id.
+        listed: IdRange,
+        present: IdRanges,
+    },
+}
+
+pub struct RisingIds {
+    pub ids: Vec<i64>,
+    pub has_more: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Ids<'i> {
+    pub api: Api<'i>,
+    pub version: Version,
+    pub set: &'i str,
+}
+
+impl Ids<'_> {
+    /// Of those from `lowest` on.
+    pub async fn newest(self, lowest: Option<i64>) -> Result<Newest, ApiError> {
+        let condition = lowest.map(|id| format!("id ge {id}"));
+        let request = self
+            .request(condition.as_deref())
+            .with("$orderby", "id desc");
+        let page = self.api.page(&request.top(NEWEST_IDS)).await?;
+        let Some(ids) = self.numbers(&page)? else {
+            return Ok(Newest::Text);
+        };
+        let (Some(&last), Some(&oldest)) = (ids.first(), ids.last()) else {
+            return Ok(Newest::None);
+        };
+        if !ids.is_sorted_by(|a, b| a > b) || lowest.is_some_and(|lowest| oldest < lowest) {
+            return Err(ApiError::Disobedient);
+        }
+        let first = match page.next {
+            None if ids.len() < NEWEST_IDS => lowest.unwrap_or(oldest.min(1)),
+            _ => oldest,
+        };
+        Ok(Newest::Numbers {
+            listed: IdRange { first, last },
+            present: IdRanges::of_ids(ids),
+        })
+    }
+
+    /// The first of those in the ranges.
+    pub async fn rising(self, ranges: &IdRanges) -> Result<RisingIds, ApiError> {
+        let condition = ranges::condition(ranges.as_slice().iter().copied());
+        let request = self.request(Some(&condition)).with("$orderby", "id asc");
+        let page = self.api.page(&request.top(IDS_PER_PAGE)).await?;
+        let ids = self.numbers(&page)?.ok_or(ApiError::Disobedient)?;
+        if !ids.is_sorted_by(|a, b| a < b) || !ids.iter().all(|id| ranges.contains(*id)) {
+            return Err(ApiError::Disobedient);
+        }
+        let has_more = page.next.is_some() || ids.len() >= IDS_PER_PAGE;
+        Ok(RisingIds { ids, has_more })
+    }
+
+    /// `None` from a server that does not count.
+    pub async fn count(self, ranges: &IdRanges) -> Result<Option<u64>, ApiError> {
+        let condition = ranges::condition(ranges.as_slice().iter().copied());
+        let request = ApiRequest::new(self.version, self.set).filter([condition.as_str()]);
+        self.api.count(request).await
+    }
+
+    fn request(self, condition: Option<&str>) -> ApiRequest {
+        let request = ApiRequest::new(self.version, self.set).filter(condition);
+        request.with("$select", "id").with("$count", "false")
+    }
+
+    /// `None` if they are text.
+    fn numbers(self, page: &ApiPage) -> Result<Option<Vec<i64>>, ApiError> {
+        let mut numbers = Vec::with_capacity(page.entities.len());
+        for json in &page.entities {
+            let entity = Entity::parse(self.version, json.get().as_bytes());
+            match entity.and_then(|entity| entity.id()) {
+                Some(EntityId::Number(number)) => numbers.push(number),
+                Some(EntityId::Text(_)) => return Ok(None),
+                None => return Err(ApiError::NotSensorThings),
+            }
+        }
+        Ok(Some(numbers))
+    }
+}

@@ -1,0 +1,188 @@
+//! Asks for a page of a query, and routes its entities to their topics.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::ids::IDS_PER_PAGE;
+use super::members::{Member, Members};
+use super::query::{Query, Routing};
+use crate::core::Core;
+use crate::memory::Charge;
+use crate::model::sensorthings::{Digests, Entity, EntityId};
+use crate::model::time::Timestamp;
+use crate::outbound::sensorthings::{Api, ApiError, ApiRequest};
+
+const ENTITIES_PER_PAGE: usize = 1000;
+const PHENOMENON_TIME: &str = "phenomenonTime";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// Light on the publisher.
+    Ids,
+    /// In the shape in which the broker would send them.
+    Entities,
+}
+
+pub struct Item {
+    pub id: EntityId,
+    pub phenomenon_time: Option<Timestamp>,
+    pub topics: Vec<Arc<Member>>,
+    /// `None` if it has no topics, or only ids were asked for.
+    pub content: Option<Content>,
+}
+
+pub struct Content {
+    pub payload: Bytes,
+    pub digests: Digests,
+}
+
+pub struct Page {
+    pub items: Vec<Item>,
+    pub next: Option<ApiRequest>,
+    /// Some servers give no next link while they can fill `$top`.
+    pub is_full: bool,
+    pub asked_at: Timestamp,
+    _charge: Charge,
+}
+
+impl Page {
+    pub fn has_more(&self) -> bool {
+        self.next.is_some() || self.is_full
+    }
+
+    /// `None` if any id is text.
+    pub fn numbers(&self) -> Option<Vec<i64>> {
+        self.items.iter().map(|item| item.id.number()).collect()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Listing<'l> {
+    pub core: &'l Core,
+    pub api: Api<'l>,
+    pub query: &'l Query,
+    pub members: &'l Members,
+    pub detail: Detail,
+}
+
+impl Listing<'_> {
+    pub fn request(self, conditions: &[String], order: &str) -> ApiRequest {
+        let path = &self.query.path;
+        let of_members = self.members.condition(self.query.routing);
+        let conditions = conditions.iter().chain(&path.filter).chain(&of_members);
+        ApiRequest::new(path.version, &path.resource())
+            .filter(conditions.map(String::as_str))
+            .with("$orderby", order)
+            .with("$select", &self.select().join(","))
+            .with("$expand", &self.expand().join(","))
+            .with("$count", "false")
+            .top(self.page_size())
+    }
+
+    fn page_size(self) -> usize {
+        match self.detail {
+            Detail::Ids => IDS_PER_PAGE,
+            Detail::Entities => ENTITIES_PER_PAGE,
+        }
+    }
+
+    fn select(&self) -> Vec<&str> {
+        if self.detail == Detail::Ids {
+            return vec!["id"];
+        }
+        let mut fields: Vec<_> = self.query.path.select.as_deref().into_iter().collect();
+        if !self.query.selects("id") {
+            fields.push("id");
+        }
+        if self.adds_phenomenon_time() {
+            fields.push(PHENOMENON_TIME);
+        }
+        fields
+    }
+
+    fn expand(self) -> Vec<String> {
+        let mut items = Vec::new();
+        if self.detail == Detail::Entities {
+            items.extend(self.query.path.expand.clone());
+        }
+        if let Some(relation) = self.added_relation() {
+            let is_to_many = relation.ends_with('s');
+            let all = if is_to_many { ";$top=10000" } else { "" };
+            items.push(format!("{relation}($select=id{all})"));
+        }
+        items
+    }
+
+    fn adds_phenomenon_time(self) -> bool {
+        self.query.path.is_observations() && !self.query.selects(PHENOMENON_TIME)
+    }
+
+    fn added_relation(self) -> Option<&'static str> {
+        let Routing::ByParent(relation) = self.query.routing else {
+            return None;
+        };
+        let is_own = self.detail == Detail::Entities && self.query.expands(relation);
+        (!is_own).then_some(relation)
+    }
+
+    pub async fn page(self, request: &ApiRequest) -> Result<Page, ApiError> {
+        let page = self.api.page(request).await?;
+        let bytes: usize = page.entities.iter().map(|json| json.get().len()).sum();
+        let charge = self.core.memory.charge(bytes);
+        let is_full = page.entities.len() >= self.page_size();
+        let mut items = Vec::with_capacity(page.entities.len());
+        for json in page.entities {
+            items.push(self.item(json.get()).ok_or(ApiError::NotSensorThings)?);
+            tokio::task::consume_budget().await;
+        }
+        Ok(Page {
+            items,
+            next: page.next,
+            is_full,
+            asked_at: page.asked_at,
+            _charge: charge,
+        })
+    }
+
+    fn item(self, json: &str) -> Option<Item> {
+        let entity = Entity::parse(self.query.path.version, json.as_bytes())?;
+        let id = entity.id()?;
+        let slots = match self.query.routing {
+            Routing::ToAll => vec![None],
+            Routing::ByOwnId => vec![Some(id.clone())],
+            Routing::ByParent(relation) => {
+                let parents = entity.related_ids(relation);
+                parents.into_iter().map(Some).collect()
+            }
+        };
+        let topics = slots.into_iter().flat_map(|it| self.members.in_slot(it));
+        let mut item = Item {
+            id,
+            phenomenon_time: entity.phenomenon_time(),
+            topics: topics.cloned().collect(),
+            content: None,
+        };
+        if self.detail == Detail::Entities && !item.topics.is_empty() {
+            item.content = Some(self.content(entity));
+        }
+        Some(item)
+    }
+
+    /// Without what was asked for only to route and to order it.
+    fn content(self, mut entity: Entity<'_>) -> Content {
+        if let Some(relation) = self.added_relation() {
+            entity.remove(relation);
+        }
+        if self.adds_phenomenon_time() {
+            entity.remove(PHENOMENON_TIME);
+        }
+        if !self.query.selects("id") {
+            entity.remove(self.query.path.version.id_member());
+        }
+        Content {
+            payload: entity.to_json(),
+            digests: entity.digests(self.query.set()),
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Reads the reconciler's topics and progress when a node takes a publisher over.
+
+use super::context::Context;
+use super::coverage::StoredProgress;
+use super::starting::first_frontier;
+use crate::model::sensorthings::Version;
+use crate::store::following;
+use crate::store::retry_transient;
+use crate::store::topics::TopicRow;
+
+const CLEARED_AT_ONCE: usize = 1000;
+
+pub async fn progress(context: &Context) -> StoredProgress {
+    let store = context.core.store.following();
+    let read = || store.of_publisher(&context.publisher().root);
+    StoredProgress(retry_transient("reading the reconciler's progress", read).await)
+}
+
+pub async fn topics(context: &Context) -> Vec<TopicRow> {
+    let core = &context.core;
+    let mut rows = retry_transient("reading topics", || core.store.topics().all()).await;
+    rows.retain(|row| core.is_topic_of(&row.topic, context.publisher()));
+    rows
+}
+
+/// A frontier whose row could not be read begins again at the earliest of its topics' starts.
+pub fn mend_frontiers(context: &Context) {
+    let mut state = context.state.lock();
+    for version in Version::ALL {
+        if state.progress.frontier(version).is_some() {
+            continue;
+        }
+        let mut starts = Vec::new();
+        for group in state.observation_groups(version) {
+            starts.extend(group.members().iter().map(|member| member.start.clone()));
+        }
+        if let Some(earliest) = starts.iter().min_by_key(|start| start.highest_id) {
+            let frontiers = &mut state.progress.frontiers;
+            frontiers.insert(version.as_str().to_owned(), first_frontier(earliest));
+        }
+    }
+}
+
+/// For a publisher whose backfill has been turned off. The ledger then forgets old entities, and
+/// were the starts kept, those would be taken for new once it is turned on again.
+pub async fn clear(context: &Context) {
+    let stored = progress(context).await;
+    if stored.0.is_empty() {
+        return;
+    }
+    let rows = topics(context).await;
+    let topics: Vec<_> = rows.into_iter().map(|row| row.topic).collect();
+    for some in topics.chunks(CLEARED_AT_ONCE) {
+        context.store(following::clear_starts(some)).await;
+    }
+    let ids = stored.0.into_keys().collect();
+    context.store(following::remove(ids)).await;
+}

@@ -1,0 +1,108 @@
+//! The same version of an entity is one event.
+
+use super::*;
+
+fn version(id: u64, result: u64) -> String {
+    json!({"@iot.id": id, "n": result, "result": result}).to_string()
+}
+
+on_both_stores!(
+    async fn a_version_is_one_event_also_after_a_restart(world: World) {
+        world.set(&[("STA_BACKFILL", "false")]);
+        let mut hub = world.start().await;
+        let subscriber = world.subscribe(ALL, &[]).await;
+        let other_topic = world.subscribe(TOPIC, &[]).await;
+        let versions = [1, 1, 2, 2, 1].map(|result| version(7, result));
+        world.broker.publish(ALL, versions).await;
+        subscriber.receives(3).await;
+        hub.stop().await;
+
+        let _hub = world.start().await;
+        world.broker.publish(TOPIC, [version(7, 1)]).await;
+        world
+            .broker
+            .publish(ALL, [version(7, 1), version(8, 3)])
+            .await;
+        subscriber.receives(4).await;
+        assert_eq!(results(&subscriber), [1, 2, 1, 3]);
+        // Without backfill the hub cannot know whether an entity is new.
+        assert_eq!(changes(&subscriber), [" 7", "update 7", "update 7", " 8"]);
+        other_topic.receives(1).await;
+    }
+);
+
+#[tokio::test]
+async fn a_plain_brokers_repeats_and_those_without_an_id_stay_events() {
+    for (discovery, payload) in [
+        ("none", version(7, 1)),
+        ("links", json!({"result": 1}).to_string()),
+    ] {
+        let mut world = World::new(Store::Sqlite).await;
+        world.set(&[("STA_DISCOVERY", discovery), ("STA_BACKFILL", "false")]);
+        let _hub = world.start().await;
+        let subscriber = world.subscribe(ALL, &[]).await;
+        world.broker.publish(ALL, [&payload; 3]).await;
+        subscriber.receives(3).await;
+        assert_eq!(results(&subscriber), [1, 1, 1]);
+    }
+}
+
+#[tokio::test]
+async fn a_late_message_for_what_was_fetched_is_dropped_but_no_update() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::default());
+    let gauge = frost.datastream("gauge");
+    let old = frost.observe(&gauge, "old");
+    let _hub = world.start().await;
+    let subscriber = world.subscribe(ALL, &[]).await;
+    let fetched = frost.observe(&gauge, "fetched");
+    subscriber.receives(1).await;
+    frost.announce(&fetched, &[ALL]).await;
+    frost.patch(&old, json!({"result": "corrected"}));
+    frost.announce(&old, &[ALL]).await;
+    until_checked(&world, &subscriber).await;
+    let expected = [change("create", &fetched), change("update", &old)];
+    assert_eq!(changes(&subscriber), expected);
+}
+
+#[tokio::test]
+async fn raw_messages_can_be_dropped_where_an_id_would_show() {
+    let mut world = World::new(Store::Sqlite).await;
+    world.set(&[("STA_RAW_MESSAGES", "drop"), ("STA_BACKFILL", "false")]);
+    let _hub = world.start().await;
+    let without_id = format!("{ALL}?$select=result");
+    for (topic, expected) in [(ALL, vec![2]), (&without_id, vec![1, 2])] {
+        let subscriber = world.subscribe(topic, &[]).await;
+        let raw = json!({"result": 1}).to_string();
+        world.broker.publish(topic, [raw, version(7, 2)]).await;
+        subscriber.receives(expected.len()).await;
+        assert_eq!(results(&subscriber), expected);
+    }
+}
+
+on_both_stores!(
+    async fn old_entries_go_unless_a_comparison_needs_them(world: World) {
+        let frost = frost(&mut world, Options::with_pages_of(5));
+        world.set(&[("STA_COMPARE_DEPTH", "10")]);
+        let gauge = frost.datastream("gauge");
+        let mut hub = world.start().await;
+        let subscriber = world.subscribe(ALL, EVERY_CHANGE).await;
+        frost.observe_many(&gauge, 0..25);
+        subscriber.receives(25).await;
+        until_checked(&world, &subscriber).await;
+        hub.stop().await;
+        world.holds(25, "hub_entities").await;
+
+        let an_hour = 3_600_000;
+        let age = format!(
+            "UPDATE hub_entities SET seen_at = seen_at - {an_hour};
+             UPDATE hub_topics SET created_at = created_at - {an_hour}"
+        );
+        world.query(&age).await;
+        world.set(&[("HUB_RETENTION_AGE", "1s")]);
+        let _hub = world.start().await;
+        world.holds(10, "hub_entities").await;
+        until_checked(&world, &subscriber).await;
+        assert_eq!(subscriber.accepted().len(), 25);
+    }
+);
