@@ -164,7 +164,7 @@ impl Process {
             settings: settings.clone(),
             hub_id: store.hub_id().await?,
             catalogue: Catalogue::load(&store, &self.compute).await?,
-            views: Views::new(&self.compute, &self.memory, &journal),
+            views: Views::new(&store, &self.compute, &self.memory, &journal),
             compute: Arc::clone(&self.compute),
             signals: Arc::clone(signals),
             metrics: Arc::clone(&self.metrics),

@@ -9,6 +9,7 @@ use crate::compute::Compute;
 use crate::journal::Journal;
 use crate::log::Log;
 use crate::memory::Memory;
+use crate::model::feed::Feed;
 use crate::model::subscription::{Options, Subscription};
 use crate::model::topic::TopicKey;
 use crate::outbound::sensorthings::{Api, Budget, Purpose};
@@ -47,6 +48,16 @@ impl Core {
         let id = self.settings.publishers.of(topic)?.id;
         let mut clients = self.publishers.iter();
         clients.find(|client| client.publisher.id == id)
+    }
+
+    /// `None` for a topic that is no feed, or whose publisher has left the settings.
+    pub fn feed_of(&self, topic: &TopicKey) -> Option<(&Arc<PublisherClient>, Feed)> {
+        let (publisher, feed) = self.settings.publishers.of_feed(topic)?;
+        let mut clients = self.publishers.iter();
+        Some((
+            clients.find(|client| client.publisher.id == publisher.id)?,
+            feed,
+        ))
     }
 
     /// Reads a publisher's SensorThings API, within this node's budget for it.

@@ -9,6 +9,7 @@ mod core;
 mod delivery;
 #[cfg(feature = "demo")]
 mod demo;
+mod feed;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod history;

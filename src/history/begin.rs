@@ -1,8 +1,11 @@
 //! Fixes what a history is to hold, before its reader is told that it will come.
 
+use std::sync::Arc;
+
 use super::error::HistoryError;
 use super::listing::Listing;
 use super::observation::Identity;
+use super::of_feed::FeedHistory;
 use super::scope::{Datastreams, NoHistory, Scope};
 use crate::core::Core;
 use crate::model::event::Position;
@@ -15,12 +18,16 @@ use crate::outbound::sensorthings::{Api, ApiError, ApiRequest, Purpose};
 /// The topic's events must have been flowing into the log when `live_after` was taken. `None` if
 /// the publisher has no Observations for it.
 pub async fn begin(
-    core: &Core,
+    core: &Arc<Core>,
     topic: &TopicKey,
     wanted: Wanted,
     live_after: Position,
 ) -> Result<Option<Box<History>>, HistoryError> {
-    let scope = Scope::of_topic(core, topic, wanted)?;
+    let scope = match FeedHistory::open(core, topic).await? {
+        Some(feed) if feed.is_empty() => return Ok(None),
+        Some(feed) => feed.scope(wanted),
+        None => Scope::of_topic(core, topic, wanted)?,
+    };
     let limit = core.settings.limits.history;
     if limit == 0 {
         return Err(NoHistory::TurnedOff.into());

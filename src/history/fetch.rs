@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
+use tokio::sync::OnceCell;
 use uuid::Builder;
 
 use super::error::HistoryError;
 use super::listing::Listing;
 use super::observation::{Identity, version_fingerprint};
+use super::of_feed::FeedHistory;
 use super::repeats::{ReaderKind, group};
 use super::scope::Scope;
 use crate::core::Core;
@@ -51,6 +53,7 @@ pub struct Fetcher {
     topic: TopicKey,
     history: History,
     kind: ReaderKind,
+    feed: OnceCell<Option<FeedHistory>>,
 }
 
 impl Fetcher {
@@ -60,18 +63,27 @@ impl Fetcher {
             topic: topic.clone(),
             history: history.clone(),
             kind,
+            feed: OnceCell::new(),
         }
     }
 
     pub async fn after(&self, mark: &Mark, size: usize) -> Result<Fetched, HistoryError> {
         let core = &self.core;
-        let scope = Scope::of_topic(core, &self.topic, self.history.wanted)?;
+        let open_feed = || FeedHistory::open(core, &self.topic);
+        let feed = self.feed.get_or_try_init(open_feed).await?;
+        let scope = match feed {
+            Some(feed) => feed.scope(self.history.wanted),
+            None => Scope::of_topic(core, &self.topic, self.history.wanted)?,
+        };
         let listing = Listing {
             api: core.api(&scope.client, Purpose::Bulk),
             scope: &scope,
             history: &self.history,
         };
-        let listed = listing.after(mark.key.as_ref(), size).await?;
+        let mut listed = listing.after(mark.key.as_ref(), size).await?;
+        if let Some(feed) = feed {
+            feed.describe(&mut listed).await?;
+        }
         if listed.is_empty() {
             return Ok(Fetched {
                 entries: Vec::new(),

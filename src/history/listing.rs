@@ -41,10 +41,12 @@ impl Listing<'_> {
     pub async fn count(&self) -> Result<Option<u64>, ApiError> {
         let version = self.scope.version;
         match (self.history.wanted, &self.scope.datastreams) {
+            _ if self.scope.is_wider => Ok(None),
             (Wanted::From(_), _) => self.api.count(self.observations(None)).await,
             (Wanted::Latest, Datastreams::One) => Ok(Some(1)),
             (Wanted::Latest, Datastreams::All { .. }) => {
-                let datastreams = ApiRequest::new(version, "Datastreams");
+                let datastreams = ApiRequest::new(version, "Datastreams")
+                    .filter(self.scope.datastream_filter.as_deref());
                 self.api.count(datastreams).await
             }
         }
@@ -132,8 +134,10 @@ impl Listing<'_> {
         size: usize,
     ) -> Result<Vec<Listed>, ApiError> {
         let later = last.map(|id| format!("id gt {id}"));
+        let picked = self.scope.datastream_filter.as_deref();
+        let picked = picked.filter(|_| set == "Datastreams");
         let request = ApiRequest::new(self.scope.version, set)
-            .filter(later.as_deref())
+            .filter(later.as_deref().into_iter().chain(picked))
             .with("$select", "id")
             .with("$orderby", "id asc")
             .with("$expand", &self.latest_expansion())

@@ -19,6 +19,7 @@ mod error;
 mod fetch;
 mod listing;
 mod observation;
+mod of_feed;
 mod reader;
 mod repeats;
 mod scope;

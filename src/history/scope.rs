@@ -22,6 +22,10 @@ pub enum NoHistory {
          FeatureOfInterest"
     )]
     NoDatastreams,
+    #[error("is not for a feed with silent, which carries no Observations")]
+    OfSilence,
+    #[error("can only be latest for a feed with edge or every")]
+    OfRules,
     #[error("is turned off on this hub (HUB_MAX_HISTORY)")]
     TurnedOff,
 }
@@ -43,6 +47,10 @@ pub struct Scope {
     /// Such as `Datastreams(7)/Observations`.
     pub resource: String,
     pub datastreams: Datastreams,
+    /// For `latest`: OData that picks the Datastreams to list.
+    pub datastream_filter: Option<String>,
+    /// Whether it has more Observations than the history, so that counting it says nothing.
+    pub is_wider: bool,
     /// These three are OData, as for `resource`.
     pub filter: Option<String>,
     pub select: Option<String>,
@@ -50,7 +58,23 @@ pub struct Scope {
 }
 
 impl Scope {
-    pub fn of_topic(core: &Core, topic: &TopicKey, wanted: Wanted) -> Result<Self, NoHistory> {
+    /// Whether the topic can have such a history, as far as that shows without a request.
+    pub fn check(core: &Core, topic: &TopicKey, wanted: Wanted) -> Result<(), NoHistory> {
+        match core.feed_of(topic) {
+            None => Self::of_topic(core, topic, wanted).map(drop),
+            Some((_, feed)) if feed.silent.is_some() => Err(NoHistory::OfSilence),
+            Some((_, feed)) if !feed.is_plain() && wanted != Wanted::Latest => {
+                Err(NoHistory::OfRules)
+            }
+            Some(_) => Ok(()),
+        }
+    }
+
+    pub(super) fn of_topic(
+        core: &Core,
+        topic: &TopicKey,
+        wanted: Wanted,
+    ) -> Result<Self, NoHistory> {
         let client = core.publisher_of(topic).ok_or(NoHistory::NotObservations)?;
         let path = client.publisher.path_of(topic);
         let Some(path) = path.filter(Path::is_observations) else {
@@ -65,6 +89,8 @@ impl Scope {
             version: path.version,
             resource: path.resource(),
             datastreams,
+            datastream_filter: None,
+            is_wider: false,
             filter: path.filter,
             select: path.select,
             expand: path.expand,

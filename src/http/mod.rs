@@ -6,6 +6,7 @@ mod catalogue;
 mod console;
 mod custom;
 mod endpoint;
+mod feeds;
 mod front;
 mod health;
 mod hosted;

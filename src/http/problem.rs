@@ -189,6 +189,7 @@ impl From<CatalogueError> for Problem {
         match error {
             CatalogueError::UnservedTopic(_)
             | CatalogueError::CustomEvent
+            | CatalogueError::Feed
             | CatalogueError::SameTopic { .. }
             | CatalogueError::Schema { .. } => Self::bad(error),
             CatalogueError::NotFound => Self::not_found(error),

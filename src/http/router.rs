@@ -18,8 +18,8 @@ use utoipa_axum::routes;
 
 use super::problem::Problem;
 use super::{
-    catalogue, console, custom, endpoint, front, health, hosted, openapi, ops, pages, send, status,
-    stream,
+    catalogue, console, custom, endpoint, feeds, front, health, hosted, openapi, ops, pages, send,
+    status, stream,
 };
 use crate::service::Services;
 use crate::settings::Settings;
@@ -61,6 +61,7 @@ fn cross_origin_routes() -> OpenApiRouter<Arc<Services>> {
         .routes(routes!(catalogue::asyncapi))
         .routes(routes!(custom::define))
         .routes(routes!(custom::show))
+        .routes(routes!(feeds::show))
         .routes(routes!(hosted::show))
         .route("/topics", get(hosted::show))
         .route("/topics/", get(hosted::show))

@@ -31,6 +31,7 @@ mod tail;
 mod writer;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use follower::Follower;
@@ -281,6 +282,11 @@ impl Log {
             self.signals.raise_here(Signal::Events);
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
+    }
+
+    pub async fn wait_for_own_commits(&self) {
+        let own_head = self.shared.own_head.load(Ordering::Acquire);
+        self.wait_for(Position(own_head)).await;
     }
 
     /// Keeps the log within its limits. Events of a topic that `is_archived` move to the archive.

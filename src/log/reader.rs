@@ -15,7 +15,7 @@ use tokio::sync::{SemaphorePermit, watch};
 
 use super::limit::{ReadLimit, WithoutRoom};
 use super::losses::Stretch;
-use super::selector::Span;
+use super::selector::{Selector, Span};
 use super::shared::Shared;
 use super::tables::{StoredPage, Table, TrimMarks};
 use super::tail::{Channel, Recent};
@@ -84,6 +84,32 @@ impl Reader {
         };
         page.missed = self.shared.missed.within(read, &self.channel.selector);
         Ok(page)
+    }
+
+    /// Whether a read from this cursor would find no event.
+    pub fn has_nothing_after(&self, cursor: Position) -> bool {
+        let recent = self.recent.borrow();
+        let last = recent.last_until(Position::END);
+        cursor >= recent.floor() && last.is_none_or(|event| event.position <= cursor)
+    }
+
+    /// The selected event at a position, if it is in memory.
+    pub fn recent_at(&self, position: Position) -> Option<Arc<Event>> {
+        let event = self.recent.borrow().last_until(position)?;
+        (event.position == position).then_some(event)
+    }
+
+    /// The events at these positions that are still stored, whatever their topics.
+    pub async fn stored_at(&self, positions: &[Position]) -> store::Result<Vec<Arc<Event>>> {
+        let events = self.shared.tables().events_at(positions).await?;
+        let charged = events
+            .into_iter()
+            .map(|it| Arc::new(self.shared.charged(it)));
+        Ok(charged.collect())
+    }
+
+    pub fn another(&self, selector: Selector) -> Self {
+        Self::new(&self.shared, self.shared.tail.channel(selector))
     }
 
     /// The last selected event at or before a position, unless it has been trimmed.

@@ -1,6 +1,7 @@
 //! What the writer, the follower and the readers of one node have in common.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
 
 use tokio::sync::Semaphore;
 
@@ -23,6 +24,8 @@ pub struct Shared {
     pub store: Arc<Store>,
     pub memory: Arc<Memory>,
     pub tail: Tail,
+    /// The last position that this node has committed. The tail may not have got there yet.
+    pub own_head: AtomicI64,
     pub pages: PageCache,
     pub losses: Losses,
     pub missed: MissedNotes,
@@ -42,6 +45,7 @@ impl Shared {
             store: Arc::clone(store),
             memory: Arc::clone(memory),
             tail: Tail::new(latest.head, tail_bytes),
+            own_head: AtomicI64::new(0),
             pages: PageCache::new(memory.budget() / PAGE_CACHE_SHARE),
             losses: Losses::default(),
             missed: MissedNotes::default(),

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -203,8 +204,11 @@ impl Writer {
 
     /// Tells the readers, the other nodes and the senders of what was committed after `before`.
     fn publish(&self, submissions: Vec<Submission>, before: Position, count: usize) {
-        self.metrics.received.inc_by(count as u64);
-        self.metrics.stored.inc_by(count as u64);
+        // A feed's events are made from those that were received.
+        let events = submissions.iter().flat_map(|submission| &submission.events);
+        let received = events.filter(|event| !event.topic.is_feed()).count();
+        self.metrics.received.inc_by(received as u64);
+        self.metrics.stored.inc_by(received as u64);
 
         let mut position = before;
         let mut committed = Vec::with_capacity(count);
@@ -218,6 +222,7 @@ impl Writer {
             let through = position;
             replies.push((submission.done, Stored { through, events }));
         }
+        self.shared.own_head.store(position.0, Ordering::Release);
         self.shared.historian.note(SeenCommit {
             head: position,
             id: committed.last().map(|event| event.id),

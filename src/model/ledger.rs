@@ -4,6 +4,7 @@
 //! it is. Only the latest version is kept, so A, B and A again are three events.
 
 use super::change::Change;
+use super::feed::Stream;
 use super::sensorthings::{Digests, EntityId};
 use super::time::Timestamp;
 
@@ -44,6 +45,8 @@ pub struct Entry {
     pub key: EntryKey,
     pub known: Known,
     pub phenomenon_time: Option<Timestamp>,
+    /// Only on the topic that feeds read, which have to route its deletion.
+    pub stream: Option<Stream>,
     pub seen_at: Timestamp,
 }
 
@@ -63,6 +66,8 @@ pub struct Sighting {
     /// `None` if it is gone.
     pub digests: Option<Digests>,
     pub phenomenon_time: Option<Timestamp>,
+    /// As in an [`Entry`].
+    pub stream: Option<Stream>,
     pub via: Via,
     /// What it is if the ledger does not have it, where the source can tell.
     pub if_unknown: Option<Change>,
@@ -118,6 +123,7 @@ impl Sighting {
             key: self.key.clone(),
             known,
             phenomenon_time: self.phenomenon_time,
+            stream: self.stream.clone(),
             seen_at,
         }
     }
@@ -139,6 +145,7 @@ mod tests {
             },
             digests: version.map(|own| Digests { own, whole: own }),
             phenomenon_time: None,
+            stream: None,
             via,
             if_unknown: None,
         }

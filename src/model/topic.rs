@@ -9,6 +9,6 @@ mod tests;
 mod url_text;
 
 pub use error::TopicError;
-pub use key::{TopicKey, TopicKind};
+pub use key::{FEED_PREFIX, TopicKey, TopicKind};
 pub use root::{Root, check_mqtt_topic};
 pub use url_text::{escape, link_header, split_origin};

@@ -1,10 +1,12 @@
 //! Reads a topic as one subscriber sees it: the log's events, through the subscriber's view.
 
 mod page;
+mod references;
 mod views;
 
 use std::sync::Arc;
 
+use references::Resolver;
 use views::SharedView;
 pub use views::Views;
 
@@ -20,6 +22,8 @@ const DELETES_LOOKED_PAST: usize = 16;
 
 pub struct Reader {
     log: log::Reader,
+    /// For a feed.
+    resolver: Option<Box<Resolver>>,
     view: Option<Arc<SharedView>>,
     /// The only part of a reader that a renewal can change.
     pub changes: Changes,
@@ -29,6 +33,9 @@ impl Reader {
     pub fn new(log: &Log, views: &Arc<Views>, topic: &TopicKey, options: &Options) -> Self {
         Self {
             log: log.reader(Selector::of(topic)),
+            resolver: topic
+                .is_feed()
+                .then(|| Box::new(Resolver::new(&views.references))),
             view: views.share(topic, options),
             changes: options.changes,
         }
@@ -51,7 +58,26 @@ impl Reader {
         cursor: Position,
         limit: ReadLimit,
     ) -> store::Result<Page> {
-        self.log.read_after(cursor, limit).await
+        let page = self.log.read_after(cursor, limit).await?;
+        match &mut self.resolver {
+            Some(resolver) => Box::pin(resolver.resolve(&self.log, page, limit.bytes)).await,
+            None => Ok(page),
+        }
+    }
+
+    /// One of the topic's events as its readers get it. `None` for a feed's, if its Observation has
+    /// been trimmed.
+    pub async fn whole(&self, event: Arc<Event>) -> store::Result<Option<Arc<Event>>> {
+        let Some(resolver) = &self.resolver else {
+            return Ok(Some(event));
+        };
+        let position = event.position;
+        let page = Page::of(vec![event], position);
+        let mut page = resolver
+            .fresh()
+            .resolve(&self.log, page, usize::MAX)
+            .await?;
+        Ok(page.events.pop())
     }
 
     /// The second half: what this reader gets of the page after a cursor.
@@ -91,7 +117,8 @@ impl Reader {
         for _ in 0..=DELETES_LOOKED_PAST {
             match self.log.last_until(position).await? {
                 Some(event) if event.is_delete() => position = event.position.previous(),
-                data => return Ok(data),
+                Some(data) => return self.whole(data).await,
+                None => break,
             }
         }
         Ok(None)

@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::{Condvar, Mutex, RwLock};
 use sha2::{Digest, Sha256};
 
+use super::references::References;
 use crate::compute::{Cache, Compute, Parse, SmallParses};
 use crate::journal::Journal;
 use crate::memory::{Memory, SMALL};
@@ -14,6 +15,7 @@ use crate::model::event::{Event, EventId, Position};
 use crate::model::incident::{Incident, IncidentKind};
 use crate::model::subscription::Options;
 use crate::model::topic::TopicKey;
+use crate::store::Store;
 use crate::view::{Shown, Steps, Undecided, View};
 
 /// Verdicts may take one part in this many of the memory budget.
@@ -23,6 +25,7 @@ const REPORTED_BYTES: usize = 256 << 10;
 const PARSING_STEPS_PER_BYTE: usize = 2;
 
 pub struct Views {
+    pub(super) references: Arc<References>,
     compute: Arc<Compute>,
     memory: Arc<Memory>,
     journal: Arc<Journal>,
@@ -98,8 +101,14 @@ pub struct SharedView {
 }
 
 impl Views {
-    pub fn new(compute: &Arc<Compute>, memory: &Arc<Memory>, journal: &Arc<Journal>) -> Arc<Self> {
+    pub fn new(
+        store: &Arc<Store>,
+        compute: &Arc<Compute>,
+        memory: &Arc<Memory>,
+        journal: &Arc<Journal>,
+    ) -> Arc<Self> {
         Arc::new(Self {
+            references: References::new(store, memory),
             compute: Arc::clone(compute),
             memory: Arc::clone(memory),
             journal: Arc::clone(journal),

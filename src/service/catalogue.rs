@@ -43,6 +43,8 @@ pub enum CatalogueError {
     UnservedTopic(#[from] UnservedTopic),
     #[error("topic must not be a custom event; give its source the schema")]
     CustomEvent,
+    #[error("a feed has no schema of its own")]
+    Feed,
     #[error("two of the events are the same topic, {topic_url}")]
     SameTopic { topic_url: String },
     #[error("the schema for {topic_url} is not valid: {problem}")]
@@ -154,6 +156,9 @@ impl NamedEvents {
         let topic = served_topic(&draft.topic_url, settings)?;
         if settings.custom_root.below(&topic).is_some() {
             return Err(CatalogueError::CustomEvent);
+        }
+        if topic.is_feed() {
+            return Err(CatalogueError::Feed);
         }
         Ok(NamedEvent {
             topic,

@@ -159,7 +159,7 @@ impl CustomEvents {
     }
 
     fn check_allowed(&self, source: &TopicKey) -> Result<(), Obstacle> {
-        if let Some(publisher) = self.core.settings.publishers.of(source)
+        if let Some(publisher) = self.core.settings.publishers.behind(source)
             && !publisher.custom_events
         {
             return Err(Obstacle::Permanent(format!(
@@ -234,7 +234,7 @@ fn check_paths(paths: &[String]) -> Result<(), DefineError> {
 
 /// S3I's sender: the source's publisher, or the thing that a hosted topic's first segment names.
 fn sender_of(source: &TopicKey, settings: &Settings) -> String {
-    let name = match settings.publishers.of(source) {
+    let name = match settings.publishers.behind(source) {
         Some(publisher) => publisher.name.clone(),
         None => match source.as_str().split('/').nth(1) {
             None | Some("") => "hub".to_owned(),

@@ -9,6 +9,7 @@ pub mod count;
 pub mod custom_events;
 pub mod declared;
 pub mod export;
+pub mod feeds;
 pub mod health;
 pub mod import;
 pub mod incidents;

@@ -47,10 +47,12 @@ impl From<DiscoveryError> for Obstacle {
 impl From<OpenTopicError> for Obstacle {
     fn from(error: OpenTopicError) -> Self {
         match error {
-            OpenTopicError::Refused(_) | OpenTopicError::CannotBePolled(_) => {
-                Self::permanent(error)
-            }
-            OpenTopicError::Unreachable | OpenTopicError::ApiUnreachable => Self::transient(error),
+            OpenTopicError::Refused(_)
+            | OpenTopicError::CannotBePolled(_)
+            | OpenTopicError::FeedRefused(_) => Self::permanent(error),
+            OpenTopicError::Unreachable
+            | OpenTopicError::ApiUnreachable
+            | OpenTopicError::FeedUnanswered => Self::transient(error),
             OpenTopicError::Store(error) => error.into(),
         }
     }

@@ -163,7 +163,7 @@ impl Requests {
         let terms = &request.terms;
         check_address(&terms.callback, &core.callbacks.guard).map_err(BadRequest::from)?;
         if let Some(wanted) = request.params.history {
-            Scope::of_topic(core, &terms.topic, wanted)
+            Scope::check(core, &terms.topic, wanted)
                 .map_err(|problem| invalid("hub.history", problem))?;
         }
         let _room = self.admit(terms).await?;

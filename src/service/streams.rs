@@ -105,7 +105,7 @@ impl Streams {
     ) -> Result<Stream, StreamError> {
         let source = self.custom_events.resolve(topic).await?;
         if let Start::History(wanted) = start {
-            Scope::of_topic(&self.core, &source.topic, wanted)?;
+            Scope::check(&self.core, &source.topic, wanted)?;
         }
         let slot = self.take_slot(&source)?;
         let options = source.options();

@@ -6,17 +6,19 @@ use std::time::Duration;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::access::Operator;
+use super::access::{Operator, Subscriber};
 use super::count::EventCount;
+use super::feeds::{Feeds, Preview, PreviewError, Window};
 use super::obstacle::Obstacle;
 use super::paging::{Listing, PageRequest};
 use super::preview::EventRecord;
-use super::quotas::{Quotas, Resource};
+use super::quotas::{Counted, Quotas, Reservation, Resource};
 use crate::core::Core;
 use crate::log::{Selector, Span};
 use crate::model::event::Since;
+use crate::model::subscription::Options;
 use crate::model::time::Timestamp;
-use crate::model::topic::TopicKey;
+use crate::model::topic::{FEED_PREFIX, TopicKey};
 use crate::outbound::Priority;
 use crate::outbound::sensorthings::Purpose;
 use crate::source::Sources;
@@ -58,6 +60,7 @@ pub struct Topics {
     sources: Arc<Sources>,
     quotas: Arc<Quotas>,
     landing_pages: LandingPages,
+    feeds: Feeds,
 }
 
 impl Topics {
@@ -67,6 +70,7 @@ impl Topics {
             sources: Arc::clone(sources),
             quotas: Arc::clone(quotas),
             landing_pages: LandingPages::default(),
+            feeds: Feeds::new(core),
         }
     }
 
@@ -81,6 +85,12 @@ impl Topics {
         topic_url: &str,
         topic: &TopicKey,
     ) -> Result<(), Obstacle> {
+        // A feed could otherwise give what the publisher does not offer through this hub.
+        if topic.is_feed() {
+            let observations = self.feeds.check(topic).await?;
+            let url = observations.to_url();
+            return Box::pin(self.discover_as(priority, &url, &observations)).await;
+        }
         if let Some(client) = self.core.publisher_of(topic) {
             discover(
                 self.core.api(client, Purpose::Begin),
@@ -120,7 +130,9 @@ impl Topics {
     ) -> Result<(), Obstacle> {
         self.discover_as(priority, topic_url, topic).await?;
         let row = self.want(topic, hold).await?;
-        if let Some(source) = self.sources.of_topic(topic) {
+        if topic.is_feed() {
+            self.sources.open_feed(&row).await?;
+        } else if let Some(source) = self.sources.of_topic(topic) {
             source.open_topic(&row).await?;
         } else {
             // A hosted topic has nobody to wait for.
@@ -135,6 +147,7 @@ impl Topics {
         let topics = self.core.store.topics();
         let _room = match topics.get(topic).await? {
             Some(_) => Vec::new(),
+            None if topic.is_feed() => vec![self.reserve_for_feed().await?],
             None => {
                 self.quotas
                     .reserve_for_topic(Resource::Topics, topic)
@@ -142,6 +155,24 @@ impl Topics {
             }
         };
         Ok(topics.want(topic, hold).await?)
+    }
+
+    async fn reserve_for_feed(&self) -> Result<Reservation, Obstacle> {
+        let limit = self.core.settings.limits.feeds;
+        let topic_prefix = FEED_PREFIX.to_owned();
+        let room = self.quotas.reserve(Counted::Topics { topic_prefix }, limit);
+        let reached = || format!("the limit of {limit} feeds is reached (HUB_MAX_FEEDS)");
+        room.await?.ok_or_else(|| Obstacle::Permanent(reached()))
+    }
+
+    pub async fn preview(
+        &self,
+        subscriber: &Subscriber,
+        feed: &TopicKey,
+        window: Window,
+    ) -> Result<Preview, PreviewError> {
+        self.discover_as(Priority::Ordinary, "", feed).await?;
+        self.feeds.preview(subscriber, feed, window).await
     }
 
     /// By name. `search` is part of the URL, with its escapes decoded.
@@ -178,11 +209,15 @@ impl Topics {
         let selector = Selector::of(&row.topic);
         let mut recent = EventCount::default();
         recent.add(&core.log, &selector, last_minute).await?;
-        let last_event = core.log.last(selector).await?;
+        let mut last_event = core.log.last(selector).await?;
+        if let Some(stored) = last_event.take() {
+            let reader = core.reader(&row.topic, &Options::default());
+            last_event = reader.whole(stored).await?;
+        }
         let last_event = last_event.as_deref();
         let last_event_age = last_event.map(|event| Timestamp::now().since(event.received_at));
 
-        let publisher = core.settings.publishers.of(&row.topic);
+        let publisher = core.settings.publishers.behind(&row.topic);
         let mqtt_topic = publisher.and_then(|publisher| publisher.mqtt_topic(&row.topic));
         Ok(TopicRecord {
             topic: core.settings.url_of(&row.topic),

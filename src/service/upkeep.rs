@@ -14,6 +14,8 @@ use crate::telemetry::warn_store_failed;
 
 const PRUNE_EVERY: Duration = Duration::from_secs(60);
 const WALK_LEDGER_EVERY: Duration = Duration::from_secs(600);
+/// Its use is noted every few hours, and `every` can hold a reference to it back for a day.
+const METADATA_OUTLIVES_LOG_BY: Duration = Duration::from_secs(2 * 86_400);
 /// A backup holds the lock that trimming needs, and each try delays commits a little.
 const WAIT_AFTER_FAILURE: Duration = Duration::from_secs(5);
 
@@ -92,11 +94,14 @@ impl Upkeep {
         store.fingerprints().prune().await?;
         store.incidents().prune().await?;
         self.core.log.forget_old_idempotency_keys().await?;
+        let horizon = self.core.log.ledger().horizon().await?;
+        let unused_since = horizon.minus(METADATA_OUTLIVES_LOG_BY);
+        store.feeds().prune_metadata(unused_since).await?;
         let linger = settings.limits.custom_event_linger;
         store.custom_events().prune(linger).await?;
         // Other sources drop their own topics, since they have to stop following them.
         let is_unfollowed = |topic: &TopicKey| {
-            let publisher = settings.publishers.of(topic);
+            let publisher = settings.publishers.behind(topic);
             publisher.is_none_or(|publisher| publisher.kind == PublisherKind::Ping)
         };
         let mut pass = Some(CheckCursor::default());

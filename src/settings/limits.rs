@@ -45,6 +45,9 @@ pub struct Limits {
     pub custom_events: usize,
     /// How long a custom event outlives its last subscriber.
     pub custom_event_linger: Duration,
+    pub feeds: usize,
+    /// How long a feed outlives its last subscriber.
+    pub feed_linger: Duration,
     /// Subscription requests that wait for their verification.
     pub pending_requests: usize,
     /// The same, for one callback server: a scheme, host and port.
@@ -116,6 +119,8 @@ impl Limits {
                 "10000",
                 parse::number(0..=10_000_000),
             )?,
+            feeds: raw.value_or("HUB_MAX_FEEDS", "2000", parse::count)?,
+            feed_linger: raw.value_or("HUB_FEED_LINGER", "10m", parse::nonzero_duration)?,
             custom_event_linger: raw.value_or(
                 "HUB_CUSTOM_EVENT_LINGER",
                 "10m",

@@ -8,6 +8,7 @@ mod callbacks;
 mod delivery;
 pub mod dotenv;
 mod error;
+mod feeds;
 mod following;
 mod gather;
 mod limits;
@@ -67,6 +68,8 @@ pub struct Settings {
     pub hosted_root: Root,
     /// Where custom events are, as topics.
     pub custom_root: Root,
+    /// Feeds are at `<feeds_root>/<publisher>`.
+    pub feeds_root: Root,
     /// For the line protocol, if it is on.
     pub line_listen: Option<SocketAddr>,
     pub cors_origins: Vec<HeaderValue>,
@@ -115,6 +118,7 @@ impl Settings {
         let hub_url = raw.value_or("HUB_URL", &default_hub_url, str::parse)?;
         let hosted_root = own_root(raw, &hub_url, "/topics")?;
         let custom_root = own_root(raw, &hub_url, "/api/custom-events")?;
+        let feeds_root = own_root(raw, &hub_url, "/feeds")?;
         let topic_rules = TopicRule::read_all(raw, &hosted_root)?;
         let line_listen = read_line_address(raw)?;
         let address = raw.value_or("HUB_BIND", "0.0.0.0", parse::address)?;
@@ -125,6 +129,7 @@ impl Settings {
             hub_url,
             hosted_root,
             custom_root,
+            feeds_root,
             line_listen,
             cors_origins: raw.list("HUB_CORS_ORIGINS", ',', parse::cors_origin)?,
             publish_token: raw.optional("HUB_PUBLISH_TOKEN", str::parse)?,
@@ -210,12 +215,18 @@ impl Settings {
         match topic.kind() {
             TopicKind::Hosted => format!("{}{}", self.hosted_root, topic.to_url()),
             TopicKind::Publisher => topic.to_url(),
+            TopicKind::Feed => self.url_of_feed(topic),
         }
     }
 
     /// The topic that a URL names, whether it is a publisher's or hosted.
     pub fn key_of(&self, url: &str) -> Result<TopicKey, TopicError> {
-        TopicKey::of_url(url.trim())?.hosted_under(&self.hosted_root)
+        let key = TopicKey::of_url(url.trim())?;
+        // A publisher's root may lie there too, as it could before there were feeds.
+        if self.feeds_root.below(&key).is_some() && self.publishers.of(&key).is_none() {
+            return self.key_of_feed(url.trim());
+        }
+        key.hosted_under(&self.hosted_root)
     }
 
     /// Whether a topic's events outlast retention.
@@ -250,7 +261,7 @@ impl Settings {
         for rule in self.rules_for(&terms.topic) {
             pace = pace.or(rule.pace);
         }
-        if let Some(publisher) = self.publishers.of(&terms.topic) {
+        if let Some(publisher) = self.publishers.behind(&terms.topic) {
             pace = pace.or(publisher.pace);
         }
         let max_in_flight = pace.max_in_flight.unwrap_or(1);

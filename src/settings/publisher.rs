@@ -12,6 +12,7 @@ use super::following::Following;
 use super::pace::PaceOverrides;
 use super::parse::{self, ValueError};
 use super::raw::RawSettings;
+use crate::model::feed::Feed;
 use crate::model::sensorthings::Path;
 use crate::model::topic::{Root, TopicKey};
 use crate::model::word::word_enum;
@@ -78,6 +79,7 @@ pub struct Publisher {
     pub content: Content,
     /// Whether subscribers may define custom events over its topics.
     pub custom_events: bool,
+    allows_feeds: bool,
     pub max_content_size: usize,
     pub max_topics: Option<usize>,
     pub max_subscriptions: Option<usize>,
@@ -91,6 +93,10 @@ impl Publisher {
             Some(_) => self.root.below(topic),
             None => None,
         }
+    }
+
+    pub fn has_feeds(&self) -> bool {
+        self.allows_feeds && self.is_sensorthings
     }
 
     /// `None` unless it is a SensorThings topic of this publisher.
@@ -153,6 +159,7 @@ impl Publisher {
             backfill,
             following: Following::read(raw, prefix)?,
             custom_events: raw.value_or(&key("CUSTOM_EVENTS"), "true", parse::flag)?,
+            allows_feeds: raw.value_or(&key("FEEDS"), "true", parse::flag)?,
             content: raw.value_or(&key("CONTENT"), "json", str::parse)?,
             denied_options: read_denied_options(raw, &key("DENIED_OPTIONS"))?,
             max_content_size: max_content_size.unwrap_or(default_content_size),
@@ -273,6 +280,19 @@ impl Publishers {
 
     pub fn iter(&self) -> std::slice::Iter<'_, Arc<Publisher>> {
         self.0.iter()
+    }
+
+    pub fn of_feed(&self, topic: &TopicKey) -> Option<(&Arc<Publisher>, Feed)> {
+        if !topic.is_feed() {
+            return None;
+        }
+        self.iter()
+            .find_map(|publisher| Some((publisher, Feed::of_key(&publisher.root, topic)?)))
+    }
+
+    /// The one whose topic it is, or whose feed.
+    pub fn behind(&self, topic: &TopicKey) -> Option<&Arc<Publisher>> {
+        self.of(topic).or_else(|| Some(self.of_feed(topic)?.0))
     }
 
     /// The one with the longest root above the topic.

@@ -57,6 +57,7 @@ impl TopicRule {
         let prefix = self.prefix.as_str();
         match topic.kind() {
             TopicKind::Hosted => topic.with_ancestors().any(|key| key == prefix),
+            TopicKind::Feed => false,
             TopicKind::Publisher => topic.as_str().starts_with(prefix),
         }
     }

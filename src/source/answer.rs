@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::interface::OpenTopicError;
 use crate::cluster::Signal;
 use crate::core::Core;
+use crate::store;
 use crate::store::topics::{TopicRow, TopicStatus};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(5);
@@ -16,12 +16,12 @@ pub enum Answer {
     Missing,
 }
 
-pub async fn wait_for(core: &Core, row: &TopicRow) -> Result<Answer, OpenTopicError> {
+pub async fn wait_for(core: &Core, row: &TopicRow) -> store::Result<Answer> {
     let answer = tokio::time::timeout(ANSWER_WITHIN, poll(core, row.clone()));
     answer.await.unwrap_or(Ok(Answer::Missing))
 }
 
-async fn poll(core: &Core, mut row: TopicRow) -> Result<Answer, OpenTopicError> {
+async fn poll(core: &Core, mut row: TopicRow) -> store::Result<Answer> {
     let mut answers = core.signals.listen(Signal::TopicsAnswered);
     if row.status == TopicStatus::Wanted {
         core.signals.raise(Signal::TopicsWanted);

@@ -34,6 +34,11 @@ pub enum OpenTopicError {
     /// Transient too.
     #[error("the publisher's API cannot be read")]
     ApiUnreachable,
+    #[error("the feed cannot start: {0}")]
+    FeedRefused(String),
+    /// Transient too.
+    #[error("the feed is waiting for the publisher's API or its broker")]
+    FeedUnanswered,
     #[error(transparent)]
     Store(#[from] StoreError),
 }

@@ -2,6 +2,7 @@
 
 pub mod admit;
 mod answer;
+mod feeds;
 mod interface;
 pub mod landing_page;
 pub mod mqtt;
@@ -13,6 +14,7 @@ mod schemas;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use answer::Answer;
 pub use interface::{Connection, OpenTopicError, Source};
 
 use crate::cluster::{Duty, PUBLISHER_LEASES};
@@ -20,6 +22,7 @@ use crate::core::Core;
 use crate::model::topic::TopicKey;
 use crate::settings::{Publisher, PublisherId, PublisherKind};
 use crate::store;
+use crate::store::topics::TopicRow;
 
 /// The source of each publisher in the settings.
 pub struct Sources {
@@ -59,6 +62,15 @@ impl Sources {
     pub fn of_topic(&self, topic: &TopicKey) -> Option<&dyn Source> {
         let publisher = self.core.settings.publishers.of(topic)?;
         Some(self.of_publisher(publisher.id))
+    }
+
+    /// On any node: returns once the feed's evaluator has started.
+    pub async fn open_feed(&self, row: &TopicRow) -> Result<(), OpenTopicError> {
+        match answer::wait_for(&self.core, row).await? {
+            Answer::Subscribed => Ok(()),
+            Answer::Refused(reason) => Err(OpenTopicError::FeedRefused(reason)),
+            Answer::Missing => Err(OpenTopicError::FeedUnanswered),
+        }
     }
 
     /// In the order of the settings, whichever node holds each.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use super::answer::{self, Answer};
+use super::feeds;
 use super::interface::{Connection, OpenTopicError, Source};
 use super::reconcile::{Beginning, Reconciler};
 use crate::cluster::{Lease, Signal};
@@ -28,6 +29,7 @@ pub struct PollSource {
 impl Source for PollSource {
     fn start(&self, lease: &Arc<Lease>) {
         let reconciler = Reconciler::start(&self.core, lease, &self.client);
+        feeds::start(&self.core, lease, &self.client, &reconciler);
         lease.spawn_until_resigning(self.clone().follow_demand(Arc::clone(lease), reconciler));
     }
 

@@ -14,6 +14,7 @@ pub mod declared;
 pub mod disk;
 mod error;
 pub mod event_columns;
+pub mod feeds;
 pub mod fingerprints;
 pub mod following;
 pub mod import;
@@ -98,6 +99,10 @@ impl Store {
 
     pub fn declared(&self) -> declared::Declared<'_> {
         declared::Declared(self)
+    }
+
+    pub fn feeds(&self) -> feeds::Feeds<'_> {
+        feeds::Feeds(self)
     }
 
     pub fn fingerprints(&self) -> fingerprints::Fingerprints<'_> {

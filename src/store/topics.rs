@@ -94,6 +94,31 @@ impl Topics<'_> {
         self.0.lanes.write.execute(statement).await
     }
 
+    /// Shortens the holds that are longer.
+    pub async fn hold_at_most(self, topics: &[TopicKey], hold: Duration) -> Result<()> {
+        let statement = sql("UPDATE hub_topics SET held_until = {now} + $1
+             WHERE topic_hash IN ({rows}) AND held_until > {now} + $1")
+        .bind(hold)
+        .column(topics.iter().map(TopicKey::hash64));
+        self.0.lanes.write.execute(statement).await
+    }
+
+    /// Lengthens the holds of those that have a subscription, so that they outlive it.
+    pub async fn hold_while_subscribed(self, topics: &[TopicKey], hold: Duration) -> Result<()> {
+        let statement = sql("UPDATE hub_topics SET held_until = {now} + $1
+             WHERE topic_hash IN ({rows}) AND held_until < {now} + $1 AND EXISTS (
+                 SELECT 1 FROM hub_subscriptions AS s WHERE s.topic_hash = hub_topics.topic_hash)")
+        .bind(hold)
+        .column(topics.iter().map(TopicKey::hash64));
+        self.0.lanes.write.execute(statement).await
+    }
+
+    pub async fn with_prefix(self, prefix: &str) -> Result<Vec<TopicRow>> {
+        let statement = sql("SELECT * FROM hub_topics WHERE substr(topic, 1, length($1)) = $1");
+        let rows = self.0.lanes.control.run(statement.bind(prefix)).await?;
+        rows.each(read_topic)
+    }
+
     pub async fn get(self, topic: &TopicKey) -> Result<Option<TopicRow>> {
         let statement = sql("SELECT * FROM hub_topics WHERE topic_hash = $1").bind(topic.hash64());
         self.0

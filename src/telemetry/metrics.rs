@@ -22,6 +22,7 @@ pub struct Metrics {
     pub received: Counter,
     pub stored: Counter,
     pub backfilled: Counter,
+    pub feed_events: Counter,
     /// One counter for each value of an enum, as are the next two.
     rejections: Vec<Counter>,
     attempts: Vec<Counter>,
@@ -87,6 +88,7 @@ impl Default for Metrics {
             received: new.add("events_received", "Events that were stored or rejected"),
             stored: new.add("events_stored", "Events committed to the log"),
             backfilled: new.add("events_backfilled", "Stored events that MQTT had missed"),
+            feed_events: new.add("feed_events", "Events that feeds have made"),
             rejections: new.counters(
                 "events_rejected",
                 "Events that were not admitted",

@@ -11,6 +11,7 @@ use crate::model::subscription::{Options, SubscriptionKey, Terms};
 use crate::model::topic::{TopicError, TopicKey, check_mqtt_topic};
 use crate::outbound::guard::{Guard, Refusal};
 use crate::settings::Settings;
+use crate::view::rql;
 
 /// Why this hub cannot serve a topic URL. It continues a sentence about the URL.
 #[derive(Debug, thiserror::Error)]
@@ -19,6 +20,8 @@ pub enum UnservedTopic {
     Malformed(#[from] TopicError),
     #[error("must start with {}", .roots.join(" or "))]
     OutsideRoots { roots: Vec<String> },
+    #[error("has a wrong when: {0}")]
+    When(String),
 }
 
 /// Each continues a sentence about its field, which `describe` begins.
@@ -55,6 +58,12 @@ impl TermsError {
 /// The key of a topic URL that this hub could serve.
 pub fn served_topic(url: &str, settings: &Settings) -> Result<TopicKey, UnservedTopic> {
     let key = settings.key_of(url)?;
+    if let Some((_, feed)) = settings.publishers.of_feed(&key) {
+        if let Some(when) = &feed.when {
+            rql::parse(when).map_err(|error| UnservedTopic::When(error.to_string()))?;
+        }
+        return Ok(key);
+    }
     if key.is_hosted() || settings.custom_root.below(&key).is_some() {
         return Ok(key);
     }

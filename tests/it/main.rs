@@ -30,6 +30,7 @@ mod faults_resume;
 mod faults_rows;
 mod faults_set_aside;
 mod faults_store;
+mod feeds;
 mod guards_addresses;
 mod guards_limits;
 mod guards_secrets;

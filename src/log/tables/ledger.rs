@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::Tables;
+use crate::model::feed::Stream;
 use crate::model::ledger::{Entry, EntryKey, Known, QueryId};
 use crate::model::sensorthings::{Digests, EntityId};
 use crate::model::time::Timestamp;
@@ -13,7 +14,7 @@ use crate::store::sql::{Row, Rows, Sql, Value, sql, values};
 const KEY: &str = "query_id, entity_number, entity_name, topic_hash";
 /// In the order of `entry_values`.
 pub const ENTRY_COLUMNS: &str = "query_id, entity_number, entity_name, topic_hash,
-    own_digest, whole_digest, phenomenon_time, seen_at";
+    own_digest, whole_digest, phenomenon_time, seen_at, stream";
 
 /// What a topic had before it was dropped and subscribed anew says nothing about the present.
 const IS_CURRENT: &str = "e.seen_at >=
@@ -33,6 +34,7 @@ pub fn entry_values(entry: Option<&Entry>) -> Vec<Value> {
     let Some(entry) = entry else {
         let mut nulls = vec![Value::Int(None); 8];
         nulls[2] = Value::Text(None);
+        nulls.push(Value::Text(None));
         return nulls;
     };
     let whole = match entry.known {
@@ -42,6 +44,7 @@ pub fn entry_values(entry: Option<&Entry>) -> Vec<Value> {
     let mut row = key_values(&entry.key);
     let own = entry.known.own();
     row.extend(values![own, whole, entry.phenomenon_time, entry.seen_at]);
+    row.push(entry.stream.as_ref().map(Stream::to_string).into());
     row
 }
 
@@ -52,7 +55,8 @@ pub fn store_entries_from(from: &str) -> String {
          SELECT {ENTRY_COLUMNS} FROM {from} WHERE query_id IS NOT NULL ORDER BY {KEY}
          ON CONFLICT ({KEY}) DO UPDATE SET
              own_digest = excluded.own_digest, whole_digest = excluded.whole_digest,
-             phenomenon_time = excluded.phenomenon_time, seen_at = excluded.seen_at"
+             phenomenon_time = excluded.phenomenon_time, seen_at = excluded.seen_at,
+             stream = excluded.stream"
     )
 }
 
@@ -86,6 +90,7 @@ fn read_entry(row: &Row) -> Result<Entry> {
         key: read_key(row)?,
         known,
         phenomenon_time: row.optional_time("phenomenon_time")?,
+        stream: row.get::<Option<&str>>("stream")?.and_then(Stream::parse),
         seen_at: row.time("seen_at")?,
     })
 }

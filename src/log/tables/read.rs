@@ -47,6 +47,15 @@ impl Tables<'_> {
         self.0.lanes.read.run(statement).await?.each(read_event)
     }
 
+    pub async fn events_at(self, positions: &[Position]) -> Result<Vec<Event>> {
+        let statement = sql(
+            "SELECT e.*, (SELECT topic FROM hub_log_topics WHERE id = e.topic_id) AS topic
+             FROM hub_events AS e WHERE position IN ({rows})",
+        )
+        .column(positions.iter().copied());
+        self.0.lanes.catch_up.run(statement).await?.each(read_event)
+    }
+
     /// The first selected events of a span, bounded in number and in bytes.
     pub async fn page(
         self,

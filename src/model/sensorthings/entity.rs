@@ -31,7 +31,8 @@ impl<'j> Entity<'j> {
         Some(Self { version, members })
     }
 
-    fn member(&self, name: &str) -> Option<&'j str> {
+    /// As JSON.
+    pub fn member(&self, name: &str) -> Option<&'j str> {
         let member = self.members.iter().find(|member| member.name == name)?;
         Some(member.json)
     }
@@ -61,6 +62,11 @@ impl<'j> Entity<'j> {
         }
         let many: Vec<&RawValue> = serde_json::from_str(json).unwrap_or_default();
         many.iter().filter_map(|one| id_of(one.get())).collect()
+    }
+
+    pub fn add(&mut self, name: &'static str, json: &'j str) {
+        let name = name.into();
+        self.members.push(Member { name, json });
     }
 
     /// Also takes out the member's own count and next link, which only an expanded one has.

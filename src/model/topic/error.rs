@@ -26,4 +26,7 @@ pub enum TopicError {
     Reserved,
     #[error("must not have a query")]
     Query,
+    /// What is wrong with it as a feed.
+    #[error("{0}")]
+    Feed(String),
 }

@@ -10,6 +10,9 @@ use super::canonical;
 use super::error::TopicError;
 use super::url_text::{escape, top_level_options, without_query};
 
+/// What a feed's key starts with. No URL that the hub takes has this scheme.
+pub const FEED_PREFIX: &str = "feed:";
+
 /// Whose topic it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum TopicKind {
@@ -17,6 +20,8 @@ pub enum TopicKind {
     Hosted,
     /// One that lives at another server's URL.
     Publisher,
+    /// The hub makes its events from those of a publisher.
+    Feed,
 }
 
 /// A topic's identity: two URLs are the same topic when their keys are equal.
@@ -59,6 +64,8 @@ impl TopicKey {
     pub fn kind(&self) -> TopicKind {
         if self.0.starts_with('/') {
             TopicKind::Hosted
+        } else if self.0.starts_with(FEED_PREFIX) {
+            TopicKind::Feed
         } else {
             TopicKind::Publisher
         }
@@ -66,6 +73,10 @@ impl TopicKey {
 
     pub fn is_hosted(&self) -> bool {
         self.kind() == TopicKind::Hosted
+    }
+
+    pub fn is_feed(&self) -> bool {
+        self.kind() == TopicKind::Feed
     }
 
     /// The keys whose subscribers get this topic's events: for a hosted one each path above it,

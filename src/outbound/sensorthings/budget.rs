@@ -38,6 +38,8 @@ pub enum Purpose {
     Repair,
     /// For a new topic, whose subscriber is waiting.
     Begin,
+    /// Keeps the Datastreams of feeds up to date.
+    Refresh,
     /// For a subscriber's history, or for an operator.
     Bulk,
     /// Tries again what has failed. Its failure says nothing about the publisher as a whole.
@@ -46,12 +48,13 @@ pub enum Purpose {
 
 impl Purpose {
     /// In the order of their declaration.
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 8] = [
         Self::Poll,
         Self::Watch,
         Self::Compare,
         Self::Repair,
         Self::Begin,
+        Self::Refresh,
         Self::Bulk,
         Self::Retry,
     ];
@@ -59,7 +62,7 @@ impl Purpose {
     fn at_once(self) -> usize {
         match self {
             Self::Repair | Self::Begin => 3,
-            Self::Poll | Self::Bulk => 2,
+            Self::Poll | Self::Refresh | Self::Bulk => 2,
             Self::Watch | Self::Compare | Self::Retry => 1,
         }
     }
@@ -156,7 +159,7 @@ impl Budget {
             Purpose::Watch | Purpose::Compare | Purpose::Retry => {
                 Some(routine.reserve(Duration::ZERO))
             }
-            Purpose::Repair | Purpose::Begin | Purpose::Bulk => None,
+            Purpose::Repair | Purpose::Begin | Purpose::Refresh | Purpose::Bulk => None,
         }
     }
 }

@@ -36,6 +36,8 @@ pub struct ApiPage {
     pub entities: Vec<Box<RawValue>>,
     /// `None` on the last page. A short page need not be the last.
     pub next: Option<ApiRequest>,
+    /// Of all pages, if it was asked for.
+    pub count: Option<u64>,
     /// It shows nothing older than what the publisher had at this time.
     pub asked_at: Timestamp,
 }
@@ -61,12 +63,13 @@ impl Api<'_> {
                 outcome => outcome?,
             };
             match reply.next_link.map(|link| request.continued_by(&link)) {
-                Some(next) if reply.value.is_empty() => request = next,
+                Some(next) if reply.value.is_empty() && !request.wants_none() => request = next,
                 next => {
                     let entities = reply.value;
                     return Ok(ApiPage {
                         entities,
                         next,
+                        count: reply.count,
                         asked_at,
                     });
                 }

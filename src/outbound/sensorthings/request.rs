@@ -61,6 +61,10 @@ impl ApiRequest {
         self
     }
 
+    pub(super) fn wants_none(&self) -> bool {
+        self.top == Some(0)
+    }
+
     /// `None` if it cannot ask for fewer.
     pub(super) fn for_fewer(self) -> Option<Self> {
         match self.top? {

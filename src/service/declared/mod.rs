@@ -221,7 +221,7 @@ impl Declared {
 
     fn read_history(&self, text: &str, topic: &TopicKey) -> Result<Wanted, FileProblem> {
         let wanted = text.parse()?;
-        Scope::of_topic(&self.core, topic, wanted)?;
+        Scope::check(&self.core, topic, wanted)?;
         Ok(wanted)
     }
 

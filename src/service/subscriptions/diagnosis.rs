@@ -64,6 +64,9 @@ pub fn diagnose(facts: &Facts<'_>) -> String {
 /// For a subscription with nothing wrong at its own end.
 fn diagnose_source(facts: &Facts<'_>) -> String {
     let coverage = facts.coverage;
+    if let Some(obstacle) = &coverage.obstacle {
+        return format!("The feed may be behind, since {obstacle}. The hub keeps trying.");
+    }
     let is_polled = coverage.served_by == Some(ServedBy::Polling);
     if let Some(reason) = coverage.limitation.as_ref().filter(|_| is_polled) {
         return format!(

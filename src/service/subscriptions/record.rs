@@ -194,7 +194,8 @@ fn source_state(topic: &TopicKey, core: &Core, connections: &[PublisherConnectio
     if topic.is_hosted() {
         return SourceState::Hosted;
     }
-    let is_owner = |candidate: &&PublisherConnection| core.is_topic_of(topic, &candidate.publisher);
+    let publisher = core.settings.publishers.behind(topic).map(|it| it.id);
+    let is_owner = |candidate: &&PublisherConnection| Some(candidate.publisher.id) == publisher;
     match connections.iter().find(is_owner) {
         Some(owner) if owner.connection.connected => SourceState::Connected,
         Some(_) => SourceState::Disconnected,
@@ -216,7 +217,7 @@ fn record(
     let terms = subscription.terms;
     let progress = subscription.progress;
     let pace = settings.pace(&terms);
-    let publisher = settings.publishers.of(&terms.topic);
+    let publisher = settings.publishers.behind(&terms.topic);
 
     let history = progress.history.as_deref().map(HistoryRecord::of);
     let mut failures = progress.failures;

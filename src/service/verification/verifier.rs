@@ -94,7 +94,7 @@ impl Verifier {
     }
 
     async fn publisher_turn(&self, topic: &TopicKey, priority: Priority) -> SemaphorePermit<'_> {
-        let publisher = self.core.settings.publishers.of(topic);
+        let publisher = self.core.settings.publishers.behind(topic);
         let turns = &self.publisher_turns[&publisher.map(|publisher| publisher.id)];
         let turn = turns.of(priority).acquire().await;
         turn.expect("the semaphore is never closed")

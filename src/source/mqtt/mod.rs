@@ -29,6 +29,7 @@ use session::Session;
 use status::SessionStatuses;
 
 use super::answer::{self, Answer};
+use super::feeds;
 use super::interface::{Connection, OpenTopicError, Source};
 use super::reconcile::Reconciler;
 use crate::cluster::Lease;
@@ -51,6 +52,7 @@ impl Source for MqttSource {
         lease.spawn_until_resigning(statuses.report(&self.core, lease, publisher, &self.broker));
 
         let reconciler = Reconciler::start(&self.core, lease, &self.client);
+        feeds::start(&self.core, lease, &self.client, &reconciler);
 
         for index in 0..self.broker.connections {
             let session = Session {

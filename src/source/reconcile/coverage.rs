@@ -9,6 +9,7 @@ use super::progress::{Compared, PublisherProgress, QueryProgress, ServedBy, Summ
 use super::query::{Placement, Unfollowable};
 use super::start::Start;
 use crate::core::Core;
+use crate::feed::Header;
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::settings::{Publisher, PublisherKind};
@@ -23,6 +24,8 @@ pub struct Coverage {
     pub compared: Option<Compared>,
     /// Why what the broker misses cannot be repaired, for now or for good.
     pub limitation: Option<String>,
+    /// For a feed: why it is held up, or out of date.
+    pub obstacle: Option<String>,
 }
 
 /// The stored progress of publishers and queries, by the id of its row.
@@ -64,6 +67,34 @@ pub async fn summaries(core: &Core) -> store::Result<Vec<Summary>> {
 
 /// In the order of the rows.
 pub async fn of_topics(core: &Core, rows: &[TopicRow]) -> store::Result<Vec<Coverage>> {
+    let mut coverages = of_publishers_topics(core, rows).await?;
+    for (row, coverage) in rows.iter().zip(&mut coverages) {
+        if let Some(of_feed) = of_feed(core, &row.topic).await? {
+            *coverage = of_feed;
+        }
+    }
+    Ok(coverages)
+}
+
+/// That of its source, as far as the feed has evaluated that.
+async fn of_feed(core: &Core, topic: &TopicKey) -> store::Result<Option<Coverage>> {
+    let Some((client, _)) = core.feed_of(topic) else {
+        return Ok(None);
+    };
+    let Some(header) = Header::load(core, topic).await? else {
+        return Ok(None);
+    };
+    let source = header.layout.source(&client.publisher.root);
+    let source = core.store.topics().get(&source).await?;
+    let of_source = of_publishers_topics(core, source.as_slice()).await?.pop();
+    Ok(of_source.map(|coverage| Coverage {
+        checked_through: header.checked_through,
+        obstacle: header.problem,
+        ..coverage
+    }))
+}
+
+async fn of_publishers_topics(core: &Core, rows: &[TopicRow]) -> store::Result<Vec<Coverage>> {
     let publishers = &core.settings.publishers;
     let mut ids = Vec::new();
     for row in rows {

@@ -57,6 +57,7 @@ pub async fn start(context: &Context, query: &Query, row: &TopicRow) -> Option<S
                     key: key.clone(),
                     known: Known::Logged(entity.digests(query.set())),
                     phenomenon_time: entity.phenomenon_time(),
+                    stream: query.stream_of(&entity),
                     seen_at: event.received_at.max(row.created_at),
                 };
                 entries.insert(key, entry);

@@ -9,6 +9,7 @@ use super::members::{Member, Members};
 use super::query::{Query, Routing};
 use crate::core::Core;
 use crate::memory::Charge;
+use crate::model::feed::Stream;
 use crate::model::sensorthings::{Digests, Entity, EntityId};
 use crate::model::time::Timestamp;
 use crate::outbound::sensorthings::{Api, ApiError, ApiRequest};
@@ -35,6 +36,7 @@ pub struct Item {
 pub struct Content {
     pub payload: Bytes,
     pub digests: Digests,
+    pub stream: Option<Stream>,
 }
 
 pub struct Page {
@@ -182,6 +184,7 @@ impl Listing<'_> {
         }
         Content {
             payload: entity.to_json(),
+            stream: self.query.stream_of(&entity),
             digests: entity.digests(self.query.set()),
         }
     }

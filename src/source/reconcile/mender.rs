@@ -154,7 +154,10 @@ impl Mender<'_> {
             let id = &entry.key.entity;
             let path = escape(&format!("{}/{}({id})", version.as_str(), self.query.set()));
             let link = format!("{}/{path}", self.publisher.root);
-            let payload = json!({version.self_link_member(): link, version.id_member(): id});
+            let mut payload = json!({version.self_link_member(): link, version.id_member(): id});
+            if let Some(stream) = &entry.stream {
+                payload[stream.kind.relation()] = json!({version.id_member(): stream.id});
+            }
             differences.push(Difference {
                 member,
                 payload: payload.to_string().into(),
@@ -162,6 +165,7 @@ impl Mender<'_> {
                     key: entry.key,
                     digests: None,
                     phenomenon_time: entry.phenomenon_time,
+                    stream: entry.stream,
                     via: Via::Api { asked_at },
                     if_unknown: None,
                 },
@@ -186,6 +190,7 @@ impl Mender<'_> {
                         key: member.key(self.query, &item.id),
                         digests: Some(content.digests),
                         phenomenon_time: time,
+                        stream: content.stream.clone(),
                         via: Via::Api { asked_at },
                         if_unknown: change_if_unknown(
                             self.query,

@@ -48,5 +48,5 @@ pub use comparison::Period;
 pub use incidents::possible_gap;
 pub use mender::Tally;
 pub use progress::{Compared, ServedBy, Summary};
-pub use reconciler::{Beginning, Reconciler};
+pub use reconciler::{Beginning, Checked, Reconciler};
 pub use sighting::Sighted;

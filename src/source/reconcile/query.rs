@@ -7,8 +7,9 @@
 
 use sha2::{Digest, Sha256};
 
+use crate::model::feed::{Layout, Stream};
 use crate::model::ledger::QueryId;
-use crate::model::sensorthings::{EntityId, Path, Segment};
+use crate::model::sensorthings::{Entity, EntityId, Path, Segment};
 use crate::model::topic::{Root, TopicKey};
 use crate::settings::Publisher;
 
@@ -176,6 +177,12 @@ impl Query {
 
     pub fn expands(&self, relation: &str) -> bool {
         !expansions(&self.path, relation).is_empty()
+    }
+
+    /// Whose Observation it is, if this is the query that feeds read.
+    pub fn stream_of(&self, entity: &Entity<'_>) -> Option<Stream> {
+        let is_source = self.routing == Routing::ToAll && Layout::is_source(&self.path);
+        is_source.then(|| Stream::of(entity))?
     }
 
     pub fn has_options(&self) -> bool {

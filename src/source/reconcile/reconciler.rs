@@ -47,6 +47,14 @@ pub enum Beginning {
     Failed(Problem),
 }
 
+/// How far a topic has been checked.
+#[derive(Clone, Copy)]
+pub struct Checked {
+    pub through: Option<Timestamp>,
+    /// Whether the broker or the API is away.
+    pub is_interrupted: bool,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Loaded {
     Nothing,
@@ -367,6 +375,27 @@ impl Reconciler {
 
     pub fn disconnected(&self) {
         self.context.repairs.set_connected(None);
+    }
+
+    pub fn checked(&self, topic: &TopicKey) -> Checked {
+        let mut checked = Checked {
+            through: None,
+            is_interrupted: true,
+        };
+        let placed = self.placed.read().get(topic).cloned();
+        let Some(Placed { group, topic_hash }) = placed else {
+            return checked;
+        };
+        let state = self.context.state.lock();
+        let own = group.state.lock();
+        if own.members.get(topic_hash).is_some() {
+            let progress = own.progress();
+            let has_broker = self.context.publisher().broker.is_some();
+            checked.through = state.progress.checked_through(&group.query, &progress);
+            checked.is_interrupted = state.progress.problem(&group.query, &progress).is_some()
+                || (has_broker && !self.context.repairs.is_connected());
+        }
+        checked
     }
 
     /// Why the publisher's API cannot be read at the moment.

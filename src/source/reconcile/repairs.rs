@@ -39,6 +39,10 @@ impl Repairs {
         self.state.lock().connected_at = since;
     }
 
+    pub fn is_connected(&self) -> bool {
+        self.state.lock().connected_at.is_some()
+    }
+
     /// Deletions do not count, since a broker before SensorThings 2.0 never tells of them.
     pub fn note_compared(&self, mender: &Mender<'_>) {
         if mender.served_by == ServedBy::Mqtt {

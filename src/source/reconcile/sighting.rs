@@ -34,6 +34,7 @@ pub fn on_query(query: &Query, topic_hash: i64, payload: &[u8], stated: Option<C
         },
         digests: (!is_gone).then(|| entity.digests(query.set())),
         phenomenon_time: entity.phenomenon_time(),
+        stream: query.stream_of(&entity),
         via: Via::Broker(stated),
         if_unknown: None,
     }))

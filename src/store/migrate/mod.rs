@@ -62,6 +62,7 @@ const MIGRATIONS: &[Migration] = &[
                 include_str!("../../../migrations/postgres/0002_following.sql"),
                 include_str!("../../../migrations/postgres/0002_broker.sql"),
                 include_str!("../../../migrations/postgres/0002_history.sql"),
+                include_str!("../../../migrations/postgres/0002_feeds.sql"),
             ),
         },
         sqlite: Scripts {
@@ -75,6 +76,7 @@ const MIGRATIONS: &[Migration] = &[
                 include_str!("../../../migrations/sqlite/0002_following.sql"),
                 include_str!("../../../migrations/sqlite/0002_broker.sql"),
                 include_str!("../../../migrations/sqlite/0002_history.sql"),
+                include_str!("../../../migrations/sqlite/0002_feeds.sql"),
             ),
         },
         oldest_reader_format: 2,

@@ -17,6 +17,7 @@ const LEVELS: &[&[&str]] = &[
     &["log", "journal", "catalogue"],
     &["reading"],
     &["core"],
+    &["feed"],
     &["history"],
     &["source", "delivery"],
     &["websub"],

@@ -1,0 +1,31 @@
+//! How far a feed has got, as it is stored with its events.
+
+use serde::{Deserialize, Serialize};
+
+use crate::core::Core;
+use crate::model::event::Position;
+use crate::model::feed::Layout;
+use crate::model::time::Timestamp;
+use crate::model::topic::TopicKey;
+use crate::store;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    pub layout: Layout,
+    /// The Observations up to here have been evaluated.
+    pub cursor: Position,
+    /// So have all that the publisher had stored by then.
+    pub checked_through: Option<Timestamp>,
+    /// For `silent`: how many milliseconds the hub has checked without an interruption, in all.
+    pub checked_time: i64,
+    /// Why the feed is held up, or its Datastreams are out of date.
+    pub problem: Option<String>,
+}
+
+impl Header {
+    /// `None` for a feed that has not started. One that cannot be read starts anew.
+    pub async fn load(core: &Core, feed: &TopicKey) -> store::Result<Option<Self>> {
+        let json = core.store.feeds().header(feed).await?;
+        Ok(json.and_then(|json| serde_json::from_str(&json).ok()))
+    }
+}

@@ -1,0 +1,32 @@
+//! Finds out which version and which kinds of Datastream a publisher has.
+
+use crate::model::feed::{Layout, StreamKind};
+use crate::model::sensorthings::Version;
+use crate::outbound::sensorthings::{Api, ApiError, ApiRequest};
+
+pub async fn find_layout(api: Api<'_>) -> Result<Layout, ApiError> {
+    let [newer, older] = Layout::VERSIONS;
+    let version = match list_one(api, newer, StreamKind::Datastream).await {
+        Ok(()) => newer,
+        Err(error) if error.is_transient() => return Err(error),
+        Err(error) => match list_one(api, older, StreamKind::Datastream).await {
+            Ok(()) => older,
+            Err(_) => return Err(error),
+        },
+    };
+    let has_multi_datastreams = match list_one(api, version, StreamKind::MultiDatastream).await {
+        Ok(()) => true,
+        Err(error) if error.is_transient() => return Err(error),
+        Err(_) => false,
+    };
+    Ok(Layout {
+        version,
+        has_multi_datastreams,
+    })
+}
+
+async fn list_one(api: Api<'_>, version: Version, kind: StreamKind) -> Result<(), ApiError> {
+    let request = ApiRequest::new(version, kind.set()).with("$select", "id");
+    api.page(&request.top(1)).await?;
+    Ok(())
+}

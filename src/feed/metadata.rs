@@ -1,0 +1,277 @@
+//! What Datastreams are: their units, their ObservedProperty, and their Thing with its Locations.
+
+use std::collections::HashMap;
+use std::hash::Hasher;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use siphasher::sip::SipHasher13;
+
+use crate::core::Core;
+use crate::model::feed::{Layout, Stream, StreamKind};
+use crate::model::sensorthings::Entity;
+use crate::outbound::sensorthings::{Api, ApiError, ApiRequest};
+use crate::store::retry_transient;
+
+/// The cache may take one part in this many of the memory budget.
+const BUDGET_DIVISOR: usize = 4;
+/// What an entry takes up besides its JSON.
+const ENTRY_BYTES: usize = 200;
+const MAX_CONDITION_BYTES: usize = 2400;
+/// More than this many are refreshed by listing all.
+const MOST_BY_ID: usize = 300;
+const STREAMS_PER_PAGE: usize = 1000;
+/// How often the store is told that a version is still in use.
+const MARK_USED_EVERY: Duration = Duration::from_secs(6 * 3600);
+
+pub struct Metadata {
+    pub digest: i64,
+    /// As it stands in an event, with its name: `"Datastream":{…}`.
+    pub member: Bytes,
+}
+
+struct Entry {
+    metadata: Arc<Metadata>,
+    used_at: Instant,
+    stored_at: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Entries {
+    by_stream: HashMap<Stream, Entry>,
+    bytes: usize,
+}
+
+pub struct MetadataCache {
+    core: Arc<Core>,
+    layout: Layout,
+    entries: Mutex<Entries>,
+    /// Feeds that miss the same Datastream share one request.
+    fetching: tokio::sync::Mutex<()>,
+}
+
+/// A request for Datastreams in the shape in which events have them. `more` is expanded too.
+pub fn described(layout: Layout, kind: StreamKind, more: Option<&str>) -> ApiRequest {
+    let (unit, property) = match kind {
+        StreamKind::Datastream => ("unitOfMeasurement", "ObservedProperty"),
+        StreamKind::MultiDatastream => ("unitOfMeasurements", "ObservedProperties"),
+    };
+    let expanded = [property, "Thing($expand=Locations)"]
+        .into_iter()
+        .chain(more);
+    ApiRequest::new(layout.version, kind.set())
+        .with("$select", &format!("id,name,{unit},properties"))
+        .with("$expand", &expanded.collect::<Vec<_>>().join(","))
+        .with("$orderby", "id asc")
+}
+
+impl MetadataCache {
+    pub fn new(core: &Arc<Core>, layout: Layout) -> Self {
+        Self {
+            core: Arc::clone(core),
+            layout,
+            entries: Mutex::default(),
+            fetching: tokio::sync::Mutex::default(),
+        }
+    }
+
+    /// Has one for each of the streams. One that the publisher no longer knows has only its id.
+    pub async fn get(
+        &self,
+        api: Api<'_>,
+        mut streams: Vec<Stream>,
+    ) -> Result<HashMap<Stream, Arc<Metadata>>, ApiError> {
+        streams.sort();
+        streams.dedup();
+        let mut found = HashMap::new();
+        self.take_cached(&mut streams, &mut found);
+        if streams.is_empty() {
+            return Ok(found);
+        }
+        let _turn = self.fetching.lock().await;
+        self.take_cached(&mut streams, &mut found);
+        let mut fetched = self.fetch(api, &streams).await?;
+        for stream in streams {
+            let only_id = || {
+                let json = serde_json::json!({self.layout.version.id_member(): stream.id});
+                self.metadata(stream.kind, json.to_string().as_bytes())
+            };
+            let metadata = fetched.remove(&stream).unwrap_or_else(only_id);
+            self.put(stream.clone(), Arc::clone(&metadata));
+            found.insert(stream, metadata);
+        }
+        Ok(found)
+    }
+
+    /// Call it before an event refers to them.
+    pub async fn store(&self, used: &HashMap<Stream, Arc<Metadata>>) {
+        let unstored = self.unstored(used);
+        if unstored.is_empty() {
+            return;
+        }
+        let keep = || self.core.store.feeds().keep_metadata(&unstored);
+        retry_transient("storing metadata", keep).await;
+        let mut entries = self.entries.lock();
+        for stream in used.keys() {
+            if let Some(entry) = entries.by_stream.get_mut(stream)
+                && unstored.contains_key(&entry.metadata.digest)
+            {
+                entry.stored_at = Some(Instant::now());
+            }
+        }
+    }
+
+    fn unstored(&self, used: &HashMap<Stream, Arc<Metadata>>) -> HashMap<i64, Bytes> {
+        let mut unstored = HashMap::new();
+        let entries = self.entries.lock();
+        for (stream, metadata) in used {
+            let entry = entries.by_stream.get(stream);
+            let entry = entry.filter(|entry| entry.metadata.digest == metadata.digest);
+            let stored_at = entry.and_then(|entry| entry.stored_at);
+            if stored_at.is_none_or(|at| at.elapsed() > MARK_USED_EVERY) {
+                unstored.insert(metadata.digest, metadata.member.clone());
+            }
+        }
+        unstored
+    }
+
+    /// Reads all that it has again. A listing of all also brings those that it will need next.
+    pub async fn refresh(&self, api: Api<'_>) -> Result<(), ApiError> {
+        let mut cached: Vec<_> = self.entries.lock().by_stream.keys().cloned().collect();
+        if cached.len() <= MOST_BY_ID {
+            cached.sort();
+            for (stream, metadata) in self.fetch(api, &cached).await? {
+                self.put(stream, metadata);
+            }
+            return Ok(());
+        }
+        for &kind in self.layout.kinds() {
+            let request = self.request(kind).top(STREAMS_PER_PAGE);
+            let take = |stream, metadata| {
+                let entries = self.entries.lock();
+                let has_room = entries.bytes < self.max_bytes() / 2;
+                let is_wanted = has_room || entries.by_stream.contains_key(&stream);
+                drop(entries);
+                if is_wanted {
+                    self.put(stream, metadata);
+                }
+            };
+            self.read_all(api, kind, request, take).await?;
+        }
+        Ok(())
+    }
+
+    fn request(&self, kind: StreamKind) -> ApiRequest {
+        described(self.layout, kind, None).with("$count", "false")
+    }
+
+    fn take_cached(&self, streams: &mut Vec<Stream>, found: &mut HashMap<Stream, Arc<Metadata>>) {
+        let now = Instant::now();
+        let mut entries = self.entries.lock();
+        streams.retain(|stream| {
+            let Some(entry) = entries.by_stream.get_mut(stream) else {
+                return true;
+            };
+            entry.used_at = now;
+            found.insert(stream.clone(), Arc::clone(&entry.metadata));
+            false
+        });
+    }
+
+    /// The streams are sorted.
+    async fn fetch(
+        &self,
+        api: Api<'_>,
+        streams: &[Stream],
+    ) -> Result<HashMap<Stream, Arc<Metadata>>, ApiError> {
+        let mut fetched = HashMap::new();
+        let mut rest = streams.iter().peekable();
+        while let Some(first) = rest.next() {
+            let mut condition = format!("id eq {}", first.id);
+            while condition.len() < MAX_CONDITION_BYTES / 2
+                && let Some(next) = rest.next_if(|next| next.kind == first.kind)
+            {
+                condition.push_str(&format!(" or id eq {}", next.id));
+            }
+            let request = self.request(first.kind).filter([condition.as_str()]);
+            let take = |stream, metadata| {
+                fetched.insert(stream, metadata);
+            };
+            self.read_all(api, first.kind, request.top(STREAMS_PER_PAGE), take)
+                .await?;
+        }
+        Ok(fetched)
+    }
+
+    async fn read_all(
+        &self,
+        api: Api<'_>,
+        kind: StreamKind,
+        request: ApiRequest,
+        mut take: impl FnMut(Stream, Arc<Metadata>),
+    ) -> Result<(), ApiError> {
+        let mut next = Some(request);
+        let mut last = None;
+        while let Some(request) = next {
+            let page = api.page(&request).await?;
+            let last_before = last.clone();
+            for json in &page.entities {
+                let entity = Entity::parse(self.layout.version, json.get().as_bytes());
+                let entity = entity.ok_or(ApiError::NotSensorThings)?;
+                let id = entity.id().ok_or(ApiError::NotSensorThings)?;
+                last = Some(id.clone());
+                take(Stream { kind, id }, self.metadata(kind, &entity.to_json()));
+                tokio::task::consume_budget().await;
+            }
+            // Such a server would send the same page for ever.
+            next = page.next.filter(|_| last != last_before);
+        }
+        Ok(())
+    }
+
+    fn metadata(&self, kind: StreamKind, json: &[u8]) -> Arc<Metadata> {
+        let member = [b"\"", kind.relation().as_bytes(), b"\":", json].concat();
+        let mut hasher = SipHasher13::new();
+        hasher.write(&member);
+        let size = member.len() + ENTRY_BYTES;
+        Arc::new(Metadata {
+            digest: hasher.finish().cast_signed(),
+            member: self.core.memory.attach(member.into(), size),
+        })
+    }
+
+    fn max_bytes(&self) -> usize {
+        self.core.memory.budget() / BUDGET_DIVISOR
+    }
+
+    fn put(&self, stream: Stream, metadata: Arc<Metadata>) {
+        let size = |metadata: &Metadata| metadata.member.len() + ENTRY_BYTES;
+        let mut entries = self.entries.lock();
+        let earlier = entries.by_stream.get(&stream);
+        if earlier.is_some_and(|entry| entry.metadata.digest == metadata.digest) {
+            return;
+        }
+        entries.bytes += size(&metadata);
+        let entry = Entry {
+            metadata,
+            used_at: Instant::now(),
+            stored_at: None,
+        };
+        if let Some(earlier) = entries.by_stream.insert(stream, entry) {
+            entries.bytes -= size(&earlier.metadata);
+        }
+        if entries.bytes > self.max_bytes() {
+            let mut times: Vec<_> = entries.by_stream.values().map(|it| it.used_at).collect();
+            let quarter = times.len() / 4;
+            let (_, &mut too_old, _) = times.select_nth_unstable(quarter);
+            entries.by_stream.retain(|_, entry| entry.used_at > too_old);
+            entries.bytes = entries
+                .by_stream
+                .values()
+                .map(|it| size(&it.metadata))
+                .sum();
+        }
+    }
+}

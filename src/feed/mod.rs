@@ -1,0 +1,15 @@
+//! What a feed asks of its publisher: which Datastreams answer its question, and what they are.
+//!
+//! Any node can ask, for a preview or a history. The live events are made in `source/feeds`.
+
+mod condition;
+mod header;
+mod layout;
+mod metadata;
+mod selection;
+
+pub use condition::Condition;
+pub use header::Header;
+pub use layout::find_layout;
+pub use metadata::{Metadata, MetadataCache, described};
+pub use selection::{Selection, accepted_filter, is_refusal};

@@ -1,0 +1,139 @@
+//! The history of a feed: the Observations of the Datastreams that it has now, with their metadata
+//! as it is now.
+
+use std::sync::Arc;
+
+use super::error::HistoryError;
+use super::listing::Listed;
+use super::scope::{Datastreams, NoHistory, Scope};
+use crate::core::Core;
+use crate::feed::{Condition, Header, MetadataCache, Selection};
+use crate::model::event::{NewEvent, Position};
+use crate::model::feed::{Feed, Layout, Stream, StreamKind, attach};
+use crate::model::history::Wanted;
+use crate::model::sensorthings::Entity;
+use crate::model::topic::TopicKey;
+use crate::outbound::PublisherClient;
+use crate::outbound::sensorthings::Purpose;
+
+/// Up to this many are asked for by name. Beyond that, the hub picks from all Observations.
+const MAX_CONDITION_BYTES: usize = 1600;
+
+pub struct FeedHistory {
+    core: Arc<Core>,
+    client: Arc<PublisherClient>,
+    feed: Feed,
+    layout: Layout,
+    /// `None` if the feed has all.
+    selection: Option<Selection>,
+    metadata: MetadataCache,
+    condition: Option<Condition>,
+}
+
+impl FeedHistory {
+    /// `None` for a topic that is no feed. The feed must be open.
+    pub async fn open(core: &Arc<Core>, topic: &TopicKey) -> Result<Option<Self>, HistoryError> {
+        let Some((client, feed)) = core.feed_of(topic) else {
+            return Ok(None);
+        };
+        let header = Header::load(core, topic).await?;
+        let layout = header.ok_or(NoHistory::NotObservations)?.layout;
+        let mut selection = None;
+        if let Some(filter) = &feed.datastreams {
+            let api = core.api(client, Purpose::Bulk);
+            selection = Some(Selection::list(core, api, layout, Some(filter)).await?);
+        }
+        let source = layout.source(&client.publisher.root);
+        Ok(Some(Self {
+            core: Arc::clone(core),
+            client: Arc::clone(client),
+            layout,
+            selection,
+            metadata: MetadataCache::new(core, layout),
+            condition: feed
+                .when
+                .as_ref()
+                .map(|when| Condition::new(core, &source, when)),
+            feed,
+        }))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.selection
+            .as_ref()
+            .is_some_and(|it| it.streams.is_empty())
+    }
+
+    pub fn scope(&self, wanted: Wanted) -> Scope {
+        let selection = self.selection.as_ref();
+        let mut scope = Scope {
+            client: Arc::clone(&self.client),
+            version: self.layout.version,
+            resource: "Observations".to_owned(),
+            datastreams: Datastreams::All { condition: None },
+            datastream_filter: None,
+            is_wider: false,
+            filter: None,
+            select: None,
+            expand: Some(self.layout.expansion().to_owned()),
+        };
+        if wanted != Wanted::Latest {
+            scope.filter = selection.and_then(by_name);
+            scope.is_wider = selection.is_some() && scope.filter.is_none();
+        } else if selection.is_some_and(|selection| selection.fits_datastreams) {
+            scope.datastream_filter.clone_from(&self.feed.datastreams);
+        }
+        scope
+    }
+
+    /// Gives the feed's Observations their metadata, and takes the payloads of all others.
+    pub async fn describe(&self, listed: &mut [Listed]) -> Result<(), HistoryError> {
+        let source = self.layout.source(&self.client.publisher.root);
+        let mut observations = Vec::new();
+        for (index, entry) in listed.iter_mut().enumerate() {
+            if let Some(payload) = entry.payload.take()
+                && let Some(stream) = self.member_of(&payload)
+            {
+                let event = NewEvent::new(source.clone(), payload.into());
+                observations.push((index, event.committed_at(Position(index as i64)), stream));
+            }
+        }
+        let streams = observations.iter().map(|(_, _, stream)| stream.clone());
+        let api = self.core.api(&self.client, Purpose::Bulk);
+        let metadata = self.metadata.get(api, streams.collect()).await?;
+        if let Some(condition) = &self.condition {
+            let described = observations
+                .iter()
+                .map(|(_, event, it)| (event, &*metadata[it]));
+            let satisfying = condition.holds_for(&described.collect::<Vec<_>>()).await;
+            observations.retain(|(_, event, _)| satisfying.contains(&event.position));
+        }
+        for (index, event, stream) in observations {
+            let json = attach(&event.payload, &metadata[&stream].member);
+            listed[index].payload = json.map(|it| String::from_utf8_lossy(&it).into_owned());
+            tokio::task::consume_budget().await;
+        }
+        Ok(())
+    }
+
+    fn member_of(&self, observation: &str) -> Option<Stream> {
+        let stream = Stream::of(&Entity::parse(self.layout.version, observation.as_bytes())?)?;
+        let selection = self.selection.as_ref();
+        let is_member = selection.is_none_or(|selection| selection.streams.contains(&stream));
+        is_member.then_some(stream)
+    }
+}
+
+fn by_name(selection: &Selection) -> Option<String> {
+    let mut conditions = Vec::new();
+    let mut bytes = 0;
+    for Stream { kind, id } in &selection.streams {
+        let condition = format!("Datastream/id eq {id}");
+        bytes += condition.len() + " or ".len();
+        if *kind != StreamKind::Datastream || bytes > MAX_CONDITION_BYTES {
+            return None;
+        }
+        conditions.push(condition);
+    }
+    (!conditions.is_empty()).then(|| conditions.join(" or "))
+}

@@ -1,0 +1,212 @@
+//! What a feed's URL asks for, and its one spelling.
+
+use std::time::Duration;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use url::form_urlencoded;
+
+use super::spelling::{self, Language};
+use crate::model::time::parse_duration;
+use crate::model::topic::{FEED_PREFIX, Root, TopicKey};
+
+const OPTIONS: [&str; 5] = ["datastreams", "when", "edge", "every", "silent"];
+const SHORTEST: Duration = Duration::from_secs(1);
+/// A value that is held back has to outlast retention.
+const LONGEST_EVERY: Duration = Duration::from_secs(86_400);
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'(')
+    .remove(b')')
+    .remove(b',')
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'/')
+    .remove(b':')
+    .remove(b'_');
+
+/// Each follows the name of the parameter that held the URL.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FeedError {
+    #[error("has the unknown option {0:?}; a feed takes {all}", all = OPTIONS.join(", "))]
+    UnknownOption(String),
+    #[error("has the option {0} twice")]
+    Repeated(&'static str),
+    #[error("has a wrong {option}: {problem}")]
+    Invalid {
+        option: &'static str,
+        problem: String,
+    },
+    #[error("needs when for edge=true, to say what is to turn true")]
+    EdgeWithoutWhen,
+    #[error(
+        "cannot have silent together with edge or every, since it then carries no Observations"
+    )]
+    SilentWithOthers,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Feed {
+    /// An OData filter over the publisher's Datastreams.
+    pub datastreams: Option<String>,
+    /// RQL over the event.
+    pub when: Option<String>,
+    pub edge: bool,
+    pub every: Option<Duration>,
+    pub silent: Option<Duration>,
+}
+
+fn invalid(option: &'static str, problem: impl ToString) -> FeedError {
+    let problem = problem.to_string();
+    FeedError::Invalid { option, problem }
+}
+
+impl Feed {
+    /// An option with an empty value counts as absent, as a form sends it so.
+    pub fn parse(query: &str) -> Result<Self, FeedError> {
+        let mut feed = Self::default();
+        let mut seen = Vec::new();
+        for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+            let is_it = |option: &&str| option.eq_ignore_ascii_case(name.trim());
+            let Some(option) = OPTIONS.into_iter().find(is_it) else {
+                return Err(FeedError::UnknownOption(name.into_owned()));
+            };
+            if seen.contains(&option) {
+                return Err(FeedError::Repeated(option));
+            }
+            seen.push(option);
+            if !value.trim().is_empty() {
+                feed.set(option, value.trim())?;
+            }
+        }
+        if feed.silent.is_some() && (feed.edge || feed.every.is_some()) {
+            return Err(FeedError::SilentWithOthers);
+        }
+        if feed.edge && feed.when.is_none() {
+            return Err(FeedError::EdgeWithoutWhen);
+        }
+        Ok(feed)
+    }
+
+    fn set(&mut self, option: &'static str, value: &str) -> Result<(), FeedError> {
+        if value.contains(char::REPLACEMENT_CHARACTER) {
+            return Err(invalid(option, "it must be UTF-8"));
+        }
+        match option {
+            "datastreams" => {
+                let problem = || invalid(option, "its quotes or parentheses do not match");
+                let filter = spelling::tidy(value, Language::OData).ok_or_else(problem)?;
+                self.datastreams = Some(filter);
+            }
+            // The parser of RQL has the better words for one that does not match.
+            "when" => {
+                let tidied = spelling::tidy(value, Language::Rql);
+                self.when = Some(tidied.unwrap_or_else(|| value.to_owned()));
+            }
+            "edge" => {
+                let flag = value.to_lowercase().parse();
+                self.edge = flag.map_err(|_| invalid(option, "expected true or false"))?;
+            }
+            "every" => self.every = Some(duration(option, value, LONGEST_EVERY)?),
+            _ => self.silent = Some(duration(option, value, Duration::MAX)?),
+        }
+        Ok(())
+    }
+
+    /// The same for all spellings of it. It is part of a stored key, so it must never change.
+    pub fn query(&self) -> String {
+        let millis = |time: Duration| match time.as_millis() {
+            millis if millis % 1000 == 0 => format!("{}s", millis / 1000),
+            millis => format!("{millis}ms"),
+        };
+        let values = [
+            self.datastreams.clone(),
+            self.when.clone(),
+            self.edge.then(|| "true".to_owned()),
+            self.every.map(millis),
+            self.silent.map(millis),
+        ];
+        let options = OPTIONS.iter().zip(values).filter_map(|(name, value)| {
+            Some(format!("{name}={}", utf8_percent_encode(&value?, ESCAPED)))
+        });
+        options.collect::<Vec<_>>().join("&")
+    }
+
+    /// It goes by the publisher's root, so that it outlasts a new name and a new `HUB_URL`.
+    pub fn key(&self, publisher: &Root) -> TopicKey {
+        TopicKey::from_stored(&format!("{}{}", Self::key_prefix(publisher), self.query()))
+    }
+
+    /// What the keys of a publisher's feeds start with.
+    pub fn key_prefix(publisher: &Root) -> String {
+        format!("{FEED_PREFIX}{}?", publisher.as_str())
+    }
+
+    /// `None` unless it is the key of one of this publisher's feeds.
+    pub fn of_key(publisher: &Root, key: &TopicKey) -> Option<Self> {
+        Self::parse(key.as_str().strip_prefix(&Self::key_prefix(publisher))?).ok()
+    }
+
+    /// Whether it passes on each Observation by itself, and remembers nothing of earlier ones.
+    pub fn is_plain(&self) -> bool {
+        !self.edge && self.every.is_none() && self.silent.is_none()
+    }
+}
+
+fn duration(option: &'static str, text: &str, longest: Duration) -> Result<Duration, FeedError> {
+    let duration = parse_duration(text).map_err(|problem| invalid(option, problem))?;
+    if duration < SHORTEST {
+        return Err(invalid(option, "it must be at least 1s"));
+    }
+    if duration > longest {
+        return Err(invalid(option, "it must be at most 1d"));
+    }
+    Ok(Duration::from_millis(duration.as_millis() as u64))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn query(text: &str) -> String {
+        Feed::parse(text).unwrap().query()
+    }
+
+    #[test]
+    fn spellings_of_one_question_are_one_feed() {
+        let plain = query("datastreams=name eq 'a  b'&when=gt(result,3)&every=1m");
+        for other in [
+            "every=60&When=gt( result , 3 )&datastreams=(+name%20%20eq%0A'a++b'+)&edge=FALSE",
+            "datastreams=name eq 'a  b'&when=gt(result,3)&every=60s&silent=",
+        ] {
+            assert_eq!(query(other), plain, "{other}");
+        }
+        assert_ne!(
+            query("datastreams=name eq 'a b'&when=gt(result,3)&every=1m"),
+            plain
+        );
+        assert_eq!(query(&plain), plain);
+    }
+
+    #[test]
+    fn a_value_cannot_add_an_option() {
+        let feed = Feed::parse("datastreams=name eq 'a%26edge=true%2B%25'").unwrap();
+        let root = "http://a.example/sta".parse().unwrap();
+        assert_eq!(Feed::of_key(&root, &feed.key(&root)), Some(feed));
+    }
+
+    #[test]
+    fn a_mistake_is_named() {
+        for (text, named) in [
+            ("wen=gt(a,1)", "\"wen\""),
+            ("when=a&when=b", "when twice"),
+            ("edge=true", "needs when"),
+            ("edge=1&when=a", "true or false"),
+            ("every=0", "at least"),
+            ("every=2d", "at most"),
+            ("silent=1m&every=1m", "silent together"),
+            ("datastreams=id eq 1) or (true", "parentheses"),
+        ] {
+            let message = Feed::parse(text).unwrap_err().to_string();
+            assert!(message.contains(named), "{text}: {message}");
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! What the feeds of one publisher know of its Datastreams.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::{Mutex, RwLock};
+use rustc_hash::FxHashMap;
+use tokio::sync::OnceCell;
+use tokio::time::Instant;
+
+use super::roster::Roster;
+use crate::cluster::Lease;
+use crate::compute::Cache;
+use crate::core::Core;
+use crate::feed::{MetadataCache, Selection};
+use crate::model::event::{Event, EventId};
+use crate::model::feed::{Layout, Stream};
+use crate::model::sensorthings::Entity;
+use crate::model::time::Timestamp;
+use crate::model::topic::TopicKey;
+use crate::outbound::PublisherClient;
+use crate::outbound::sensorthings::{Api, ApiError, Purpose};
+use crate::source::reconcile::Reconciler;
+
+/// A change shows within 30 s, with time left for the requests.
+const REFRESH_EVERY: Duration = Duration::from_secs(15);
+/// Refreshing metadata rests this many times as long as it took.
+const REST_FACTOR: u32 = 3;
+/// What has been read from events may take one part in this many of the memory budget.
+const OBSERVED_DIVISOR: usize = 64;
+/// And the feeds' Datastreams, with what is remembered of each, one part in this many.
+const MEMBERS_DIVISOR: usize = 4;
+
+/// What every feed has to know of an event on the source.
+pub struct Observed {
+    pub stream: Stream,
+    pub phenomenon_time: Option<Timestamp>,
+    /// A listing from after this time has an answer for the stream.
+    pub stream_existed_at: Timestamp,
+}
+
+pub struct Directory {
+    pub core: Arc<Core>,
+    pub lease: Arc<Lease>,
+    pub client: Arc<PublisherClient>,
+    pub reconciler: Arc<Reconciler>,
+    pub layout: Layout,
+    pub source: TopicKey,
+    pub metadata: MetadataCache,
+    rosters: Mutex<HashMap<Option<String>, Weak<Roster>>>,
+    existed_at: Mutex<FxHashMap<Stream, Timestamp>>,
+    has_listed_all: OnceCell<()>,
+    /// `None` for an event that is no stored Observation, such as a sensor's raw message.
+    observed: RwLock<Cache<EventId, Option<Arc<Observed>>>>,
+    reserved_bytes: AtomicUsize,
+}
+
+/// A feed's share of the memory for members.
+pub struct Reservation {
+    directory: Arc<Directory>,
+    bytes: usize,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        let reserved = &self.directory.reserved_bytes;
+        reserved.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
+}
+
+impl Directory {
+    pub fn new(
+        core: &Arc<Core>,
+        lease: &Arc<Lease>,
+        client: &Arc<PublisherClient>,
+        reconciler: &Arc<Reconciler>,
+        layout: Layout,
+    ) -> Self {
+        Self {
+            core: Arc::clone(core),
+            lease: Arc::clone(lease),
+            client: Arc::clone(client),
+            reconciler: Arc::clone(reconciler),
+            layout,
+            source: layout.source(&client.publisher.root),
+            metadata: MetadataCache::new(core, layout),
+            rosters: Mutex::default(),
+            existed_at: Mutex::default(),
+            has_listed_all: OnceCell::new(),
+            observed: RwLock::new(Cache::new(core.memory.budget() / OBSERVED_DIVISOR)),
+            reserved_bytes: AtomicUsize::new(0),
+        }
+    }
+
+    pub fn api(&self, purpose: Purpose) -> Api<'_> {
+        self.core.api(&self.client, purpose)
+    }
+
+    /// Sooner for an operator who has the hub look at the publisher more often.
+    pub fn refresh_every(&self) -> Duration {
+        REFRESH_EVERY.min(self.client.publisher.following.poll_every * 3)
+    }
+
+    pub fn roster(&self, filter: Option<&str>) -> Arc<Roster> {
+        let filter = filter.map(str::to_owned);
+        let mut rosters = self.rosters.lock();
+        if let Some(roster) = rosters.get(&filter).and_then(Weak::upgrade) {
+            return roster;
+        }
+        rosters.retain(|_, roster| roster.strong_count() > 0);
+        let roster = Arc::new(Roster::new(self.layout, filter.clone()));
+        rosters.insert(filter, Arc::downgrade(&roster));
+        roster
+    }
+
+    /// Call it before the first listing of a filter. Without it, the first Observation of each
+    /// Datastream would pass for that of a new one, and have every filter listed again.
+    pub async fn list_all_once(&self, purpose: Purpose) -> Result<(), ApiError> {
+        let list = || async {
+            let all = Selection::list(&self.core, self.api(purpose), self.layout, None).await?;
+            let mut existed_at = self.existed_at.lock();
+            existed_at.extend(all.streams.iter().map(|it| (it.clone(), Timestamp(0))));
+            Ok(())
+        };
+        self.has_listed_all.get_or_try_init(list).await.copied()
+    }
+
+    /// For each of the events. Each is parsed once for all feeds.
+    pub fn observe(&self, events: &[Arc<Event>]) -> Vec<Option<Arc<Observed>>> {
+        let cache = self.observed.read();
+        let cached: Vec<_> = events.iter().map(|it| cache.get(&it.id).cloned()).collect();
+        drop(cache);
+        let each = cached.into_iter().zip(events).map(|(cached, event)| {
+            cached.unwrap_or_else(|| {
+                let observed = self.read(event).map(Arc::new);
+                let mut cache = self.observed.write();
+                cache.insert(event.id, observed.clone(), size_of::<Observed>());
+                observed
+            })
+        });
+        each.collect()
+    }
+
+    fn read(&self, event: &Event) -> Option<Observed> {
+        let entity = Entity::parse(self.layout.version, &event.payload)?;
+        entity.id()?;
+        let stream = Stream::of(&entity)?;
+        let mut existed_at = self.existed_at.lock();
+        let stream_existed_at = *existed_at
+            .entry(stream.clone())
+            .or_insert_with(Timestamp::now);
+        Some(Observed {
+            stream,
+            phenomenon_time: entity.phenomenon_time(),
+            stream_existed_at,
+        })
+    }
+
+    pub fn has_room_for(&self, bytes: usize) -> bool {
+        let reserved = self.reserved_bytes.load(Ordering::Relaxed);
+        bytes == 0 || reserved + bytes <= self.core.memory.budget() / MEMBERS_DIVISOR
+    }
+
+    pub fn reserve(self: &Arc<Self>, bytes: usize) -> Reservation {
+        self.reserved_bytes.fetch_add(bytes, Ordering::Relaxed);
+        Reservation {
+            directory: Arc::clone(self),
+            bytes,
+        }
+    }
+
+    /// It never returns. If the publisher does not answer, what is cached stays.
+    pub async fn keep_metadata_fresh(&self) {
+        let mut rest = self.refresh_every();
+        loop {
+            tokio::time::sleep(rest).await;
+            let began = Instant::now();
+            if let Err(error) = self.metadata.refresh(self.api(Purpose::Refresh)).await {
+                tracing::debug!(%error, "the metadata of feeds could not be refreshed");
+            }
+            rest = self.refresh_every().max(began.elapsed() * REST_FACTOR);
+        }
+    }
+}

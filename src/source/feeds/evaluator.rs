@@ -1,0 +1,426 @@
+//! Evaluates one feed: reads the source after its cursor, and appends what passes.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::attempts::Attempts;
+use super::directory::{Directory, Observed, Reservation};
+use super::members::Members;
+use super::refresh::refresh_roster;
+use super::roster::Roster;
+use super::rules::{Heard, Notice, Reading, Rules, Value};
+use super::silence::CheckedClock;
+use crate::feed::{Condition, Header, Metadata, Selection};
+use crate::log::{ReadLimit, Reader, Selector};
+use crate::model::change::Change;
+use crate::model::event::{Event, GapCause, NewEvent, Page, Position};
+use crate::model::feed::{Feed, Reference, Stream, attach};
+use crate::model::time::Timestamp;
+use crate::model::topic::TopicKey;
+use crate::outbound::sensorthings::ApiError;
+use crate::source::reconcile::{Checked, possible_gap};
+use crate::store::feeds::{self, FeedState, HEADER};
+use crate::store::retry_transient;
+use crate::telemetry::warn_store_failed;
+
+const EVENTS_AT_ONCE: usize = 500;
+/// For each check. The rest come with the next.
+const NOTICES_AT_ONCE: usize = 2000;
+/// On a busy publisher each feed would otherwise wake for every commit.
+const LEAST_PAUSE: Duration = Duration::from_millis(10);
+const LOOK_AT_CHECKS_EVERY: Duration = Duration::from_secs(1);
+/// For progress that has brought no event. Doing that work again would bring none either.
+const SAVE_EVERY: Duration = Duration::from_secs(5);
+
+pub struct Evaluator {
+    directory: Arc<Directory>,
+    topic: TopicKey,
+    feed: Feed,
+    reader: Reader,
+    condition: Option<Condition>,
+    /// Both are `None` for a feed that takes every Observation, and so need not know whose.
+    roster: Option<Arc<Roster>>,
+    members: Option<Members>,
+    rules: Rules,
+    clock: CheckedClock,
+    header: Header,
+    saved: Option<Header>,
+    saved_at: Instant,
+    /// Why the Datastreams could not be listed again.
+    refresh_problem: Arc<Mutex<Option<String>>>,
+    _reservation: Reservation,
+}
+
+/// An event on the source that is of one of the feed's Datastreams.
+struct Selected {
+    event: Arc<Event>,
+    observed: Arc<Observed>,
+}
+
+/// What a feed needs in memory if it has that many Datastreams.
+pub fn bytes_for(feed: &Feed, streams: usize) -> usize {
+    let remembered = if feed.is_plain() { 0 } else { streams };
+    Selection::bytes_for(streams) + remembered * Rules::BYTES_PER_STREAM
+}
+
+impl Evaluator {
+    pub async fn new(
+        directory: &Arc<Directory>,
+        topic: &TopicKey,
+        feed: &Feed,
+        header: Header,
+        roster: Option<Arc<Roster>>,
+    ) -> Self {
+        let core = &directory.core;
+        let source = &directory.source;
+        let read = || core.store.feeds().states(topic);
+        let stored = retry_transient("reading a feed", read).await;
+        let states = stored.iter().filter_map(|FeedState { name, state }| {
+            Some((Stream::parse(name)?, serde_json::from_str(state).ok()?))
+        });
+        let poll_every = directory.client.publisher.following.poll_every;
+        let when = feed.when.as_deref();
+        Self {
+            directory: Arc::clone(directory),
+            topic: topic.clone(),
+            feed: feed.clone(),
+            reader: core.log.reader(Selector::of(source)),
+            condition: when.map(|when| Condition::new(core, source, when)),
+            roster,
+            members: None,
+            rules: Rules::new(feed, states.collect()),
+            clock: CheckedClock::new(header.checked_time, poll_every),
+            header,
+            saved: None,
+            saved_at: Instant::now(),
+            refresh_problem: Arc::default(),
+            _reservation: directory.reserve(0),
+        }
+    }
+
+    /// It never returns.
+    pub async fn run(mut self) {
+        let refresh = refresh_roster(
+            Arc::clone(&self.directory),
+            self.roster.clone(),
+            Arc::clone(&self.refresh_problem),
+        );
+        tokio::join!(refresh, self.evaluate());
+    }
+
+    async fn evaluate(&mut self) {
+        // From before the reads that lead up to the head, so all that it covers is among those.
+        let mut checked = None;
+        let mut checks_are_due = Instant::now();
+        loop {
+            if checked.is_none() && Instant::now() >= checks_are_due {
+                checks_are_due = Instant::now() + LOOK_AT_CHECKS_EVERY;
+                checked = Some(self.directory.reconciler.checked(&self.directory.source));
+                self.directory.core.log.wait_for_own_commits().await;
+            }
+            if Box::pin(self.step(&mut checked)).await {
+                continue;
+            }
+            let until_due = self.rules.next_due().map(|due| due.since(Timestamp::now()));
+            let due =
+                until_due.map_or(checks_are_due, |it| checks_are_due.min(Instant::now() + it));
+            tokio::select! {
+                () = self.reader.woken() => {}
+                () = sleep_until(due) => {}
+            }
+        }
+    }
+
+    /// True if there may be more to do at once.
+    async fn step(&mut self, checked: &mut Option<Checked>) -> bool {
+        self.update_members(Timestamp(0)).await;
+        let limit = ReadLimit::events(EVENTS_AT_ONCE);
+        let page = match self.reader.read_after(self.header.cursor, limit).await {
+            Ok(page) => page,
+            Err(error) => {
+                warn_store_failed("reading a feed's source", &error);
+                sleep(LOOK_AT_CHECKS_EVERY).await;
+                return true;
+            }
+        };
+        let has_read = page.scanned > self.header.cursor;
+        let is_at_head = !has_read || self.reader.has_nothing_after(page.scanned);
+        self.pass_on_gaps(&page).await;
+        let mut events = self.events_for(&page).await;
+        self.header.cursor = page.scanned;
+        if is_at_head {
+            // Not while it is behind, when a later value may be waiting.
+            let due = self.rules.release(Timestamp::now(), EVENTS_AT_ONCE);
+            events.extend(due.into_iter().map(|value| self.event_of(value)));
+            if let Some(checked) = checked.take() {
+                events.extend(self.take_checked(checked).await);
+            }
+        }
+        self.header.problem = self.refresh_problem.lock().clone();
+        let has_events = !events.is_empty();
+        if has_events || self.saved_at.elapsed() >= SAVE_EVERY {
+            self.commit(events).await;
+        }
+        if has_read && is_at_head && !has_events {
+            sleep(LEAST_PAUSE).await;
+        }
+        has_read
+    }
+
+    /// What the source lacks, the feed may lack.
+    async fn pass_on_gaps(&self, page: &Page) {
+        let core = &self.directory.core;
+        let topics = std::slice::from_ref(&self.topic);
+        for missed in &page.missed {
+            core.log
+                .note_missed(topics, missed.from, missed.until)
+                .await;
+        }
+        if page.gap.is_some() && page.gap_cause == GapCause::Retention {
+            let since = self.header.checked_through.unwrap_or(Timestamp(0));
+            let reason = "retention trimmed Observations before the feed had read them";
+            core.journal
+                .record(possible_gap(&self.topic, since, reason));
+            core.log.note_missed(topics, since, Timestamp::now()).await;
+        }
+    }
+
+    /// Waits for a selection that was asked for after a time, and takes any later one.
+    async fn update_members(&mut self, asked_after: Timestamp) {
+        let Some(roster) = self.roster.clone() else {
+            return;
+        };
+        let directory = Arc::clone(&self.directory);
+        let mut attempts = Attempts::default();
+        let selection = loop {
+            let purpose = attempts.purpose();
+            let list = async {
+                directory.list_all_once(purpose).await?;
+                let api = directory.api(purpose);
+                roster.asked_after(&directory.core, api, asked_after).await
+            };
+            match list.await {
+                Ok(selection) => break selection,
+                Err(error) => self.wait_after(&error, &mut attempts).await,
+            }
+        };
+        if let Some(members) = &mut self.members
+            && !members.replace(Arc::clone(&selection))
+        {
+            return;
+        }
+        let members = self.members.get_or_insert_with(|| Members::new(selection));
+        let now = Timestamp::now();
+        let heard = Heard {
+            at: now,
+            checked_time: self.clock.time_at(now),
+        };
+        let streams = &members.selection().streams;
+        self.rules
+            .set_members(streams.iter(), |it| members.has(it), heard);
+        self._reservation = directory.reserve(bytes_for(&self.feed, streams.len()));
+    }
+
+    async fn metadata_of(&mut self, streams: Vec<Stream>) -> HashMap<Stream, Arc<Metadata>> {
+        let directory = Arc::clone(&self.directory);
+        let mut attempts = Attempts::default();
+        loop {
+            let api = directory.api(attempts.purpose());
+            match directory.metadata.get(api, streams.clone()).await {
+                Ok(metadata) => return metadata,
+                Err(error) => self.wait_after(&error, &mut attempts).await,
+            }
+        }
+    }
+
+    /// The feed waits for the publisher, since going on without its answer would lose events. Only
+    /// the reason is stored, as the rules may be halfway through a page.
+    async fn wait_after(&mut self, error: &ApiError, attempts: &mut Attempts) {
+        let problem = Some(format!("it is waiting for the publisher: {error}"));
+        if let Some(saved) = self.saved.as_mut().filter(|it| it.problem != problem) {
+            saved.problem = problem;
+            let states = [header_state(saved)];
+            self.append(Vec::new(), &states).await;
+        }
+        attempts.wait_after_failure().await;
+    }
+
+    async fn select(&mut self, page: &Page) -> Vec<Selected> {
+        let observed = self.directory.observe(&page.events);
+        let members = self.members.as_ref();
+        let all = observed.iter().flatten().map(Arc::as_ref);
+        if let Some(time) = members.and_then(|members| members.outdated_by(all)) {
+            self.update_members(time).await;
+        }
+        let selected = page
+            .events
+            .iter()
+            .zip(observed)
+            .filter_map(|(event, observed)| {
+                let observed = observed?;
+                let is_selected = match &self.members {
+                    None => true,
+                    Some(members) if event.is_delete() => members.has_or_had(&observed.stream),
+                    Some(members) => members.has(&observed.stream),
+                };
+                let event = is_selected.then(|| Arc::clone(event))?;
+                Some(Selected { event, observed })
+            });
+        selected.collect()
+    }
+
+    async fn events_for(&mut self, page: &Page) -> Vec<NewEvent> {
+        let mut selected = self.select(page).await;
+        if self.feed.silent.is_some() {
+            // A correction is no sign of life.
+            selected.retain(|it| matches!(it.event.change, None | Some(Change::Create)));
+            return self.resumptions(selected).await;
+        }
+        let (metadata, satisfying) = self.judge(&selected).await;
+        self.directory.metadata.store(&metadata).await;
+        let now = Timestamp::now();
+        let mut events = Vec::new();
+        for Selected { event, observed } in &selected {
+            if event.is_delete() {
+                events.extend(self.deletion(event));
+                continue;
+            }
+            let metadata = &metadata[&observed.stream];
+            let bytes = event.payload.len() + metadata.member.len();
+            let reading = Reading {
+                value: Value {
+                    reference: Reference {
+                        observation: event.position,
+                        metadata: metadata.digest,
+                        bytes: bytes.try_into().unwrap_or(u32::MAX),
+                    },
+                    change: event.change,
+                    origin: event.origin,
+                },
+                phenomenon_time: observed.phenomenon_time,
+                satisfies_when: satisfying.contains(&event.position),
+            };
+            let value = self.rules.take(&observed.stream, reading, now);
+            events.extend(value.map(|value| self.event_of(value)));
+        }
+        events
+    }
+
+    /// The metadata of those that are no deletions, and the positions of those that satisfy `when`.
+    async fn judge(
+        &mut self,
+        selected: &[Selected],
+    ) -> (HashMap<Stream, Arc<Metadata>>, HashSet<Position>) {
+        let data: Vec<_> = selected.iter().filter(|it| !it.event.is_delete()).collect();
+        let streams = data.iter().map(|it| it.observed.stream.clone());
+        let metadata = self.metadata_of(streams.collect()).await;
+        let Some(condition) = &self.condition else {
+            return (metadata, data.iter().map(|it| it.event.position).collect());
+        };
+        let described = data
+            .iter()
+            .map(|it| (&*it.event, &*metadata[&it.observed.stream]));
+        let satisfying = condition.holds_for(&described.collect::<Vec<_>>()).await;
+        (metadata, satisfying)
+    }
+
+    fn event_of(&self, value: Value) -> NewEvent {
+        NewEvent {
+            change: value.change,
+            origin: value.origin,
+            ..value.reference.event(&self.topic)
+        }
+    }
+
+    /// A deletion has no value to judge, so only a feed without rules can pass it on.
+    fn deletion(&self, event: &Event) -> Option<NewEvent> {
+        self.feed.is_plain().then(|| NewEvent {
+            change: event.change,
+            origin: event.origin,
+            ..NewEvent::new(self.topic.clone(), event.payload.clone())
+        })
+    }
+
+    async fn resumptions(&mut self, mut selected: Vec<Selected>) -> Vec<NewEvent> {
+        if self.condition.is_some() {
+            let (_, satisfying) = self.judge(&selected).await;
+            selected.retain(|it| satisfying.contains(&it.event.position));
+        }
+        let mut notices = Vec::new();
+        for Selected { event, observed } in selected {
+            let heard = Heard {
+                at: event.received_at,
+                checked_time: self.clock.time_at(event.received_at),
+            };
+            let notice = self.rules.hear(&observed.stream, heard);
+            notices.extend(notice.map(|notice| (observed.stream.clone(), notice)));
+        }
+        self.notice_events(notices).await
+    }
+
+    async fn take_checked(&mut self, checked: Checked) -> Vec<NewEvent> {
+        self.header.checked_through = self.header.checked_through.max(checked.through);
+        if self.feed.silent.is_none() || !self.clock.advance(checked, Timestamp::now()) {
+            return Vec::new();
+        }
+        self.header.checked_time = self.clock.time;
+        let notices = self.rules.find_silent(self.clock.time, NOTICES_AT_ONCE);
+        self.notice_events(notices).await
+    }
+
+    async fn notice_events(&mut self, notices: Vec<(Stream, Notice)>) -> Vec<NewEvent> {
+        let streams = notices.iter().map(|(stream, _)| stream.clone());
+        let metadata = self.metadata_of(streams.collect()).await;
+        let events = notices.iter().filter_map(|(stream, notice)| {
+            let json = match notice {
+                Notice::Silent { since } => json!({"event": "silent", "since": since}),
+                Notice::Resumed { since } => json!({"event": "resumed", "since": since}),
+            };
+            let json = attach(json.to_string().as_bytes(), &metadata[stream].member)?;
+            Some(NewEvent::new(self.topic.clone(), json))
+        });
+        events.collect()
+    }
+
+    /// The events go into one commit with all that the feed then remembers.
+    pub async fn commit(&mut self, events: Vec<NewEvent>) {
+        self.saved_at = Instant::now();
+        let is_saved = self.saved.as_ref() == Some(&self.header) && !self.rules.has_changed();
+        if is_saved && events.is_empty() {
+            return;
+        }
+        let mut states = vec![header_state(&self.header)];
+        for (stream, state) in self.rules.take_changed() {
+            states.push(FeedState {
+                name: stream.to_string(),
+                state: json!(state).to_string(),
+            });
+        }
+        self.append(events, &states).await;
+        self.saved = Some(self.header.clone());
+    }
+
+    /// It does not return if the lease is lost, since this work is then about to be dropped.
+    async fn append(&self, events: Vec<NewEvent>, states: &[FeedState]) {
+        let Directory { core, lease, .. } = &*self.directory;
+        let count = events.len();
+        let progress = Some(feeds::save(&self.topic, states));
+        let appended = core.log.append_from(&lease.fence, events, progress).await;
+        if appended.is_err() {
+            return std::future::pending().await;
+        }
+        core.metrics.feed_events.inc_by(count as u64);
+    }
+}
+
+fn header_state(header: &Header) -> FeedState {
+    FeedState {
+        name: HEADER.to_owned(),
+        state: json!(header).to_string(),
+    }
+}

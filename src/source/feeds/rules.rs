@@ -1,0 +1,367 @@
+//! `edge`, `every` and `silent`: what a feed remembers of each Datastream, without I/O.
+//!
+//! Repairs arrive after newer Observations, so the order in the log is not that of the sensor. The
+//! rules go by phenomenon time wherever that matters.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::change::Change;
+use crate::model::event::Origin;
+use crate::model::feed::{Feed, Reference, Stream};
+use crate::model::time::Timestamp;
+
+/// An Observation as a feed would send it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Value {
+    pub reference: Reference,
+    pub change: Option<Change>,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy)]
+pub struct Reading {
+    pub value: Value,
+    pub phenomenon_time: Option<Timestamp>,
+    pub satisfies_when: bool,
+}
+
+/// When a sensor was last heard, by the calendar and by the clock of checked time.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Heard {
+    pub at: Timestamp,
+    pub checked_time: i64,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Notice {
+    Silent { since: Timestamp },
+    Resumed { since: Timestamp },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StreamState {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    edge: Option<Edge>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pace: Option<Pace>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    presence: Option<Presence>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Edge {
+    is_true: bool,
+    /// The phenomenon time of the newest Observation.
+    newest: Option<Timestamp>,
+    /// Any Observation up to this time that satisfies `when` belongs to an alarm that was raised.
+    alarmed_through: Option<Timestamp>,
+    /// While it is true: the phenomenon time of the alarm, and the newest Observation.
+    raised_at: Option<Timestamp>,
+    latest: Option<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Pace {
+    sent_at: Timestamp,
+    newest: Option<Timestamp>,
+    held: Option<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Presence {
+    heard: Heard,
+    is_silent: bool,
+}
+
+impl Edge {
+    /// The alarm, if the Observation shows a crossing.
+    fn alarm(&mut self, reading: Reading) -> Option<Value> {
+        let time = reading.phenomenon_time;
+        if time.is_some() && time < self.newest {
+            return self.missed_alarm(reading);
+        }
+        self.newest = time;
+        self.latest = reading.satisfies_when.then_some(reading.value);
+        if std::mem::replace(&mut self.is_true, reading.satisfies_when) {
+            self.alarmed_through = time;
+            return None;
+        }
+        self.raised_at = time;
+        self.latest
+    }
+
+    /// For an Observation that is older than the newest.
+    fn missed_alarm(&mut self, reading: Reading) -> Option<Value> {
+        let time = reading.phenomenon_time;
+        match (self.is_true, reading.satisfies_when) {
+            // It rose and fell while Observations were missing.
+            (false, true) if time > self.alarmed_through => {
+                self.alarmed_through = self.newest;
+                Some(reading.value)
+            }
+            // It fell and rose again.
+            (true, false) if time > self.raised_at => {
+                self.raised_at = self.newest;
+                self.latest
+            }
+            _ => None,
+        }
+    }
+}
+
+pub struct Rules {
+    feed: Feed,
+    states: HashMap<Stream, StreamState>,
+    /// Those whose state differs from the stored one.
+    changed: HashSet<Stream>,
+    /// When each value that is held back may be sent.
+    due: BTreeSet<(Timestamp, Stream)>,
+}
+
+impl Rules {
+    /// What it takes in memory for each Datastream, about.
+    pub const BYTES_PER_STREAM: usize = (size_of::<Stream>() + size_of::<StreamState>()) * 3 / 2;
+
+    pub fn new(feed: &Feed, mut states: HashMap<Stream, StreamState>) -> Self {
+        states.retain(|_, state| *state != StreamState::default());
+        let mut due = BTreeSet::new();
+        for (stream, state) in &states {
+            if let (Some(pace), Some(every)) = (&state.pace, feed.every)
+                && pace.held.is_some()
+            {
+                due.insert((pace.sent_at.plus(every), stream.clone()));
+            }
+        }
+        Self {
+            feed: feed.clone(),
+            states,
+            changed: HashSet::new(),
+            due,
+        }
+    }
+
+    fn state_mut(&mut self, stream: &Stream) -> &mut StreamState {
+        self.changed.insert(stream.clone());
+        self.states.entry(stream.clone()).or_default()
+    }
+
+    /// What is to be sent at once for an Observation.
+    pub fn take(&mut self, stream: &Stream, reading: Reading, now: Timestamp) -> Option<Value> {
+        let mut reading = reading;
+        if self.feed.edge {
+            let edge = self.state_mut(stream).edge.get_or_insert_default();
+            reading.value = edge.alarm(reading)?;
+            reading.phenomenon_time = edge.newest;
+        } else if !reading.satisfies_when {
+            return None;
+        }
+        match self.feed.every {
+            Some(every) => self.pace(stream, reading, every, now),
+            None => Some(reading.value),
+        }
+    }
+
+    fn pace(
+        &mut self,
+        stream: &Stream,
+        reading: Reading,
+        every: Duration,
+        now: Timestamp,
+    ) -> Option<Value> {
+        let time = reading.phenomenon_time;
+        let pace = self.state_mut(stream).pace.get_or_insert(Pace {
+            sent_at: Timestamp(0),
+            newest: None,
+            held: None,
+        });
+        if time.is_some() && time < pace.newest {
+            return None;
+        }
+        pace.newest = time;
+        let due = pace.sent_at.plus(every);
+        if now >= due && pace.held.is_none() {
+            pace.sent_at = now;
+            return Some(reading.value);
+        }
+        pace.held = Some(reading.value);
+        self.due.insert((due, stream.clone()));
+        None
+    }
+
+    pub fn next_due(&self) -> Option<Timestamp> {
+        self.due.first().map(|(time, _)| *time)
+    }
+
+    /// Up to `limit` of the values that were held back, and whose time has come.
+    pub fn release(&mut self, now: Timestamp, limit: usize) -> Vec<Value> {
+        let mut values = Vec::new();
+        while values.len() < limit
+            && self.next_due().is_some_and(|due| due <= now)
+            && let Some((_, stream)) = self.due.pop_first()
+        {
+            if let Some(pace) = &mut self.state_mut(&stream).pace {
+                pace.sent_at = now;
+                values.extend(pace.held.take());
+            }
+        }
+        values
+    }
+
+    pub fn hear(&mut self, stream: &Stream, heard: Heard) -> Option<Notice> {
+        let is_silent = false;
+        let before = self
+            .state_mut(stream)
+            .presence
+            .replace(Presence { heard, is_silent });
+        let since = before.filter(|before| before.is_silent)?.heard.at;
+        Some(Notice::Resumed { since })
+    }
+
+    /// Up to `limit` sensors that have now been unheard for too long. They then count as told of.
+    pub fn find_silent(&mut self, checked_time: i64, limit: usize) -> Vec<(Stream, Notice)> {
+        let Some(silent) = self.feed.silent else {
+            return Vec::new();
+        };
+        let mut notices = Vec::new();
+        for (stream, state) in &mut self.states {
+            if notices.len() < limit
+                && let Some(presence) = &mut state.presence
+                && !presence.is_silent
+                && i128::from(checked_time - presence.heard.checked_time)
+                    >= silent.as_millis() as i128
+            {
+                presence.is_silent = true;
+                self.changed.insert(stream.clone());
+                let since = presence.heard.at;
+                notices.push((stream.clone(), Notice::Silent { since }));
+            }
+        }
+        notices
+    }
+
+    /// Forgets the Datastreams that have left, and starts to listen for those that have joined.
+    pub fn set_members<'s>(
+        &mut self,
+        members: impl Iterator<Item = &'s Stream>,
+        is_member: impl Fn(&Stream) -> bool,
+        now: Heard,
+    ) {
+        self.states.retain(|stream, state| {
+            let holds_a_value = state.pace.as_ref().is_some_and(|it| it.held.is_some());
+            let stays = holds_a_value || is_member(stream);
+            if !stays {
+                self.changed.insert(stream.clone());
+            }
+            stays
+        });
+        if self.feed.silent.is_some() {
+            for stream in members {
+                if !self.states.contains_key(stream) {
+                    self.hear(stream, now);
+                }
+            }
+        }
+    }
+
+    pub fn has_changed(&self) -> bool {
+        !self.changed.is_empty()
+    }
+
+    /// One that has been forgotten comes with the default state.
+    pub fn take_changed(&mut self) -> Vec<(Stream, StreamState)> {
+        let changed = self.changed.drain().map(|stream| {
+            let state = self.states.get(&stream).cloned();
+            (stream, state.unwrap_or_default())
+        });
+        changed.collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::event::Position;
+
+    fn stream() -> Stream {
+        Stream::parse("Datastreams(1)").unwrap()
+    }
+
+    fn rules(query: &str) -> Rules {
+        Rules::new(&Feed::parse(query).unwrap(), HashMap::new())
+    }
+
+    /// Its position is its phenomenon time.
+    fn reading(time: i64, satisfies_when: bool) -> Reading {
+        let reference = Reference {
+            observation: Position(time),
+            metadata: 0,
+            bytes: 0,
+        };
+        Reading {
+            value: Value {
+                reference,
+                change: None,
+                origin: Origin::Live,
+            },
+            phenomenon_time: Some(Timestamp(time)),
+            satisfies_when,
+        }
+    }
+
+    fn alarms(readings: &[(i64, bool)]) -> Vec<i64> {
+        let mut rules = rules("when=exists(a)&edge=true");
+        let fired = readings.iter().filter_map(|(time, is_true)| {
+            rules.take(&stream(), reading(*time, *is_true), Timestamp(0))
+        });
+        fired.map(|value| value.reference.observation.0).collect()
+    }
+
+    #[test]
+    fn a_repair_raises_only_an_alarm_that_was_missed() {
+        let missed = [(1, false), (4, false), (2, true), (3, true), (5, true)];
+        assert_eq!(alarms(&missed), [2, 5]);
+        let within_an_alarm = [(1, true), (3, false), (2, true), (4, false)];
+        assert_eq!(alarms(&within_an_alarm), [1]);
+        let missed_dip = [(1, true), (4, true), (2, false), (3, false), (5, true)];
+        assert_eq!(alarms(&missed_dip), [1, 4]);
+        let old_calm = [(2, true), (1, false), (3, true)];
+        assert_eq!(alarms(&old_calm), [2]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn every_keeps_its_distance_and_the_latest_value_across_restarts(
+            steps in vec((0_i64..1500, any::<bool>()), 1..60),
+        ) {
+            let feed = Feed::parse("every=1s").unwrap();
+            let mut rules = Rules::new(&feed, HashMap::new());
+            let mut stored = HashMap::new();
+            let mut now = 10_000;
+            let mut sent = Vec::new();
+            for (number, (pause, restarts)) in (1..).zip(&steps) {
+                now += pause;
+                let mut values = Vec::from_iter(rules.take(&stream(), reading(number, true), Timestamp(now)));
+                values.extend(rules.release(Timestamp(now), 10));
+                sent.extend(values.iter().map(|it| (now, it.reference.observation.0)));
+                stored.extend(rules.take_changed());
+                if *restarts {
+                    rules = Rules::new(&feed, stored.clone());
+                }
+            }
+            now += 1000;
+            let last = rules.release(Timestamp(now), 10);
+            sent.extend(last.iter().map(|it| (now, it.reference.observation.0)));
+            prop_assert!(sent.windows(2).all(|it| it[1].0 - it[0].0 >= 1000 && it[1].1 > it[0].1));
+            prop_assert_eq!(sent.last().unwrap().1, steps.len() as i64);
+        }
+    }
+}

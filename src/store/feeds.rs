@@ -1,0 +1,107 @@
+//! What feeds remember, and the metadata that their events refer to.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+
+use super::Store;
+use super::error::Result;
+use super::source_progress::SourceProgress;
+use super::sql::{Rows, sql, values};
+use crate::model::time::Timestamp;
+use crate::model::topic::TopicKey;
+
+/// The name of the row that is about the feed as a whole.
+pub const HEADER: &str = "";
+const STATES_AT_ONCE: usize = 5000;
+const PRUNED_AT_ONCE: usize = 10_000;
+
+pub struct FeedState {
+    pub name: String,
+    /// JSON.
+    pub state: String,
+}
+
+/// It does nothing for a feed that has just been dropped.
+pub fn save(feed: &TopicKey, states: &[FeedState]) -> SourceProgress {
+    let statement = sql("WITH given (name, json) AS ({rows})
+         INSERT INTO hub_feed_states (topic_hash, stream, state)
+         SELECT $1, name, json FROM given
+         WHERE EXISTS (SELECT 1 FROM hub_topics WHERE topic_hash = $1)
+         ON CONFLICT (topic_hash, stream) DO UPDATE SET state = excluded.state")
+    .bind(feed.hash64())
+    .rows(states.iter().map(|it| values![&it.name, &it.state]));
+    SourceProgress(statement)
+}
+
+#[derive(Clone, Copy)]
+pub struct Feeds<'s>(pub(super) &'s Store);
+
+impl Feeds<'_> {
+    pub async fn header(self, feed: &TopicKey) -> Result<Option<String>> {
+        let statement =
+            sql("SELECT state FROM hub_feed_states WHERE topic_hash = $1 AND stream = ''");
+        let rows = self.0.lanes.read.run(statement.bind(feed.hash64())).await?;
+        rows.optional(|row| row.get("state"))
+    }
+
+    /// Without the header.
+    pub async fn states(self, feed: &TopicKey) -> Result<Vec<FeedState>> {
+        let mut states: Vec<FeedState> = Vec::new();
+        loop {
+            let statement = sql("SELECT stream, state FROM hub_feed_states
+                 WHERE topic_hash = $1 AND stream > $2 ORDER BY stream LIMIT $3")
+            .bind(feed.hash64())
+            .bind(states.last().map_or(HEADER, |last| last.name.as_str()))
+            .bind(STATES_AT_ONCE);
+            let rows = self.0.lanes.control.run(statement).await?;
+            states.extend(rows.each(|row| {
+                Ok(FeedState {
+                    name: row.get("stream")?,
+                    state: row.get("state")?,
+                })
+            })?);
+            if rows.len() < STATES_AT_ONCE {
+                return Ok(states);
+            }
+        }
+    }
+
+    /// Stores each by its digest, or notes that it is still in use.
+    pub async fn keep_metadata(self, members: &HashMap<i64, Bytes>) -> Result<()> {
+        let mut members: Vec<_> = members.iter().collect();
+        // So that two such statements cannot deadlock.
+        members.sort();
+        let now = Timestamp::now();
+        let rows = members
+            .into_iter()
+            .map(|(digest, member)| values![*digest, now, member.clone()]);
+        let statement = sql(
+            "INSERT INTO hub_feed_metadata (digest, used_at, member) {rows}
+             ON CONFLICT (digest) DO UPDATE SET used_at = excluded.used_at",
+        );
+        self.0.lanes.write.execute(statement.rows(rows)).await
+    }
+
+    pub async fn metadata(self, digests: &[i64]) -> Result<HashMap<i64, Bytes>> {
+        let statement =
+            sql("SELECT digest, member FROM hub_feed_metadata WHERE digest IN ({rows})");
+        let statement = statement.column(digests.iter().copied());
+        let rows = self.0.lanes.catch_up.run(statement).await?;
+        let pairs = rows.each(|row| {
+            let member = Bytes::copy_from_slice(row.get("member")?);
+            Ok((row.get("digest")?, member))
+        })?;
+        Ok(pairs.into_iter().collect())
+    }
+
+    pub async fn prune_metadata(self, used_before: Timestamp) -> Result<()> {
+        let statement = sql(
+            "DELETE FROM hub_feed_metadata WHERE used_at < $1 AND digest IN (
+                 SELECT digest FROM hub_feed_metadata WHERE used_at < $1 LIMIT $2)",
+        )
+        .bind(used_before)
+        .bind(PRUNED_AT_ONCE);
+        self.0.lanes.upkeep.execute(statement).await
+    }
+}
