@@ -24,7 +24,11 @@ on_both_stores!(
     async fn check_passes_beside_a_running_hub_and_does_not_disturb_it(world: World) {
         let _hub = world.start().await;
         let subscriber = world.subscribe(TOPIC, &[]).await;
-        let connection = world.items("/ops/publishers").await;
+        let connection = async || {
+            let publishers = world.items("/ops/publishers").await;
+            fields(&publishers[0], &["connected", "since", "detail"])
+        };
+        let before = connection().await;
         let feed = world.broker.feed(TOPIC, 0).await;
         let text = world.run_ok(&["check", &world.topic(TOPIC)]).await;
         for part in [
@@ -37,7 +41,7 @@ on_both_stores!(
             assert_mentions(&text, part);
         }
         subscriber.receives_numbers(0..feed.stop().await).await;
-        assert_eq!(world.items("/ops/publishers").await, connection);
+        assert_eq!(connection().await, before);
         assert_eq!(world.broker.subscribes_to(TOPIC), 1);
     }
 

@@ -55,12 +55,11 @@ async fn read_store(core: &Core, sources: &Sources) -> Result<(), StoreError> {
     let summaries = coverage::summaries(core).await?;
     for (publisher, summary) in core.settings.publishers.iter().zip(summaries) {
         let label = [("publisher", publisher.name.clone())];
-        if let Some(time) = summary.checked_through {
-            let seconds = time.0 as f64 / 1000.0;
-            metrics.checked_through.get_or_create(&label).set(seconds);
-        } else {
-            metrics.checked_through.remove(&label);
-        }
+        // NaN while nothing is checked, so that the series exists and raises no alert.
+        let seconds = summary
+            .checked_through
+            .map_or(f64::NAN, |time| time.0 as f64 / 1000.0);
+        metrics.checked_through.get_or_create(&label).set(seconds);
     }
     Ok(())
 }
