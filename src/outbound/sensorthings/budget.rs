@@ -34,6 +34,8 @@ pub enum Purpose {
     Watch,
     /// Compares content in the background. Routine.
     Compare,
+    /// Compares content while changes are being missed. It rests likewise, but is not routine.
+    Search,
     /// Fetches what is known or likely to be missing.
     Repair,
     /// For a new topic, whose subscriber is waiting.
@@ -48,10 +50,11 @@ pub enum Purpose {
 
 impl Purpose {
     /// In the order of their declaration.
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
         Self::Poll,
         Self::Watch,
         Self::Compare,
+        Self::Search,
         Self::Repair,
         Self::Begin,
         Self::Refresh,
@@ -63,7 +66,7 @@ impl Purpose {
         match self {
             Self::Repair | Self::Begin => 3,
             Self::Poll | Self::Refresh | Self::Bulk => 2,
-            Self::Watch | Self::Compare | Self::Retry => 1,
+            Self::Watch | Self::Compare | Self::Search | Self::Retry => 1,
         }
     }
 }
@@ -134,7 +137,9 @@ impl Budget {
         let not_before = {
             let state = self.state.lock();
             match purpose {
-                Purpose::Compare => state.paused_until.max(state.comparison_rests_until),
+                Purpose::Compare | Purpose::Search => {
+                    state.paused_until.max(state.comparison_rests_until)
+                }
                 _ => state.paused_until,
             }
         };
@@ -159,7 +164,11 @@ impl Budget {
             Purpose::Watch | Purpose::Compare | Purpose::Retry => {
                 Some(routine.reserve(Duration::ZERO))
             }
-            Purpose::Repair | Purpose::Begin | Purpose::Refresh | Purpose::Bulk => None,
+            Purpose::Search
+            | Purpose::Repair
+            | Purpose::Begin
+            | Purpose::Refresh
+            | Purpose::Bulk => None,
         }
     }
 }
@@ -168,7 +177,7 @@ impl Turn<'_> {
     pub fn end(self, outcome: &Result<Fetched, Unreachable>) {
         let now = Instant::now();
         let mut state = self.budget.state.lock();
-        if self.purpose == Purpose::Compare {
+        if matches!(self.purpose, Purpose::Compare | Purpose::Search) {
             state.comparison_rests_until = now + (now - self.began) * REST_FACTOR;
         }
         let asked_to_wait = match outcome {

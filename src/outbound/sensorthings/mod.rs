@@ -36,6 +36,8 @@ pub struct ApiPage {
     pub entities: Vec<Box<RawValue>>,
     /// `None` on the last page. A short page need not be the last.
     pub next: Option<ApiRequest>,
+    /// Fewer were asked for than the request said, since the reply was too large.
+    pub is_shortened: bool,
     /// Of all pages, if it was asked for.
     pub count: Option<u64>,
     /// It shows nothing older than what the publisher had at this time.
@@ -54,10 +56,12 @@ impl Api<'_> {
     /// asked for.
     pub async fn page(self, request: &ApiRequest) -> Result<ApiPage, ApiError> {
         let mut request = request.clone();
+        let mut is_shortened = false;
         for _ in 0..MAX_EMPTY_PAGES {
             let (reply, asked_at): (Reply, _) = match self.get_timed(&request).await {
                 Err(ApiError::TooLarge) => {
                     request = request.for_fewer().ok_or(ApiError::TooLarge)?;
+                    is_shortened = true;
                     continue;
                 }
                 outcome => outcome?,
@@ -69,6 +73,7 @@ impl Api<'_> {
                     return Ok(ApiPage {
                         entities,
                         next,
+                        is_shortened,
                         count: reply.count,
                         asked_at,
                     });

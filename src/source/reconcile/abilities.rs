@@ -20,12 +20,13 @@ const UNREADABLE_FOR: Duration = Duration::from_secs(30);
 pub struct Abilities(Mutex<HashMap<Version, Known>>);
 
 struct Known {
-    abilities: BrokerAbilities,
+    /// `None` if the landing page has never been read.
+    abilities: Option<BrokerAbilities>,
     until: Instant,
 }
 
 impl Abilities {
-    pub async fn served_by(&self, api: Api<'_>, query: &Query) -> ServedBy {
+    pub async fn served_by(&self, api: Api<'_>, query: &Query, so_far: ServedBy) -> ServedBy {
         if api.client.publisher.broker.is_none() {
             return ServedBy::Polling;
         }
@@ -33,6 +34,11 @@ impl Abilities {
             return ServedBy::Mqtt;
         }
         let abilities = self.read(api, query.path.version).await;
+        // A guess could take what only polling brings for something that the broker has sent.
+        if abilities.is_none() && so_far == ServedBy::Polling {
+            return so_far;
+        }
+        let abilities = abilities.unwrap_or_default();
         // Should the broker filter after all, the ledger knows its messages by their ids.
         let may_not_filter = query.path.filter.is_some()
             && abilities.filter == Support::Unknown
@@ -44,15 +50,15 @@ impl Abilities {
         }
     }
 
-    async fn read(&self, api: Api<'_>, version: Version) -> BrokerAbilities {
+    async fn read(&self, api: Api<'_>, version: Version) -> Option<BrokerAbilities> {
         let mut by_version = self.0.lock().await;
         let earlier = by_version.get(&version);
         if let Some(known) = earlier.filter(|known| Instant::now() < known.until) {
             return known.abilities;
         }
-        let earlier = earlier.map(|known| known.abilities).unwrap_or_default();
+        let earlier = earlier.and_then(|known| known.abilities);
         let (abilities, kept_for) = match landing_page::read(api, version).await {
-            Ok(abilities) => (abilities, KEPT_FOR),
+            Ok(abilities) => (Some(abilities), KEPT_FOR),
             Err(_) => (earlier, UNREADABLE_FOR),
         };
         let until = Instant::now() + kept_for;

@@ -10,11 +10,20 @@ use super::progress::Problem;
 use crate::model::time::Backoff;
 use crate::outbound::sensorthings::{ApiError, Purpose};
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Record {
+    Unproven,
+    Working,
+    /// A job that has worked does not queue behind all broken ones for a single failure.
+    FailedOnce,
+    Failing,
+}
+
 pub struct Attempts<'a> {
     group: &'a Group,
     job: Job,
     backoff: Backoff,
-    is_failing: bool,
+    record: Record,
     resumed: watch::Receiver<()>,
 }
 
@@ -24,14 +33,14 @@ impl<'a> Attempts<'a> {
             group,
             job,
             backoff: Backoff::new(Duration::from_millis(500), Duration::from_secs(20)),
-            is_failing: false,
+            record: Record::Unproven,
             resumed: context.resumed.subscribe(),
         }
     }
 
     /// A job that fails waits in a queue of its own.
     pub fn purpose(&self, usual: Purpose) -> Purpose {
-        if self.is_failing {
+        if self.record == Record::Failing {
             Purpose::Retry
         } else {
             usual
@@ -42,7 +51,7 @@ impl<'a> Attempts<'a> {
     pub async fn conclude<T>(&mut self, outcome: Result<T, ApiError>) -> Option<T> {
         let error = match outcome {
             Ok(value) => {
-                self.is_failing = false;
+                self.record = Record::Working;
                 self.backoff.reset();
                 self.resumed.mark_unchanged();
                 self.group.state.lock().note_success(self.job);
@@ -56,7 +65,12 @@ impl<'a> Attempts<'a> {
         self.group.state.lock().note_failure(self.job, problem);
         // If the whole publisher was away, the fault was not this group's.
         let wait = tokio::time::timeout(self.backoff.next_wait(), self.resumed.changed());
-        self.is_failing = wait.await.is_err();
+        let was_publishers_fault = wait.await.is_ok();
+        self.record = match self.record {
+            _ if was_publishers_fault => Record::Unproven,
+            Record::Working => Record::FailedOnce,
+            _ => Record::Failing,
+        };
         None
     }
 }

@@ -1,7 +1,8 @@
 //! A group's job of comparing content: when to, and how urgently.
 //!
 //! One deep comparison follows another. On a large platform each takes long, so between its pages
-//! the newest entities are compared again, where most corrections are.
+//! the newest entities are compared again, where most corrections are. While changes are being
+//! found, all groups compare as fast as the publisher comfortably answers.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use super::attempts::Attempts;
-use super::comparison::{Comparison, Period, Scope};
+use super::comparison::{Comparison, FIRST_PAGE, Period, Scope};
 use super::context::Context;
 use super::group::{Group, Job};
 use super::members::Members;
@@ -23,8 +24,7 @@ use crate::outbound::sensorthings::Purpose;
 const AFTER_INTERRUPTION: usize = 10_000;
 /// And this many between the pages of a deep comparison.
 const NEWEST: usize = 3000;
-/// And this many at each look at a collection that is served by comparing.
-const WATCHED: usize = 1;
+const BRIEF_SETTLE: Duration = Duration::from_millis(200);
 
 pub async fn run(context: &Context, group: &Group) {
     while group.members().is_empty() {
@@ -77,7 +77,7 @@ impl Comparer<'_> {
                 was_whole
             } else if let Some(every) = watch_every.filter(|_| now >= watch_is_due) {
                 watch_is_due = now + every;
-                let was_whole = self.compare(WATCHED, Purpose::Watch).await;
+                let was_whole = self.compare(FIRST_PAGE, Purpose::Watch).await;
                 self.go_deeper(&mut deep).await;
                 was_whole
             } else if deep.is_some() {
@@ -180,17 +180,23 @@ impl Comparer<'_> {
     }
 
     async fn step(&mut self, running: &mut Running, purpose: Purpose) {
-        let purpose = self.attempts.purpose(purpose);
+        let repairs = &self.context.repairs;
+        let purpose = match self.attempts.purpose(purpose) {
+            Purpose::Compare if repairs.suspects_more_changes() => Purpose::Search,
+            purpose => purpose,
+        };
         let listing = self.context.listing(self.group, &running.members, purpose);
         let mut mender = Mender {
             leave_above: self.fetched_through(),
             ..self.context.mender(self.group)
         };
         if mender.served_by == ServedBy::Mqtt {
-            mender.settle = SETTLE;
+            // A search may find something on every page, and a quiet broker has no queue.
+            let is_brief = purpose == Purpose::Search && repairs.broker_is_quiet_for() > SETTLE;
+            mender.settle = if is_brief { BRIEF_SETTLE } else { SETTLE };
         }
         let outcome = Box::pin(running.comparison.step(listing, &mut mender)).await;
-        self.context.repairs.note_compared(&mender);
+        repairs.note_compared(&mender);
         self.attempts.conclude(outcome).await;
     }
 

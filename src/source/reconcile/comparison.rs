@@ -23,6 +23,8 @@ use crate::store::retry_transient;
 
 /// A publisher may answer from a replica that does not have its newest entities yet.
 const TOO_NEW_TO_BE_GONE: Duration = Duration::from_secs(2);
+/// The depth of a comparison that is to end with its first page.
+pub const FIRST_PAGE: usize = 1;
 const ENTRIES_AT_ONCE: usize = 2000;
 const MAX_CONFIRMATION_BYTES: usize = 1600;
 
@@ -258,8 +260,12 @@ impl Comparison {
             None if self.reach.entities > 0 => floor,
             _ => Extent::Unknown,
         };
-        self.find_deleted(listing, mender, &(0..=0), extent, self.reach.at)
-            .await?;
+        // This goes through all of the query's entries, which is too much for a frequent glance.
+        let is_glance = extent != floor && self.scope.depth == FIRST_PAGE;
+        if extent != Extent::Unknown && !is_glance {
+            self.find_deleted(listing, mender, &(0..=0), extent, self.reach.at)
+                .await?;
+        }
         Ok(Next::Ended(extent))
     }
 

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use super::listing::{Detail, Listing, Page};
-use super::mender::Mender;
+use super::mender::{Mender, SETTLE};
 use super::progress::ServedBy;
 use super::ranges::{self, IdRanges, RANGES_PER_REQUEST};
+use super::repairs::Repairs;
 use crate::model::ledger::{EntryKey, Known};
 use crate::outbound::sensorthings::ApiError;
 use crate::store::retry_transient;
@@ -18,6 +19,7 @@ const MOST_LOOKS: usize = 25;
 pub async fn first_of(
     listing: Listing<'_>,
     mender: &mut Mender<'_>,
+    repairs: &Repairs,
     ids: &IdRanges,
 ) -> Result<i64, ApiError> {
     if mender.served_by == ServedBy::Polling {
@@ -30,7 +32,7 @@ pub async fn first_of(
         ..listing
     };
     let (page, done_through) = rising(only_ids, ids).await?;
-    let mut missing = missing_from_log(listing, &page).await;
+    let mut missing = missing_from_log(listing, repairs, &page).await;
     missing.widen_to(RANGES_PER_REQUEST);
     while !missing.is_empty() {
         let (page, fetched_through) = rising(listing, &missing).await?;
@@ -60,7 +62,7 @@ async fn rising(listing: Listing<'_>, ids: &IdRanges) -> Result<(Page, i64), Api
     Ok((page, through))
 }
 
-async fn missing_from_log(listing: Listing<'_>, page: &Page) -> IdRanges {
+async fn missing_from_log(listing: Listing<'_>, repairs: &Repairs, page: &Page) -> IdRanges {
     let mut missing: Vec<EntryKey> = Vec::new();
     for item in &page.items {
         for member in &item.topics {
@@ -74,7 +76,8 @@ async fn missing_from_log(listing: Listing<'_>, page: &Page) -> IdRanges {
         let before = missing.len();
         let entries = retry_transient("reading the ledger", || ledger.get(&missing)).await;
         missing.retain(|key| entries.get(key).is_none_or(|it| it.known == Known::Gone));
-        if missing.is_empty() || (look > 0 && missing.len() == before) {
+        let has_stalled = look > 0 && missing.len() == before;
+        if missing.is_empty() || has_stalled || repairs.broker_is_quiet_for() > SETTLE {
             break;
         }
         tokio::time::sleep(LOOK_AGAIN_AFTER).await;

@@ -90,8 +90,9 @@ impl Fetcher<'_> {
         let purpose = self.attempts.purpose(purpose);
         let listing = self.context.listing(self.group, members, purpose);
         let mut mender = self.context.mender(self.group);
-        let outcome = fetch::first_of(listing, &mut mender, &owed.ids).await;
-        self.context.repairs.note_fetched(&mender, owed.since);
+        let repairs = &self.context.repairs;
+        let outcome = fetch::first_of(listing, &mut mender, repairs, &owed.ids).await;
+        repairs.note_fetched(&mender, owed.since);
         if let Some(done_through) = self.attempts.conclude(outcome).await {
             owed.ids.drop_through(done_through);
         }

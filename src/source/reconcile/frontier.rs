@@ -245,10 +245,14 @@ impl<'s> Surveyor<'s> {
             for hole in batch {
                 let gaps = present.gaps_in(hole.ids);
                 let absent: u64 = gaps.iter().map(|gap| gap.len()).sum();
-                if hole.ids.len() - absent != hole.present {
+                let rows = hole.ids.len() - absent;
+                if rows != hole.present {
                     filled.push(hole.ids);
                 }
-                left.add(gaps.into_iter().map(|gap| Hole::empty(gap, hole.since)));
+                // Below one very high id, all ordinary ones fall into a hole, which must not age.
+                let is_filling = hole.present == 0 && rows > 0;
+                let since = if is_filling { asked_at } else { hole.since };
+                left.add(gaps.into_iter().map(|gap| Hole::empty(gap, since)));
             }
         }
         left.forget_older_than(self.context.publisher().following.late_commits, asked_at);

@@ -132,7 +132,12 @@ impl Listing<'_> {
         let page = self.api.page(request).await?;
         let bytes: usize = page.entities.iter().map(|json| json.get().len()).sum();
         let charge = self.core.memory.charge(bytes);
-        let is_full = page.entities.len() >= self.page_size();
+        let least_if_full = if page.is_shortened {
+            1
+        } else {
+            self.page_size()
+        };
+        let is_full = page.entities.len() >= least_if_full;
         let mut items = Vec::with_capacity(page.entities.len());
         for json in page.entities {
             items.push(self.item(json.get()).ok_or(ApiError::NotSensorThings)?);

@@ -66,6 +66,8 @@ enum Loaded {
 struct Placed {
     group: Arc<Group>,
     topic_hash: i64,
+    /// Of its row. A topic that is dropped and subscribed anew has a later one.
+    created_at: Timestamp,
 }
 
 pub struct Reconciler {
@@ -159,6 +161,11 @@ impl Reconciler {
     /// Does nothing for a topic that it has.
     fn adopt(self: &Arc<Self>, row: &TopicRow) {
         let publisher = self.context.publisher();
+        let known = self.placed.read().get(&row.topic).map(|it| it.created_at);
+        // The drop of its old row went unnoticed. With that start, old entities would come as new.
+        if known.is_some_and(|created_at| created_at < row.created_at) {
+            self.remove(&row.topic);
+        }
         let mut state = self.context.state.lock();
         if self.placed.read().contains_key(&row.topic) {
             return;
@@ -194,7 +201,11 @@ impl Reconciler {
             }
         }
         drop(own);
-        let placed = Placed { group, topic_hash };
+        let placed = Placed {
+            group,
+            topic_hash,
+            created_at: row.created_at,
+        };
         self.placed.write().insert(row.topic.clone(), placed);
     }
 
@@ -259,7 +270,10 @@ impl Reconciler {
     fn beginning(&self, topic: &TopicKey) -> Beginning {
         let publisher = self.context.publisher();
         let placed = self.placed.read().get(topic).cloned();
-        let Some(Placed { group, topic_hash }) = placed.filter(|_| publisher.backfill) else {
+        let Some(Placed {
+            group, topic_hash, ..
+        }) = placed.filter(|_| publisher.backfill)
+        else {
             return match place(publisher, topic) {
                 Err(reason) => Beginning::Failed(Problem::permanent(&reason)),
                 Ok(_) => Beginning::Pending,
@@ -283,7 +297,9 @@ impl Reconciler {
     /// For a topic that gets its subscribers although it could not start.
     pub fn go_on_without_start(&self, topic: &TopicKey) {
         let placed = self.placed.read().get(topic).cloned();
-        if let Some(Placed { group, topic_hash }) = placed
+        if let Some(Placed {
+            group, topic_hash, ..
+        }) = placed
             && let Some(waiting) = group.state.lock().waiting.get_mut(&topic_hash)
         {
             waiting.is_flowing = true;
@@ -292,9 +308,16 @@ impl Reconciler {
 
     pub async fn forget(&self, topic: &TopicKey) {
         self.until_loaded(Loaded::Topics).await;
+        self.remove(topic);
+    }
+
+    fn remove(&self, topic: &TopicKey) {
         let mut state = self.context.state.lock();
         state.unfollowable.remove(topic);
-        let Some(Placed { group, topic_hash }) = self.placed.write().remove(topic) else {
+        let Some(Placed {
+            group, topic_hash, ..
+        }) = self.placed.write().remove(topic)
+        else {
             return;
         };
         let mut own = group.state.lock();
@@ -310,7 +333,10 @@ impl Reconciler {
         self.until_loaded(Loaded::Topics).await;
         let publisher = self.context.publisher();
         let placed = self.placed.read().get(topic).cloned();
-        let Some(Placed { group, topic_hash }) = placed.filter(|_| publisher.backfill) else {
+        let Some(Placed {
+            group, topic_hash, ..
+        }) = placed.filter(|_| publisher.backfill)
+        else {
             return place(publisher, topic).err().map(|it| it.to_string());
         };
         let state = group.state.lock();
@@ -351,17 +377,16 @@ impl Reconciler {
             return Sighted::Other;
         }
         let placed = self.placed.read().get(topic).cloned();
-        let sighted = match placed {
-            Some(Placed { group, topic_hash }) => {
-                sighting::on_group(&group, topic_hash, payload, stated)
-            }
+        let outage = self.context.repairs.note_message();
+        match placed {
+            Some(Placed {
+                group, topic_hash, ..
+            }) => sighting::on_group(&group, topic_hash, payload, stated, outage),
             None => match Placement::of(publisher, topic) {
                 Ok(it) => sighting::on_query(&it.query, topic.hash64(), payload, stated),
                 Err(_) => Sighted::Other,
             },
-        };
-        self.context.repairs.note_message();
-        sighted
+        }
     }
 
     /// The broker has every topic again, after a time in which anything may have been missed.
@@ -383,7 +408,10 @@ impl Reconciler {
             is_interrupted: true,
         };
         let placed = self.placed.read().get(topic).cloned();
-        let Some(Placed { group, topic_hash }) = placed else {
+        let Some(Placed {
+            group, topic_hash, ..
+        }) = placed
+        else {
             return checked;
         };
         let state = self.context.state.lock();

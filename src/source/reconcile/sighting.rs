@@ -5,7 +5,7 @@ use super::mender::change_if_unknown;
 use super::progress::floor;
 use super::query::Query;
 use crate::model::change::Change;
-use crate::model::ledger::{EntryKey, Sighting, Via};
+use crate::model::ledger::{EntryKey, Outage, Sighting, Via};
 use crate::model::sensorthings::Entity;
 
 pub enum Sighted {
@@ -41,12 +41,21 @@ pub fn on_query(query: &Query, topic_hash: i64, payload: &[u8], stated: Option<C
 }
 
 /// Also says what kind of change it is for the topic, should the ledger not have the entity.
-pub fn on_group(group: &Group, topic_hash: i64, payload: &[u8], stated: Option<Change>) -> Sighted {
+pub fn on_group(
+    group: &Group,
+    topic_hash: i64,
+    payload: &[u8],
+    stated: Option<Change>,
+    queued_during: Option<Outage>,
+) -> Sighted {
     let mut sighted = on_query(&group.query, topic_hash, payload, stated);
     let state = group.state.lock();
     if let Sighted::Entity(sighting) = &mut sighted
         && let Some(member) = state.members.get(topic_hash)
     {
+        if let Some(outage) = queued_during {
+            sighting.via = Via::Backlog(stated, outage);
+        }
         let id = &sighting.key.entity;
         let time = sighting.phenomenon_time;
         let change = change_if_unknown(&group.query, member, state.baseline, id, time);

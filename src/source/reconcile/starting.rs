@@ -127,7 +127,9 @@ impl Starter<'_> {
 
     async fn find_served_by(&self, purpose: Purpose) -> ServedBy {
         let api = self.context.api(purpose);
-        let served_by = self.abilities.served_by(api, &self.group.query).await;
+        let so_far = self.group.state.lock().served_by;
+        let query = &self.group.query;
+        let served_by = self.abilities.served_by(api, query, so_far).await;
         self.group.state.lock().served_by = served_by;
         served_by
     }

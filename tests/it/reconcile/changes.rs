@@ -205,3 +205,24 @@ async fn a_topic_that_is_subscribed_anew_hears_nothing_of_the_time_between() {
     until_checked(&world, &second).await;
     assert_eq!(changes(&second), [change("create", &new)]);
 }
+
+/// At the pace of an idle hub, its 100 pages would take over three minutes.
+#[tokio::test]
+async fn one_missed_change_makes_the_hub_search_everywhere() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::with_pages_of(2));
+    world.set(&[("STA_BACKFILL_INTERVAL", "2s")]);
+    let station = frost.station("old", 1);
+    let _hub = world.start().await;
+    let observations = world.subscribe(ALL, &[]).await;
+    let things = world.subscribe("v1.1/Things", &[]).await;
+    let oldest = frost.observe(&station.datastreams[0], 0);
+    frost.observe_many(&station.datastreams[0], 1..200);
+    observations.receives(200).await;
+
+    frost.patch(&oldest, json!({"result": "corrected"}));
+    frost.patch(&station.thing, json!({"name": "new"}));
+    things.receives(1).await;
+    observations.receives(201).await;
+    assert_eq!(changes(&observations)[200], change("update", &oldest));
+}

@@ -1,6 +1,7 @@
 //! The same version of an entity is one event.
 
 use super::*;
+use crate::support::proxy::Mode;
 
 fn version(id: u64, result: u64) -> String {
     json!({"@iot.id": id, "n": result, "result": result}).to_string()
@@ -106,3 +107,31 @@ on_both_stores!(
         assert_eq!(subscriber.accepted().len(), 25);
     }
 );
+
+#[tokio::test]
+async fn a_brokers_queue_brings_back_no_version_that_the_api_has_overtaken() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::default());
+    let link = world.proxy_broker().await;
+    let gauge = frost.datastream("gauge");
+    let _hub = world.start().await;
+    let subscriber = world.subscribe(ALL, EVERY_CHANGE).await;
+    until_checked(&world, &subscriber).await;
+
+    link.set(Mode::Cut);
+    let corrected = frost.observe(&gauge, 1);
+    let deleted = frost.observe(&gauge, 2);
+    frost.announce(&corrected, &[ALL]).await;
+    frost.announce(&deleted, &[ALL]).await;
+    subscriber.receives(2).await;
+    frost.patch(&corrected, json!({"result": 3}));
+    frost.announce(&corrected, &[ALL]).await;
+    frost.delete(&deleted);
+    subscriber.receives(4).await;
+
+    // It has no id, so it is an event, and it stands last in the queue.
+    world.broker.publish(ALL, [r#"{"result": "last"}"#]).await;
+    link.set(Mode::Pass);
+    let posts = subscriber.receives(5).await;
+    assert_eq!(posts[4].json()["result"], "last");
+}
