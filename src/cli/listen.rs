@@ -13,7 +13,8 @@ use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use super::listen_callback::Callback;
-use super::listen_subscriber::Subscriber;
+use super::listen_stream::Stream;
+use super::listen_subscriber::{Subscriber, Unreachable};
 use super::remote::{http_client, hub_base_url};
 use crate::model::change::Changes;
 use crate::model::credentials::Secret;
@@ -25,7 +26,8 @@ use crate::websub::links::Links;
 #[derive(clap::Args)]
 #[command(
     after_help = "Events go to stdout, one on each line. With --json each is wrapped with its \
-                  id, sequence and kind of change."
+                  id, sequence and kind of change. If the hub cannot reach this machine, and no \
+                  --callback is given, the events come over the hub's stream."
 )]
 pub struct Options {
     /// The topic's URL
@@ -98,8 +100,22 @@ pub async fn run(
     };
 
     let listening = subscriber.stay_subscribed(&topic);
-    if let Some(outcome) = stop.run_until_cancelled(listening).await {
-        outcome?;
+    if let Some(Err(error)) = stop.run_until_cancelled(listening).await {
+        let (Some(Unreachable { reason }), None) = (error.downcast_ref(), &options.callback) else {
+            return Err(error);
+        };
+        eprintln!("The hub cannot call this machine, so this reads its stream: {reason}");
+        let mut stream = Stream {
+            client: subscriber.client,
+            url: format!("{}/api/stream", hub_base_url(&subscriber.hub)),
+            parameters: stream_parameters(&options, &topic),
+            token: options.token,
+            remaining: count,
+            as_json,
+            last_id: None,
+        };
+        let outcome = stop.run_until_cancelled(stream.follow(&topic)).await;
+        return outcome.unwrap_or(Ok(()));
     }
     callback.expect_unsubscription();
     subscriber.unsubscribe().await?;
@@ -127,6 +143,22 @@ fn request_parameters(
     if let Some(seconds) = options.lifetime_seconds {
         parameters.push(("hub.lease_seconds", seconds.to_string()));
     }
+    parameters.extend(selection(options));
+    parameters
+}
+
+/// A stream's parameters are those of a request, without `hub.`.
+fn stream_parameters(options: &Options, topic: &str) -> Vec<(&'static str, String)> {
+    let mut parameters = vec![("topic", topic.to_owned())];
+    for (name, value) in selection(options) {
+        parameters.push((name.trim_start_matches("hub."), value));
+    }
+    parameters
+}
+
+/// The parameters that say which events are wanted.
+fn selection(options: &Options) -> Vec<(&'static str, String)> {
+    let mut parameters = Vec::new();
     if let Some(since) = &options.since {
         parameters.push(("hub.since", since.to_string()));
     }

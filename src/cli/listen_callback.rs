@@ -10,12 +10,10 @@ use axum::routing::get;
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
-use serde::Serialize;
-use serde_json::value::{RawValue, to_raw_value};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
-use super::output;
+use super::listen_output::{Description, print_event, print_gap};
 use crate::delivery::signature::is_signed;
 use crate::model::credentials::{Secret, random_token};
 use crate::model::incident::one_line;
@@ -57,18 +55,6 @@ struct Progress {
     remaining: usize,
     /// The newest first. The hub delivers at least once, so an event can come again.
     recent_ids: VecDeque<String>,
-}
-
-/// A line of `--json`.
-#[derive(Serialize)]
-struct JsonLine<'e> {
-    id: &'e str,
-    sequence: Option<i64>,
-    #[serde(skip_serializing_if = "str::is_empty")]
-    change: &'e str,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    history: bool,
-    data: Box<RawValue>,
 }
 
 impl Callback {
@@ -138,7 +124,13 @@ impl Callback {
         if is_repeat || progress.remaining == 0 {
             return;
         }
-        match self.print(headers, body) {
+        let description = Description {
+            id,
+            sequence: header(headers, "x-hub-sequence").parse().ok(),
+            change: header(headers, "x-hub-change"),
+            history: header(headers, "x-hub-history") == "true",
+        };
+        match print_event(description, body, self.as_json) {
             Ok(()) => progress.remaining -= 1,
             Err(_) => progress.remaining = 0,
         }
@@ -147,26 +139,6 @@ impl Callback {
         if progress.remaining == 0 {
             let _ = self.events.send(CallbackEvent::Finished);
         }
-    }
-
-    fn print(&self, headers: &HeaderMap, body: &[u8]) -> std::io::Result<()> {
-        // JSON has line breaks only between its tokens, so a space does as well.
-        let text = one_line(String::from_utf8_lossy(body).trim(), usize::MAX);
-        if !self.as_json {
-            return output::line(text);
-        }
-        let data = match RawValue::from_string(text.clone()) {
-            Ok(json) => json,
-            // Any other payload becomes a JSON string.
-            Err(_) => to_raw_value(&text)?,
-        };
-        output::json(&JsonLine {
-            id: header(headers, "webhook-id"),
-            sequence: header(headers, "x-hub-sequence").parse().ok(),
-            change: header(headers, "x-hub-change"),
-            history: header(headers, "x-hub-history") == "true",
-            data,
-        })
     }
 }
 
@@ -196,13 +168,10 @@ async fn receive(
         eprintln!("Ignored a POST with a missing or wrong signature.");
         return StatusCode::FORBIDDEN;
     }
-    let gap = header(&headers, "x-hub-gap");
-    let missed = header(&headers, "x-hub-missed");
-    if !missed.is_empty() {
-        eprintln!("Events in the period {missed} may not have reached the hub (positions {gap}).");
-    } else if !gap.is_empty() {
-        eprintln!("Events among positions {gap} were trimmed before they could be delivered.");
-    }
+    print_gap(
+        header(&headers, "x-hub-gap"),
+        header(&headers, "x-hub-missed"),
+    );
     callback.print_once(&headers, &body);
     StatusCode::NO_CONTENT
 }

@@ -18,6 +18,13 @@ const STATUS_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const RENEWAL_RETRY_INTERVAL: Duration = Duration::from_secs(5);
 const UNSUBSCRIBE_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The hub has refused the callback's address, or has given up on reaching it.
+#[derive(Debug, thiserror::Error)]
+#[error("{reason}; --bind and --callback say where the hub can reach this machine")]
+pub struct Unreachable {
+    pub reason: String,
+}
+
 pub struct Subscriber {
     pub client: Client,
     pub hub: Url,
@@ -88,7 +95,13 @@ impl Subscriber {
             .send()
             .await
             .with_context(|| format!("cannot reach the hub at {}", self.hub))?;
-        let reply = successful(reply).await?;
+        let reply = successful(reply).await.map_err(|error| {
+            let reason = error.to_string();
+            if reason.contains(": hub.callback ") {
+                return Unreachable { reason }.into();
+            }
+            error
+        })?;
         let location = reply.headers().get(LOCATION);
         let status_url = location.and_then(|url| url.to_str().ok());
         Ok(PendingRequest {
@@ -146,7 +159,8 @@ impl PendingRequest {
             return Ok(());
         };
         if matches!(status["status"].as_str(), Some("failed" | "denied")) {
-            bail!("{reason}; --bind and --callback say where the hub can reach this machine");
+            let reason = reason.to_owned();
+            return Err(Unreachable { reason }.into());
         }
         if self.shown_reason.as_deref() != Some(reason) {
             eprintln!("The hub is {reason}");

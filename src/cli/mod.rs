@@ -7,6 +7,8 @@ mod health;
 mod import;
 mod listen;
 mod listen_callback;
+mod listen_output;
+mod listen_stream;
 mod listen_subscriber;
 mod output;
 pub mod remote;
@@ -55,7 +57,7 @@ enum Command {
     /// Look at a running hub's subscriptions, and act on them
     Subscriptions(subscriptions::Options),
     /// Subscribe to a topic, and print its events
-    Listen(listen::Options),
+    Listen(Box<listen::Options>),
     /// Make a running hub's declared subscriptions match a directory
     Apply(apply::Options),
     /// Write a topic's stored events as JSON Lines or CSV
@@ -114,7 +116,7 @@ async fn run(command: Command, as_json: bool, open_files: usize) -> anyhow::Resu
             subscriptions::run(options, &Settings::load()?, as_json).await
         }
         Command::Listen(options) => {
-            listen::run(options, &Settings::load()?, as_json, stop_on_signal()?).await
+            listen::run(*options, &Settings::load()?, as_json, stop_on_signal()?).await
         }
         Command::Apply(options) => apply::run(options, &Settings::load()?, as_json).await,
         Command::Export(options) => export::run(options, &Settings::load()?).await,

@@ -23,19 +23,23 @@ async fn writes(world: &World, stream: &str, text: &str) {
 }
 
 /// Starts it with none of the hub's settings, so that it has to discover the hub.
-async fn listen(world: &World, arguments: &[&str]) -> Process {
+fn spawn(world: &World, arguments: &[&str]) -> Process {
     let file = |name| File::create(world.folder.path().join(name)).unwrap();
     let mut command = world.command();
     command
         .env_clear()
         .env("HUB_URL", world.url("/not-the-hub"))
         .args(["listen", &world.topic(TOPIC)]);
-    let listener = Process::spawn(
+    Process::spawn(
         command
             .args(arguments)
             .stdout(file("stdout"))
             .stderr(file("stderr")),
-    );
+    )
+}
+
+async fn listen(world: &World, arguments: &[&str]) -> Process {
+    let listener = spawn(world, arguments);
     writes(world, "stderr", "Subscribed").await;
     world.lists(1, "/ops/subscriptions").await;
     listener
@@ -196,4 +200,26 @@ async fn it_ends_with_the_reason_when_it_is_denied_unreachable_or_removed() {
         .await;
     assert_eq!(listener.exits().await.code(), Some(1));
     assert_mentions(output(&world, "stderr"), "operator removed");
+}
+
+#[tokio::test]
+async fn it_reads_the_stream_if_the_hub_may_not_call_it_and_resumes_that() {
+    let mut world = World::new(Store::Sqlite).await;
+    world.set(&[("CALLBACK_ALLOW_PRIVATE_NETS", "false")]);
+    let mut hub = world.start().await;
+    let mut listener = spawn(&world, &["--count", "2", "--json"]);
+    writes(&world, "stderr", "Streaming").await;
+    world.broker.publish(TOPIC, ["{\"n\":\n0}"]).await;
+    writes(&world, "stdout", "0}").await;
+    hub.signal("TERM");
+    hub.exits().await;
+
+    let _hub = world.start().await;
+    world.broker.publish(TOPIC, numbered(1..3)).await;
+    assert!(listener.exits().await.success());
+    let printed: Vec<Value> = output(&world, "stdout")
+        .lines()
+        .map(|line| serde_json::from_str::<Value>(line).unwrap()["data"]["n"].clone())
+        .collect();
+    assert_eq!(printed, [0, 1]);
 }
