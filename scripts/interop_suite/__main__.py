@@ -8,7 +8,17 @@ import tempfile
 import traceback
 from pathlib import Path
 
-from interop_suite.scenarios import backfill, frost, libraries, rabbitmq, reconcile, soak, stand_in, standard_webhooks
+from interop_suite.scenarios import (
+    backfill,
+    cloud_events,
+    frost,
+    libraries,
+    rabbitmq,
+    reconcile,
+    soak,
+    stand_in,
+    standard_webhooks,
+)
 from interop_suite.support.stage import Failure, Stage
 
 SCENARIOS = {
@@ -20,6 +30,7 @@ SCENARIOS = {
     "rabbitmq": rabbitmq,
     "libraries": libraries,
     "standard-webhooks": standard_webhooks,
+    "cloudevents": cloud_events,
 }
 
 

@@ -1,6 +1,6 @@
 //! `apply`: reads a directory of declared subscriptions, and has the hub match it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, DirEntry};
 use std::path::{Path, PathBuf};
 
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::output;
 use super::remote::Remote;
-use crate::service::declared::{Change, Declaration, Declarations, Plan};
+use crate::service::declared::{Change, Declaration, Declarations, Parameter, Plan};
 use crate::settings::text::read_text;
 use crate::settings::{Settings, dotenv};
 
@@ -25,7 +25,8 @@ const NOTE_KEYS: [&str; 4] = ["description", "comment", "$comment", "$schema"];
 #[command(
     after_help = r#"Each *.json file is one subscription, and its folder is the source path:
   {"notifyUrl": "https://…", "match": {"key": 7}, "secretEnv": "NAME", "topic": "https://…"}
-Only notifyUrl is required. A declared subscription that has no file is removed."#
+Only notifyUrl is required. Parameters of a WebSub request are keys too, such as "batchSize".
+A declared subscription that has no file is removed."#
 )]
 pub struct Options {
     directory: PathBuf,
@@ -139,17 +140,21 @@ fn read_declaration(path: &Path, file: String) -> anyhow::Result<Declaration> {
         secret: None,
         changes: None,
         history: None,
+        parameters: BTreeMap::new(),
     };
     let mut seen = HashSet::new();
     for (key, value) in members {
-        // `notifyUrl`, `notify_url` and `Notify-URL` are one key.
-        let name = key.trim().to_lowercase().replace(['_', '-'], "");
+        let name = plain_name(&key);
         if value.is_null() || NOTE_KEYS.contains(&name.as_str()) {
             continue;
         }
         // `secretEnv` and `secret` are two ways to give the same thing.
-        let is_first = seen.insert(name.replace("secretenv", "secret"));
-        ensure!(is_first, "{key} is given twice");
+        let subject = name.strip_suffix("env").unwrap_or(&name);
+        ensure!(seen.insert(subject.to_owned()), "{key} is given twice");
+        if let Some((parameter, text)) = read_parameter(&key, &value)? {
+            declaration.parameters.insert(parameter, text);
+            continue;
+        }
         match name.as_str() {
             "notifyurl" => declaration.notify_url = text_of(&key, &value)?,
             "topic" => declaration.topic = Some(text_of(&key, &value)?),
@@ -158,16 +163,44 @@ fn read_declaration(path: &Path, file: String) -> anyhow::Result<Declaration> {
             "changes" => declaration.changes = Some(list_of(&key, &value)?),
             "history" => declaration.history = Some(text_of(&key, &value)?),
             "secretenv" => declaration.secret = Some(read_secret(&text_of(&key, &value)?)?),
-            "secret" => declaration.secret = Some(read_secret(secret_variable(&value)?)?),
+            "secret" => declaration.secret = Some(read_secret(secret_variable("secret", &value)?)?),
             // A misspelled `match` would otherwise send the subscriber everything.
             _ => bail!(
-                "{key:?} is not one of notifyUrl, match, secretEnv, topic, changes, history and \
-                 description"
+                "{key:?} is not one of notifyUrl, match, secretEnv, topic, changes, history, since, \
+                 batchSize, maxInFlight, minInterval, format, signatureAlgorithm, apiKeyEnv, \
+                 xApiKeyEnv, accepts and description"
             ),
         }
     }
     ensure!(!declaration.notify_url.is_empty(), "notifyUrl is required");
     Ok(declaration)
+}
+
+/// `batchSize`, `Batch-Size` and `hub.batch_size` are one key.
+fn plain_name(key: &str) -> String {
+    let name = key.trim().to_lowercase().replace(['_', '-'], "");
+    name.trim_start_matches("hub.").to_owned()
+}
+
+/// `None` if the key names no parameter.
+fn read_parameter(key: &str, value: &Value) -> anyhow::Result<Option<(Parameter, String)>> {
+    let given = plain_name(key);
+    for &parameter in Parameter::ALL {
+        let name = plain_name(parameter.as_str());
+        let text = if parameter.is_secret() && given == format!("{name}env") {
+            read_secret(&text_of(key, value)?)?
+        } else if given != name {
+            continue;
+        } else if parameter.is_secret() {
+            read_secret(secret_variable(key, value)?)?
+        } else if value.is_number() {
+            value.to_string()
+        } else {
+            text_of(key, value)?
+        };
+        return Ok(Some((parameter, text)));
+    }
+    Ok(None)
 }
 
 fn text_of(key: &str, value: &Value) -> anyhow::Result<String> {
@@ -190,11 +223,13 @@ fn list_of(key: &str, value: &Value) -> anyhow::Result<String> {
 }
 
 /// The name in `"secret": {"env": "NAME"}`.
-fn secret_variable(secret: &Value) -> anyhow::Result<&str> {
-    secret["env"].as_str().context(
-        "a secret does not belong in this file; name its variable, \
-         as in \"secretEnv\": \"ORDERS_SECRET\"",
-    )
+fn secret_variable<'v>(key: &str, secret: &'v Value) -> anyhow::Result<&'v str> {
+    secret["env"].as_str().with_context(|| {
+        format!(
+            "a secret does not belong in this file; name its variable, \
+             as in \"{key}Env\": \"ORDERS_SECRET\""
+        )
+    })
 }
 
 /// From the environment or else from `.env`, like a setting. An empty variable counts as unset.

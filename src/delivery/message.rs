@@ -6,11 +6,13 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use uuid::Uuid;
 
 use super::batch::Batch;
+use super::cloudevents::Envelope;
 use crate::model::change::Change;
 use crate::model::event::{Gap, Missed, NewEvent, Origin, Position};
-use crate::model::subscription::Pace;
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
+const CLOUD_EVENT: HeaderValue = HeaderValue::from_static("application/cloudevents+json");
+const CLOUD_EVENTS: HeaderValue = HeaderValue::from_static("application/cloudevents-batch+json");
 const TRUE: HeaderValue = HeaderValue::from_static("true");
 const UNFILTERED: HeaderName = HeaderName::from_static("x-hub-unfiltered");
 const BACKFILL: HeaderName = HeaderName::from_static("x-hub-backfill");
@@ -22,22 +24,29 @@ const MISSED: HeaderName = HeaderName::from_static("x-hub-missed");
 const SEQUENCE: HeaderName = HeaderName::from_static("x-hub-sequence");
 const TEST: HeaderName = HeaderName::from_static("x-hub-test");
 
+/// How a subscription's events become a body.
+pub struct Packing {
+    /// Above one, every body is an array.
+    pub batch_size: usize,
+    /// For a subscription that asked for CloudEvents.
+    pub envelope: Option<Envelope>,
+}
+
+impl Packing {
+    /// Whether a body is a copy of its events, and not the log's own bytes.
+    pub fn copies(&self) -> bool {
+        self.batch_size > 1 || self.envelope.is_some()
+    }
+}
+
 pub struct Message {
     /// The same events always give the same id, and one event gives its own.
     pub id: Uuid,
     pub body: Bytes,
-    shape: Shape,
+    content_type: HeaderValue,
+    /// If the body is an array of events.
+    array_length: Option<usize>,
     provenance: Provenance,
-}
-
-enum Shape {
-    /// One event, as it is.
-    Single {
-        content_type: HeaderValue,
-    },
-    Array {
-        length: usize,
-    },
 }
 
 enum Provenance {
@@ -55,7 +64,7 @@ enum Provenance {
 }
 
 impl Message {
-    pub fn of_batch(batch: &Batch, pace: Pace) -> Self {
+    pub fn of_batch(batch: &Batch, packing: &Packing) -> Self {
         let events = batch.events.iter().map(|event| -> &NewEvent { event });
         let provenance = Provenance::Log {
             last: batch.last(),
@@ -65,50 +74,54 @@ impl Message {
             has_backfill: events.clone().any(|event| event.origin == Origin::Backfill),
             has_unfiltered: batch.events.iter().any(|event| event.is_unfiltered),
         };
-        Self::new(events, pace, provenance)
+        Self::new(events, packing, provenance)
     }
 
-    pub fn test(event: &NewEvent, pace: Pace) -> Self {
-        Self::new(std::iter::once(event), pace, Provenance::Test)
+    pub fn test(event: &NewEvent, packing: &Packing) -> Self {
+        Self::new(std::iter::once(event), packing, Provenance::Test)
     }
 
     fn new<'e>(
         events: impl ExactSizeIterator<Item = &'e NewEvent> + Clone,
-        pace: Pace,
+        packing: &Packing,
         provenance: Provenance,
     ) -> Self {
         let ids = events.clone().map(|event| event.id.0.as_u128());
         let id = Uuid::from_u128(ids.fold(0, |all, id| all ^ id));
         let length = events.len();
-        // What is not JSON cannot stand in an array, so it goes alone even among batches.
-        let single = events.clone().next();
-        let single =
-            single.filter(|event| length == 1 && (pace.batch_size == 1 || !event.is_json()));
-        let (body, shape) = match single {
-            Some(event) => {
-                let declared = event.content_type.as_ref().and_then(|it| it.parse().ok());
-                let content_type = declared.unwrap_or(JSON);
-                (event.payload.clone(), Shape::Single { content_type })
+        let only = events.clone().next().filter(|_| length == 1);
+        let is_unbatched = packing.batch_size == 1;
+        let (body, content_type, array_length) = match (&packing.envelope, only) {
+            (Some(envelope), Some(event)) if is_unbatched => {
+                (envelope.wrap(event), CLOUD_EVENT, None)
             }
-            None => (json_array(events), Shape::Array { length }),
+            (Some(envelope), _) => {
+                let wrapped: Vec<Bytes> = events.map(|event| envelope.wrap(event)).collect();
+                (json_array(wrapped.iter()), CLOUD_EVENTS, Some(length))
+            }
+            // What is not JSON cannot stand in an array, so it goes alone even among batches.
+            (None, Some(event)) if is_unbatched || !event.is_json() => {
+                let declared = event.content_type.as_ref().and_then(|it| it.parse().ok());
+                (event.payload.clone(), declared.unwrap_or(JSON), None)
+            }
+            (None, _) => {
+                let payloads = events.map(|event| &event.payload);
+                (json_array(payloads), JSON, Some(length))
+            }
         };
         Self {
             id,
             body,
-            shape,
+            content_type,
+            array_length,
             provenance,
         }
     }
 
     pub fn add_headers(&self, headers: &mut HeaderMap) {
-        match &self.shape {
-            Shape::Single { content_type } => {
-                headers.insert(CONTENT_TYPE, content_type.clone());
-            }
-            Shape::Array { length } => {
-                headers.insert(CONTENT_TYPE, JSON);
-                headers.insert(BATCH_SIZE, (*length).into());
-            }
+        headers.insert(CONTENT_TYPE, self.content_type.clone());
+        if let Some(length) = self.array_length {
+            headers.insert(BATCH_SIZE, length.into());
         }
         match self.provenance {
             Provenance::Test => {
@@ -155,12 +168,12 @@ pub fn insert_text(headers: &mut HeaderMap, name: HeaderName, text: impl Into<By
     }
 }
 
-fn json_array<'e>(events: impl Iterator<Item = &'e NewEvent> + Clone) -> Bytes {
-    let size: usize = events.clone().map(|event| event.payload.len() + 1).sum();
+fn json_array<'e>(items: impl Iterator<Item = &'e Bytes> + Clone) -> Bytes {
+    let size: usize = items.clone().map(|item| item.len() + 1).sum();
     let mut array = Vec::with_capacity(size + 1);
-    for event in events {
+    for item in items {
         array.push(if array.is_empty() { b'[' } else { b',' });
-        array.extend_from_slice(&event.payload);
+        array.extend_from_slice(item);
     }
     array.push(b']');
     array.into()

@@ -7,6 +7,7 @@
 mod announce;
 mod batch;
 mod checkpoint;
+mod cloudevents;
 mod dispatcher;
 mod failure;
 mod handle;

@@ -8,8 +8,9 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::batch::Batch;
+use super::cloudevents::Envelope;
 use super::failure::Failure;
-use super::message::{Message, insert_text};
+use super::message::{Message, Packing, insert_text};
 use super::signature::{Signer, StandardSigner};
 use crate::cluster::Lease;
 use crate::core::Core;
@@ -17,7 +18,7 @@ use crate::memory::Charge;
 use crate::model::credentials::Secret;
 use crate::model::event::NewEvent;
 use crate::model::outcome::Outcome;
-use crate::model::subscription::{Algorithm, Pace, Terms};
+use crate::model::subscription::{Algorithm, Format, Terms};
 use crate::model::time::Timestamp;
 use crate::model::topic::link_header;
 use crate::outbound::{Call, CallClass, CallError, Endpoint, Reply};
@@ -35,7 +36,7 @@ pub async fn send_test(core: &Core, terms: &Terms) -> Result<(), Failure> {
     let payload = json!({"test": true, "topic": terms.topic_url, "time": Timestamp::now()});
     let event = NewEvent::new(terms.topic.clone(), payload.to_string().into());
     let target = Target::new(core, terms);
-    let message = Message::test(&event, target.pace);
+    let message = Message::test(&event, &target.packing);
     let call = target.take_slot(core, CallClass::Failing).await?;
     judge(core, target.post(call, &message).await)
 }
@@ -52,7 +53,7 @@ pub struct Target {
     fixed_headers: Vec<(HeaderName, HeaderValue)>,
     signer: Option<Signer>,
     standard_signer: Option<Box<StandardSigner>>,
-    pace: Pace,
+    packing: Packing,
 }
 
 impl Target {
@@ -60,19 +61,25 @@ impl Target {
         let secret = terms.credentials.secret.as_ref();
         let algorithm = signature_algorithm(&core.settings.delivery, terms);
         let standard_signer = secret.and_then(|secret| StandardSigner::new(secret)?.ok());
+        let is_wrapped = terms.options.format == Some(Format::CloudEvents);
         Self {
             endpoint: core.callbacks.endpoint(&terms.callback),
             fixed_headers: fixed_headers(terms, &core.settings.hub_url.to_string()),
             signer: secret.map(|secret| Signer::new(algorithm, secret)),
             standard_signer: standard_signer.map(Box::new),
-            pace: core.settings.pace(terms),
+            packing: Packing {
+                batch_size: core.settings.pace(terms).batch_size,
+                envelope: is_wrapped.then(|| Envelope::new(&terms.topic_url)),
+            },
         }
     }
 
-    /// Charges the array that a batch is going to be. Done when the POST is decided on, so that the
+    /// Charges the body that a batch is going to be. Done when the POST is decided on, so that the
     /// next decision sees it.
     pub fn charge_for(&self, core: &Core, batch: &Batch) -> Option<Charge> {
-        (self.pace.batch_size > 1).then(|| core.memory.charge(batch.payload_bytes()))
+        self.packing
+            .copies()
+            .then(|| core.memory.charge(batch.payload_bytes()))
     }
 
     pub async fn deliver(
@@ -123,7 +130,10 @@ impl Target {
                 continue;
             }
             // Built and boxed only now, so that a POST that waits holds little memory.
-            let posting = async { self.post(call, &Message::of_batch(batch, self.pace)).await };
+            let posting = async {
+                self.post(call, &Message::of_batch(batch, &self.packing))
+                    .await
+            };
             match Box::pin(posting).await {
                 // The hub's own trouble, for which the callback is not blamed.
                 Err(CallError::Shortage) => {}

@@ -50,6 +50,12 @@ struct HubForm {
     /// Above 1, each body is a JSON array of up to this many events.
     #[schema(rename = "hub.batch_size")]
     batch_size: Option<u64>,
+    /// The least time between two POSTs, such as `1s` or `1d`.
+    #[schema(rename = "hub.min_interval")]
+    min_interval: Option<String>,
+    /// `raw`, or `cloudevents` for structured CloudEvents 1.0.
+    #[schema(rename = "hub.format")]
+    format: Option<String>,
     /// An Ampersand `SERVICE … ENDSERVICE` block that has to fit the topic's schema.
     #[schema(rename = "hub.accepts")]
     accepts: Option<String>,

@@ -1,6 +1,7 @@
 //! A subscription: a cursor into the log, and where to send what lies after it.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -74,6 +75,15 @@ word_enum! {
     Algorithm { Sha1 = "sha1", Sha256 = "sha256", Sha384 = "sha384", Sha512 = "sha512" }
 }
 
+word_enum! {
+    /// What the body of a POST is.
+    Format {
+        /// The published bytes.
+        Raw = "raw",
+        CloudEvents = "cloudevents",
+    }
+}
+
 /// What a subscriber asked for. Where it did not ask, the operator's settings apply.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -84,6 +94,10 @@ pub struct Options {
     pub max_in_flight: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch_size: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_interval_millis: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub format: Option<Format>,
     #[serde(skip_serializing_if = "Changes::is_default")]
     pub changes: Changes,
     /// The file that declares it, for a declared subscription.
@@ -116,6 +130,8 @@ pub struct Pace {
     pub max_in_flight: usize,
     /// Events in one POST. Above one, every body is an array, however few events were waiting.
     pub batch_size: usize,
+    /// The least time between two POSTs.
+    pub min_interval: Duration,
 }
 
 /// What is to be sent where. A request proposes it, and a subscription holds it.

@@ -95,7 +95,7 @@ impl Services {
         Self {
             core: Arc::clone(core),
             access: Access::new(&core.settings),
-            declared: Declared::new(core, &topics, &custom_events),
+            declared: Declared::new(core, &catalogue, &topics, &custom_events),
             exports: Exports::new(core, &custom_events),
             health: Health::new(core, sources, dispatcher),
             incidents: Incidents::new(core),

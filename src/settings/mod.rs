@@ -26,6 +26,7 @@ mod topic_rule;
 
 use std::net::SocketAddr;
 use std::path::Path;
+use std::time::Duration;
 
 pub use broker::{Broker, BrokerAddress, MqttVersion};
 pub use callbacks::CallbackSettings;
@@ -264,11 +265,17 @@ impl Settings {
         if let Some(publisher) = self.publishers.behind(&terms.topic) {
             pace = pace.or(publisher.pace);
         }
-        let max_in_flight = pace.max_in_flight.unwrap_or(1);
+        let millis = terms.options.min_interval_millis.unwrap_or(0);
+        let min_interval = Duration::from_millis(millis.into());
+        let mut max_in_flight = pace.max_in_flight.unwrap_or(1);
+        if !min_interval.is_zero() {
+            max_in_flight = 1;
+        }
         let batch_size = pace.batch_size.unwrap_or(1);
         Pace {
             max_in_flight: max_in_flight.clamp(1, self.delivery.in_flight_limit),
             batch_size: batch_size.clamp(1, self.delivery.batch_limit),
+            min_interval,
         }
     }
 }

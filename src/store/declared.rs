@@ -8,7 +8,6 @@ use super::lane::Transaction;
 use super::sql::{Rows, sql};
 use super::subscriptions::Upsert;
 use crate::model::event::Position;
-use crate::model::history::History;
 use crate::model::subscription::{Beginning, Subscription, SubscriptionId, SubscriptionKey, Terms};
 
 /// A declared subscription to add or update.
@@ -21,7 +20,8 @@ pub struct Write<'w> {
 /// Where the writes that have no predecessor begin.
 pub struct Additions {
     pub head: Position,
-    pub histories: HashMap<SubscriptionKey, Box<History>>,
+    /// For those that do not begin at the head.
+    pub beginnings: HashMap<SubscriptionKey, Beginning>,
 }
 
 #[derive(Clone, Copy)]
@@ -72,8 +72,8 @@ impl Declared<'_> {
         if let Some(old) = write.predecessor {
             beginning.cursor = old.cursor();
             beginning.history.clone_from(&old.progress.history);
-        } else {
-            beginning.history = additions.histories.get(&write.terms.key).cloned();
+        } else if let Some(asked) = additions.beginnings.get(&write.terms.key) {
+            beginning.clone_from(asked);
         }
         let upsert = Upsert {
             terms: write.terms,

@@ -39,6 +39,16 @@ impl Form {
         Self { fields }
     }
 
+    pub fn of_pairs(pairs: impl IntoIterator<Item = (String, String)>) -> Self {
+        let field = |(name, value): (String, String)| Field {
+            name: name.into_bytes(),
+            value: value.into_bytes(),
+        };
+        Self {
+            fields: pairs.into_iter().map(field).collect(),
+        }
+    }
+
     /// Every value of a parameter. An empty one counts as absent, as older libraries send those.
     pub fn all<'f>(&'f self, name: &str) -> impl Iterator<Item = &'f [u8]> {
         self.fields

@@ -1,5 +1,7 @@
 //! Reads a request to the hub endpoint, by WebSub §5.1 and OGC 24-032 Annex B.
 
+use std::time::Duration;
+
 use super::form::{BadRequest, Form, invalid};
 use super::terms::{
     self, CheckedCallback, CheckedSecrets, CheckedTopic, FieldNames, TermsError, served_topic,
@@ -7,6 +9,7 @@ use super::terms::{
 use crate::model::credentials::{Credentials, Secret};
 use crate::model::request::{Mode, Request, RequestParams};
 use crate::model::subscription::Options;
+use crate::model::time::parse_duration;
 use crate::model::topic::TopicKey;
 use crate::settings::PublisherKind;
 use crate::settings::{Limits, Settings};
@@ -20,6 +23,7 @@ const FIELD_NAMES: FieldNames = FieldNames {
 
 /// Larger counts are stored as this. The operator's limits apply when events are sent.
 const MAX_COUNT: u64 = 1_000_000;
+const LONGEST_MIN_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
 impl From<TermsError> for BadRequest {
     fn from(error: TermsError) -> Self {
@@ -41,16 +45,13 @@ pub fn parse(form: &Form, settings: &Settings) -> Result<Request, BadRequest> {
     let mut secrets = CheckedSecrets::default();
     let mut options = Options::default();
     if mode == Mode::Subscribe {
-        secrets = read_secrets(form, limits)?;
+        secrets = CheckedSecrets::new(read_credentials(form, limits)?)?;
         options = read_options(form)?;
         params.lease_seconds = granted_lifetime(form.number("hub.lease_seconds")?, limits);
         params.since = form.parsed("hub.since")?;
         params.history = form.parsed("hub.history")?;
         if params.since.is_some() && params.history.is_some() {
-            return Err(invalid(
-                "hub.history",
-                "and hub.since must not both be given",
-            ));
+            return Err(two_starts());
         }
     }
     Ok(Request {
@@ -58,6 +59,10 @@ pub fn parse(form: &Form, settings: &Settings) -> Result<Request, BadRequest> {
         terms: terms::build(topic, callback, secrets, options),
         params,
     })
+}
+
+pub fn two_starts() -> BadRequest {
+    invalid("hub.history", "and hub.since must not both be given")
 }
 
 /// How many seconds a subscription lasts, for what its request asked.
@@ -105,7 +110,7 @@ fn read_mode(form: &Form) -> Result<Mode, BadRequest> {
     }
 }
 
-fn read_secrets(form: &Form, limits: &Limits) -> Result<CheckedSecrets, BadRequest> {
+pub fn read_credentials(form: &Form, limits: &Limits) -> Result<Credentials, BadRequest> {
     let credentials = Credentials {
         secret: read_secret(form, "hub.secret", limits)?,
         api_key: read_header_secret(form, "hub.api_key", limits)?,
@@ -116,7 +121,7 @@ fn read_secrets(form: &Form, limits: &Limits) -> Result<CheckedSecrets, BadReque
         let problem = "and hub.x_api_key must not both be given";
         return Err(invalid("hub.api_key", problem));
     }
-    Ok(CheckedSecrets::new(credentials)?)
+    Ok(credentials)
 }
 
 fn read_secret(form: &Form, name: &str, limits: &Limits) -> Result<Option<Secret>, BadRequest> {
@@ -145,7 +150,7 @@ fn read_header_secret(
     Ok(secret)
 }
 
-fn read_options(form: &Form) -> Result<Options, BadRequest> {
+pub fn read_options(form: &Form) -> Result<Options, BadRequest> {
     let accepts = form.text("hub.accepts")?;
     if let Some(text) = accepts
         && let Err(problem) = service::parse(text)
@@ -157,9 +162,24 @@ fn read_options(form: &Form) -> Result<Options, BadRequest> {
         signature_algorithm: form.parsed("hub.signature_algorithm")?,
         max_in_flight: read_count(form, "hub.max_in_flight")?,
         batch_size: read_count(form, "hub.batch_size")?,
+        min_interval_millis: read_min_interval(form)?,
+        format: form.parsed("hub.format")?,
         changes: form.parsed("hub.changes")?.unwrap_or_default(),
         ..Options::default()
     })
+}
+
+fn read_min_interval(form: &Form) -> Result<Option<u32>, BadRequest> {
+    const NAME: &str = "hub.min_interval";
+    let Some(text) = form.text(NAME)? else {
+        return Ok(None);
+    };
+    let interval = parse_duration(text.trim())
+        .map_err(|problem| invalid(NAME, format!("is not valid: {problem}")))?;
+    if interval > LONGEST_MIN_INTERVAL {
+        return Err(invalid(NAME, "must be at most 1d"));
+    }
+    Ok(Some(interval.as_millis() as u32))
 }
 
 fn read_count(form: &Form, name: &str) -> Result<Option<usize>, BadRequest> {

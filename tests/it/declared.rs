@@ -326,3 +326,48 @@ async fn the_address_guard_holds_for_declared_callbacks() {
     }
     assert_eq!(world.count("hub_subscriptions").await, 0);
 }
+
+#[tokio::test]
+async fn a_file_takes_the_options_of_a_request() {
+    let mut world = World::new(Store::Sqlite).await;
+    world.set(&[("KEY", "k 1"), ("SECRET", "s")]);
+    let _hub = world.start().await;
+    let earlier = world.subscribe(TOPIC, &[]).await;
+    world.broker.publish(TOPIC, numbered(0..3)).await;
+    earlier.receives(3).await;
+
+    let subscriber = Subscriber::new().await;
+    let mut file = json!({
+        "notifyUrl": subscriber.url, "topic": world.topic(TOPIC), "since": 0,
+        "batchSize": 2, "hub.max_in_flight": "1", "Min-Interval": "10ms",
+        "secretEnv": "SECRET", "signatureAlgorithm": "sha512", "xApiKeyEnv": "KEY",
+    });
+    declare(&world, "a.json", file.clone());
+    assert_eq!(apply(&world).await, ["add a.json"]);
+    subscriber.receives_numbers(0..3).await;
+    let first = subscriber.posts().remove(0);
+    assert_eq!(first.numbers(), [0, 1]);
+    assert_eq!(first.header("x-api-key"), "k 1");
+    assert!(first.header("x-hub-signature").starts_with("sha512="));
+    assert_eq!(apply(&world).await, ["keep a.json"]);
+
+    for (key, value, cause) in [
+        ("format", "xml", "format"),
+        ("batchSize", "0", "at least 1"),
+        ("apiKey", "plain", "apiKeyEnv"),
+        ("apiKeyEnv", "KEY", "both"),
+        ("history", "latest", "both"),
+        ("batch_size", "3", "given twice"),
+        ("accepts", "SERVICE", "accepts"),
+    ] {
+        let mut wrong = file.clone();
+        wrong[key] = value.into();
+        declare(&world, "a.json", wrong);
+        assert_mentions(world.run_failing(&APPLY).await, cause);
+    }
+
+    file["format"] = "cloudevents".into();
+    declare(&world, "a.json", file);
+    assert_eq!(apply(&world).await, ["update a.json"]);
+    world.shows(&subscriber, "format", "cloudevents").await;
+}

@@ -22,6 +22,7 @@ mod history;
 #[cfg(test)]
 mod model_test;
 mod protocol;
+mod resting;
 mod retry;
 mod sending;
 #[cfg(test)]
@@ -38,6 +39,7 @@ pub use protocol::{
     Decision, Input, Message, Note, Now, Removal, Rules, Step, StoreStep, Urgency, Wait,
 };
 use protocol::{FailedBatch, Turn};
+use resting::LastPost;
 use retry::RetryState;
 
 use crate::log::{ReadLimit, WithoutRoom};
@@ -129,6 +131,7 @@ pub struct Machine {
     /// For as long as the batch at the front has not got through. It outlasts a pause or a renewal.
     retry: Option<Box<RetryState>>,
     split: Option<Split>,
+    last_post: Option<LastPost>,
     /// Waits until no POST is in flight, so that each outcome belongs to one generation.
     message: Option<Message>,
     replayed_after: Option<Position>,
@@ -140,6 +143,7 @@ impl Machine {
             phase: first_phase(&subscription, now),
             backlog: first_backlog(&subscription),
             marks: VecDeque::new(),
+            last_post: LastPost::of(&subscription.progress),
             subscription,
             rules,
             in_flight: InFlight::default(),
@@ -220,6 +224,9 @@ impl Machine {
                 self.backlog.keep_only(0);
             }
             return self.wait(Wait::at_most(until - turn.now.instant), turn.now);
+        }
+        if let Some(rest) = self.rest(turn.now) {
+            return rest;
         }
         if self.subscription.retry_set_aside {
             self.phase = Phase::RetryingSetAside;

@@ -1,6 +1,7 @@
 //! The machine while all goes well: which events go next, and what an outcome leads to.
 
 use super::protocol::{FailedBatch, Now, Step, Turn, Urgency, Wait};
+use super::resting::LastPost;
 use super::{LogState, Machine, Phase};
 use crate::delivery::batch::Batch;
 use crate::delivery::failure::Failure;
@@ -89,6 +90,10 @@ impl Machine {
         turn: &mut Turn,
     ) -> Option<Step> {
         self.in_flight.posts -= 1;
+        self.last_post = Some(match result {
+            Ok(()) => LastPost::Delivered(turn.now.wall),
+            Err(_) => LastPost::Failed(turn.now.wall),
+        });
         self.in_flight
             .own_post
             .take_if(|first| *first == batch.first());

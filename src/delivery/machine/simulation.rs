@@ -29,6 +29,7 @@ pub fn rules(max_in_flight: usize, batch_size: usize) -> Rules {
         pace: Pace {
             max_in_flight,
             batch_size,
+            min_interval: Duration::ZERO,
         },
         batch_bytes: 1 << 20,
         retry_for: RetryFor::Duration(HOUR),

@@ -144,3 +144,27 @@ fn an_expired_subscription_is_kept_only_if_it_has_something_to_lose() {
     behind.serve_all();
     assert!(behind.is_removed);
 }
+
+#[test]
+fn a_daily_digest_is_retried_within_minutes_and_then_rests() {
+    let mut daily = rules(1, 10);
+    daily.pace.min_interval = 24 * HOUR;
+    let mut simulation = Simulation::new(daily, 100 * HOUR);
+    simulation.publish();
+    simulation.serve_all();
+    simulation.answer(0, 503);
+    let mut until_next_post = |status| {
+        let started = simulation.now.wall;
+        simulation.publish();
+        simulation.serve_all();
+        while simulation.in_flight.is_empty() {
+            simulation.pass_wait();
+            simulation.serve_all();
+        }
+        simulation.answer(0, status);
+        simulation.now.wall.since(started)
+    };
+    assert_eq!(until_next_post(200), Duration::from_secs(60));
+    assert_eq!(until_next_post(200), 24 * HOUR);
+    assert_eq!(cursor(&simulation), 3);
+}

@@ -1,12 +1,14 @@
 //! Subscriptions that an operator declares. They have no expiry and no challenge, and pass the same
 //! guards as any other.
 
+mod parameter;
 mod plan;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use parameter::Parameter;
 use plan::file_of;
 pub use plan::{Change, Step};
 use serde::{Deserialize, Serialize};
@@ -14,6 +16,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::access::Operator;
+use super::catalogue::NamedEvents;
 use super::custom_events::CustomEvents;
 use super::obstacle::Obstacle;
 use super::topics::Topics;
@@ -22,13 +25,15 @@ use crate::core::Core;
 use crate::history::{self, NoHistory, Scope};
 use crate::model::change::{BadChanges, Changes};
 use crate::model::credentials::{Credentials, Secret};
-use crate::model::event::Position;
+use crate::model::event::{Position, Since};
 use crate::model::history::{BadWanted, Wanted};
-use crate::model::subscription::{Options, SubscriptionKey, Terms};
+use crate::model::subscription::{Beginning, Options, SubscriptionKey, Terms};
 use crate::model::topic::{TopicError, TopicKey};
 use crate::outbound::guard::ResolveError;
 use crate::store::StoreError;
 use crate::store::declared::{Additions, Write};
+use crate::websub::form::{BadRequest, Form};
+use crate::websub::request;
 use crate::websub::terms::{
     self, CheckedCallback, CheckedSecrets, CheckedTopic, FieldNames, TermsError,
 };
@@ -58,6 +63,11 @@ pub struct Declaration {
     /// As `hub.history`. It is sent when the subscription is added.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub history: Option<String>,
+    /// More parameters of a WebSub request, named without `hub.`: `batch_size`, `max_in_flight`,
+    /// `min_interval`, `format`, `signature_algorithm`, `api_key`, `x_api_key`, `since` and `accepts`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub parameters: BTreeMap<Parameter, String>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -95,6 +105,8 @@ pub enum FileProblem {
     TooLong,
     #[error("{}", .0.describe(&FIELD_NAMES))]
     Terms(#[from] TermsError),
+    #[error(transparent)]
+    Parameter(#[from] BadRequest),
     #[error("changes is not valid: {0}")]
     Changes(#[from] BadChanges),
     #[error("history is not valid: {0}")]
@@ -120,11 +132,19 @@ impl FileProblem {
 #[derive(Default)]
 struct Desired {
     terms: Vec<Terms>,
-    histories: HashMap<SubscriptionKey, Wanted>,
+    starts: HashMap<SubscriptionKey, Start>,
+}
+
+/// Where a new subscription starts, if not with the next event.
+#[derive(Clone, Copy)]
+enum Start {
+    History(Wanted),
+    Since(Since),
 }
 
 pub struct Declared {
     core: Arc<Core>,
+    catalogue: Arc<NamedEvents>,
     topics: Arc<Topics>,
     custom_events: Arc<CustomEvents>,
 }
@@ -132,11 +152,13 @@ pub struct Declared {
 impl Declared {
     pub(super) fn new(
         core: &Arc<Core>,
+        catalogue: &Arc<NamedEvents>,
         topics: &Arc<Topics>,
         custom_events: &Arc<CustomEvents>,
     ) -> Self {
         Self {
             core: Arc::clone(core),
+            catalogue: Arc::clone(catalogue),
             topics: Arc::clone(topics),
             custom_events: Arc::clone(custom_events),
         }
@@ -174,26 +196,36 @@ impl Declared {
         })
     }
 
-    /// Fixes the history of each subscription that is new and asks for one.
+    /// Fixes the start of each subscription that is new and asks for one in the past.
     async fn begin(
         &self,
         writes: &[Write<'_>],
         desired: &Desired,
         head: Position,
     ) -> Result<Additions, ApplyError> {
-        let mut histories = HashMap::new();
+        let core = &self.core;
+        let mut beginnings = HashMap::new();
         for Write { terms, predecessor } in writes {
-            let (None, Some(wanted)) = (predecessor, desired.histories.get(&terms.key)) else {
+            let (None, Some(start)) = (predecessor, desired.starts.get(&terms.key)) else {
                 continue;
             };
-            let history = history::begin(&self.core, &terms.topic, *wanted, head)
-                .await
-                .map_err(|error| FileProblem::Obstacle(error.into()).in_file(file_of(terms)))?;
-            if let Some(history) = history {
-                histories.insert(terms.key, history);
+            let mut beginning = Beginning::after(head);
+            match *start {
+                Start::History(wanted) => {
+                    let history = history::begin(core, &terms.topic, wanted, head).await;
+                    beginning.history = history.map_err(|error| {
+                        FileProblem::Obstacle(error.into()).in_file(file_of(terms))
+                    })?;
+                }
+                Start::Since(since) => {
+                    beginning.cursor = core.log.cursor_at(Some(since)).await?;
+                    beginning.shortfall =
+                        history::shortfall(core, &terms.topic, since, beginning.cursor).await?;
+                }
             }
+            beginnings.insert(terms.key, beginning);
         }
-        Ok(Additions { head, histories })
+        Ok(Additions { head, beginnings })
     }
 
     async fn read_all(&self, declarations: Vec<Declaration>) -> Result<Desired, ApplyError> {
@@ -202,30 +234,42 @@ impl Declared {
         for declaration in declarations {
             let file = declaration.file.clone();
             let history = declaration.history.clone();
+            let form = parameter::as_form(&declaration.parameters);
             let terms = self
-                .read(declaration)
+                .read(declaration, &form)
                 .await
                 .map_err(|problem| problem.in_file(&file))?;
             if let Some(other_file) = files_by_key.insert(terms.key, file.clone()) {
                 return Err(FileProblem::Duplicate { other_file }.in_file(&file));
             }
-            if let Some(text) = history {
-                let wanted = self.read_history(&text, &terms.topic);
-                let wanted = wanted.map_err(|problem| problem.in_file(&file))?;
-                desired.histories.insert(terms.key, wanted);
+            let start = self.read_start(history.as_deref(), &form, &terms.topic);
+            if let Some(start) = start.map_err(|problem| problem.in_file(&file))? {
+                desired.starts.insert(terms.key, start);
             }
             desired.terms.push(terms);
         }
         Ok(desired)
     }
 
-    fn read_history(&self, text: &str, topic: &TopicKey) -> Result<Wanted, FileProblem> {
-        let wanted = text.parse()?;
+    fn read_start(
+        &self,
+        history: Option<&str>,
+        form: &Form,
+        topic: &TopicKey,
+    ) -> Result<Option<Start>, FileProblem> {
+        let since = form.parsed("hub.since")?;
+        let Some(history) = history else {
+            return Ok(since.map(Start::Since));
+        };
+        if since.is_some() {
+            return Err(request::two_starts().into());
+        }
+        let wanted = history.parse()?;
         Scope::check(&self.core, topic, wanted)?;
-        Ok(wanted)
+        Ok(Some(Start::History(wanted)))
     }
 
-    async fn read(&self, declaration: Declaration) -> Result<Terms, FileProblem> {
+    async fn read(&self, declaration: Declaration, form: &Form) -> Result<Terms, FileProblem> {
         let settings = &self.core.settings;
         let topic_url = match &declaration.topic {
             Some(url) => url.trim().to_owned(),
@@ -245,7 +289,7 @@ impl Declared {
         let callback = CheckedCallback::parse_guarded(&declaration.notify_url, guard)?;
         let secrets = CheckedSecrets::new(Credentials {
             secret: declaration.secret.map(Secret::from),
-            ..Credentials::default()
+            ..request::read_credentials(form, &settings.limits)?
         })?;
         let changes = match &declaration.changes {
             Some(text) => text.parse()?,
@@ -255,10 +299,11 @@ impl Declared {
             changes,
             declared_in: Some(declaration.file.into()),
             matching: declaration.matching.map(Box::new),
-            ..Options::default()
+            ..request::read_options(form)?
         };
         let mut terms = terms::build(topic, callback, secrets, options);
         self.custom_events.resolve_terms(&mut terms).await?;
+        self.catalogue.check_type(&terms).await?;
         Ok(terms)
     }
 

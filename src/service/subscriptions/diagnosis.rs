@@ -1,6 +1,8 @@
 //! Answers "why am I not getting events?" in a sentence. Subscribers read it too, so it names
 //! nothing internal.
 
+use std::time::Duration;
+
 use crate::model::state::Standing;
 use crate::service::count::EventCount;
 use crate::source::reconcile::ServedBy;
@@ -23,6 +25,7 @@ pub struct Facts<'a> {
     /// Events that are waiting.
     pub lag: EventCount,
     pub last_error: Option<&'a str>,
+    pub min_interval: Duration,
     /// Whether its row cannot be read.
     pub is_parked: bool,
     pub is_declared: bool,
@@ -86,6 +89,11 @@ fn diagnose_source(facts: &Facts<'_>) -> String {
         SourceState::Disconnected if !is_polled => {
             "The hub has no connection to the publisher's broker, so no new events arrive. It \
              keeps trying."
+        }
+        _ if facts.lag.events > 0 && !facts.min_interval.is_zero() => {
+            let interval = humantime::format_duration(facts.min_interval);
+            let waiting = waiting(facts.lag);
+            return format!("It asked for at most one POST in {interval}. {waiting}.");
         }
         _ if facts.lag.events > 0 => {
             return format!("Events are being delivered. {}.", waiting(facts.lag));

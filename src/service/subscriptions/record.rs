@@ -13,7 +13,7 @@ use crate::model::change::Changes;
 use crate::model::event::{Gap, Position};
 use crate::model::history::History;
 use crate::model::state::Standing;
-use crate::model::subscription::{FailedAttempt, SubscriptionId};
+use crate::model::subscription::{FailedAttempt, Format, SubscriptionId};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::service::count::EventCount;
@@ -60,6 +60,11 @@ pub struct SubscriptionRecord {
     pub signed: bool,
     pub max_in_flight: usize,
     pub batch_size: usize,
+    #[serde(default)]
+    pub min_interval_seconds: f64,
+    /// Null where it was not asked for, which means `raw`.
+    #[serde(default)]
+    pub format: Option<Format>,
     /// The kinds of change that it is sent.
     #[serde(default)]
     #[schema(value_type = String, examples("create,update"))]
@@ -229,6 +234,7 @@ fn record(
         coverage: &coverage,
         lag: backlog.lag,
         last_error: last_error.as_deref(),
+        min_interval: pace.min_interval,
         is_parked: row.unreadable.is_some(),
         is_declared: terms.options.declared_in.is_some(),
         has_had_delivery: progress.last_delivery_at.is_some(),
@@ -265,6 +271,8 @@ fn record(
         signed: terms.credentials.secret.is_some(),
         max_in_flight: pace.max_in_flight,
         batch_size: pace.batch_size,
+        min_interval_seconds: pace.min_interval.as_secs_f64(),
+        format: terms.options.format,
         changes: terms.options.changes,
         declared_in: terms.options.declared_in.map(Into::into),
         hosted: terms.topic.is_hosted(),
