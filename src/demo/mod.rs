@@ -1,13 +1,17 @@
-//! `demo`: the real hub on SQLite, among an embedded broker, a sample publisher and two
+//! `demo`: the real hub on SQLite, among an embedded broker, a made-up town of sensors and three
 //! subscribers.
 
+mod output;
 mod publisher;
 mod subscriber;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Context;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use publisher::Publisher;
 use rmqtt::context::ServerContext;
 use rmqtt::net::Builder;
 use rmqtt::server::MqttServer;
@@ -16,12 +20,16 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::model::credentials::random_token;
+use crate::model::time::Timestamp;
 use crate::settings::{HUB_PATH, Settings};
 use crate::{app, telemetry};
 
 const DEFAULT_PORT: u16 = 4000;
 /// Lets the system pick a free one.
 const ANY_PORT: u16 = 0;
+const FEEDS_PATH: &str = "/feeds/default";
+/// What the demo's filters have that cannot stand in a URL, or between a shell's single quotes.
+const ESCAPED_IN_FILTER: &AsciiSet = &CONTROLS.add(b' ').add(b'\'');
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -35,7 +43,7 @@ pub async fn run(options: Options, stop: CancellationToken) -> anyhow::Result<()
     let base_url = format!("http://{}", hub_listener.local_addr()?);
     let hub_url = format!("{base_url}{HUB_PATH}");
     let broker = start_broker().await?;
-    let root = publisher::start(listen_on_loopback(ANY_PORT).await?, &hub_url, broker)?;
+    let town = Publisher::start(listen_on_loopback(ANY_PORT).await?, &hub_url, broker)?;
     let data_folder = DataFolder::new();
     let ops_token = random_token();
     let settings = Settings::from_values(&[
@@ -44,19 +52,24 @@ pub async fn run(options: Options, stop: CancellationToken) -> anyhow::Result<()
         ("HUB_LOG_LEVEL", "ERROR"),
         ("HUB_OPS_TOKEN", &ops_token),
         ("HUB_NODE_NAME", "demo"),
-        ("STA_ROOT_URL", &root),
+        ("STA_ROOT_URL", &town.root),
         ("STA_MQTT_URL", &format!("mqtt://{broker}")),
+        // The town drops its oldest Observations, which a deeper comparison would take for deletes.
+        ("STA_COMPARE_DEPTH", "1000"),
         ("CALLBACK_ALLOW_PRIVATE_NETS", "true"),
     ])?;
     telemetry::start_logging(&settings);
 
     let subscribers = Subscribers::start(listen_on_loopback(ANY_PORT).await?)?;
-    print_introduction(&base_url, &root, &ops_token, &subscribers);
-    // The listener is bound already, so these requests wait until the hub serves it.
-    tokio::try_join!(
-        app::serve(settings, Some(hub_listener), stop),
-        subscribe_samples(&subscribers, &hub_url, &root),
-    )?;
+    print_introduction(&base_url, &town.root, &ops_token, &subscribers);
+    let set_going = async {
+        // The listener is bound already, so these requests wait until the hub serves it.
+        subscribe_samples(&subscribers, &base_url, &town.root).await?;
+        // Any sooner, and a hub that is slow to start would miss the first flood and outage.
+        town.start_sensors();
+        anyhow::Ok(())
+    };
+    tokio::try_join!(app::serve(settings, Some(hub_listener), stop), set_going)?;
     Ok(())
 }
 
@@ -92,9 +105,10 @@ async fn start_broker() -> anyhow::Result<SocketAddr> {
 
 async fn subscribe_samples(
     subscribers: &Subscribers,
-    hub_url: &str,
+    base_url: &str,
     root: &str,
 ) -> anyhow::Result<()> {
+    let hub_url = &format!("{base_url}{HUB_PATH}");
     let temperature = format!("{root}/{}", publisher::TEMPERATURE.topic());
     subscribers
         .subscribe(hub_url, &temperature, "steady")
@@ -102,13 +116,34 @@ async fn subscribe_samples(
     let humidity = format!("{root}/{}", publisher::HUMIDITY.topic());
     subscribers
         .subscribe(hub_url, &humidity, subscriber::FLAKY)
-        .await
+        .await?;
+    let floods = format!(
+        "{}&when=gt(result,{})&edge=true",
+        river_feed(base_url),
+        publisher::FLOOD_LEVEL
+    );
+    subscribers.subscribe(hub_url, &floods, "alarm").await
+}
+
+/// The URL of the feed of all river gauges.
+fn river_feed(base_url: &str) -> String {
+    let gauges = format!(
+        "ObservedProperty/name eq '{}'",
+        publisher::RIVER_LEVEL.property.name
+    );
+    let gauges = utf8_percent_encode(&gauges, ESCAPED_IN_FILTER);
+    format!("{base_url}{FEEDS_PATH}?datastreams={gauges}")
 }
 
 fn print_introduction(base_url: &str, root: &str, ops_token: &str, subscribers: &Subscribers) {
     println!(
         "The hub is at {base_url}{HUB_PATH}
-A sample SensorThings service at {root} makes an Observation every second.
+A made-up town has a SensorThings service at {root}/v1.1
+Each of its sensors makes an Observation every second. Three subscribers print what they get:
+  steady  the temperature at the Town Hall
+  flaky   the humidity there; it is down now and then
+  alarm   a feed that fires when a river gauge rises above {flood_level} m
+Now and then the town has an outage. The hub fetches what it missed, and marks it as repaired.
 
 Add a subscription of your own. This callback is the demo's; \
 any URL that answers WebSub's challenge will do:
@@ -117,11 +152,26 @@ any URL that answers WebSub's challenge will do:
     --data-urlencode 'hub.topic={root}/{topic}' \\
     --data-urlencode 'hub.callback={callback}'
 
+Preview a feed, with its Datastreams' units, places and latest values. \
+The town can compare id, name,
+Thing/name, ObservedProperty/name and properties/district:
+
+  curl -sSG {base_url}{FEEDS_PATH} \\
+    --data-urlencode \"datastreams=properties/district eq 'riverside'\"
+
+Stream the river gauges: first their history, from a minute before the demo began, and then live:
+
+  curl -sSNG {base_url}/api/stream -d history={a_minute_ago} \\
+    --data-urlencode 'topic={river_feed}'
+
 Watch it all, including a flaky subscriber, at {base_url}/console
 The ops token to sign in with is {ops_token}
 
 Ctrl-C stops the demo and removes its data.
 ",
+        flood_level = publisher::FLOOD_LEVEL,
+        a_minute_ago = Timestamp::now().minus(Duration::from_secs(60)),
+        river_feed = river_feed(base_url),
         secret = subscriber::SECRET,
         topic = publisher::NOISE.topic(),
         callback = subscribers.callback("yours"),

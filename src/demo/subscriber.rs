@@ -1,7 +1,6 @@
 //! The demo's callbacks. They print what arrives, and whether its signature is right.
 
 use std::collections::HashMap;
-use std::io::Write;
 use std::time::Duration;
 
 use axum::Router;
@@ -11,6 +10,7 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use tokio::net::TcpListener;
 
+use super::output::print_line;
 use crate::delivery::signature::is_signed;
 use crate::model::credentials::Secret;
 use crate::model::time::Timestamp;
@@ -78,7 +78,11 @@ async fn receive(Path(name): Path<String>, headers: HeaderMap, body: Bytes) -> S
     }
     let verdict = signature_verdict(&headers, &body);
     let payload = String::from_utf8_lossy(&body);
-    print_line(&name, &format!("#{sequence:<4} {verdict}  {payload}"));
+    let mut text = format!("#{sequence:<4} {verdict}  {payload}");
+    if headers.contains_key("x-hub-backfill") {
+        text.push_str("  repaired (X-Hub-Backfill)");
+    }
+    print_line(&name, &text);
     StatusCode::NO_CONTENT
 }
 
@@ -97,9 +101,4 @@ fn signature_verdict(headers: &HeaderMap, body: &[u8]) -> &'static str {
     } else {
         "SIGNATURE WRONG"
     }
-}
-
-/// Unlike `println!`, this survives a closed pipe.
-fn print_line(name: &str, text: &str) {
-    let _ = writeln!(std::io::stdout(), "{name:<6} {text}");
 }

@@ -1,0 +1,84 @@
+//! Measures once a second, and tells the broker, except during an outage.
+
+use std::net::SocketAddr;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::RwLock;
+use rumqttc::{AsyncClient, EventLoop, MqttOptions, QoS};
+use serde_json::json;
+
+use super::archive::{Archive, Observation};
+use super::entity::{Entity, ID};
+use crate::demo::output::print_line;
+use crate::model::time::Timestamp;
+
+const ALL_OBSERVATIONS: &str = "v1.1/Observations";
+/// What the hub's feeds read.
+const WITH_DATASTREAM_ID: &str = "v1.1/Observations?$expand=Datastream($select=id)";
+
+const CYCLE_SECONDS: i32 = 40;
+/// The seconds of each cycle in which Observations are stored but not published.
+const OUTAGE: Range<i32> = 8..12;
+
+pub fn start(archive: Arc<RwLock<Archive>>, broker: SocketAddr) {
+    let options = MqttOptions::new("sensors", broker.ip().to_string(), broker.port());
+    let (client, connection) = AsyncClient::new(options, 64);
+    tokio::spawn(drive_connection(connection));
+    tokio::spawn(keep_measuring(archive, client));
+}
+
+/// rumqttc sends, and connects again, only while it is polled.
+async fn drive_connection(mut connection: EventLoop) {
+    loop {
+        if connection.poll().await.is_err() {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+}
+
+async fn keep_measuring(archive: Arc<RwLock<Archive>>, client: AsyncClient) {
+    let mut ticks = tokio::time::interval(Duration::from_secs(1));
+    for second in 0..i32::MAX {
+        ticks.tick().await;
+        let second_of_cycle = second % CYCLE_SECONDS;
+        announce_outage(second_of_cycle);
+        let observations = archive.write().measure(second, Timestamp::now());
+        if OUTAGE.contains(&second_of_cycle) {
+            continue;
+        }
+        for observation in observations {
+            publish(&client, observation).await;
+        }
+    }
+}
+
+fn announce_outage(second_of_cycle: i32) {
+    if second_of_cycle == OUTAGE.start {
+        let text = format!(
+            "OUTAGE: for {} s, Observations are stored but not published. The hub will fetch them.",
+            OUTAGE.len()
+        );
+        print_line("town", &text);
+    } else if second_of_cycle == OUTAGE.end {
+        print_line("town", "The outage is over.");
+    }
+}
+
+async fn publish(client: &AsyncClient, observation: Observation) {
+    let plain = Entity::Observation(observation).to_json();
+    let mut expanded = plain.clone();
+    expanded["Datastream"] = json!({ID: observation.datastream.id});
+    let own_topic = observation.datastream.topic();
+    for (topic, payload) in [
+        (own_topic.as_str(), &plain),
+        (ALL_OBSERVATIONS, &plain),
+        (WITH_DATASTREAM_ID, &expanded),
+    ] {
+        // It fails only while the demo stops.
+        let _ = client
+            .publish(topic, QoS::AtLeastOnce, false, payload.to_string())
+            .await;
+    }
+}
