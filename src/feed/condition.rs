@@ -11,7 +11,7 @@ use crate::core::Core;
 use crate::log::ReadLimit;
 use crate::model::custom::CustomEvent;
 use crate::model::event::{Event, EventId, Page, Position};
-use crate::model::feed::attach;
+use crate::model::reference::attach;
 use crate::model::subscription::Options;
 use crate::model::topic::TopicKey;
 use crate::reading::Reader;

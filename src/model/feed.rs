@@ -1,11 +1,9 @@
 //! A feed: one topic for a question about many of a publisher's Datastreams.
 
 mod definition;
-mod reference;
 mod spelling;
 mod stream;
 
 pub use definition::Feed;
-pub use reference::{Reference, attach};
 pub use spelling::replace_outside_quotes;
 pub use stream::{Layout, Stream, StreamKind};

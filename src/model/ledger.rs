@@ -50,10 +50,26 @@ pub struct Entry {
     pub seen_at: Timestamp,
 }
 
+/// A time in which the broker sent nothing, so that all events came from the API.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Outage {
+    pub from: Timestamp,
+    pub until: Timestamp,
+}
+
+impl Outage {
+    fn has_logged(self, entry: &Entry) -> bool {
+        let is_logged = !matches!(entry.known, Known::Noted { .. });
+        is_logged && (self.from..self.until).contains(&entry.seen_at)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Via {
     /// With the kind of change, if the message names it.
     Broker(Option<Change>),
+    /// The same, for a message that the broker may have queued during this outage.
+    Backlog(Option<Change>, Outage),
     Api {
         asked_at: Timestamp,
     },
@@ -82,7 +98,12 @@ pub enum Verdict {
 impl Sighting {
     pub fn judge(&self, entry: Option<&Entry>) -> Verdict {
         let stated = match self.via {
-            Via::Broker(stated) => stated,
+            // The API has overtaken the queue, which would bring old versions and revive what is
+            // gone. If this one is newer, the comparison after the outage finds it.
+            Via::Backlog(_, outage) if entry.is_some_and(|it| outage.has_logged(it)) => {
+                return Verdict::Repeat;
+            }
+            Via::Broker(stated) | Via::Backlog(stated, _) => stated,
             // A message has overtaken the reply, which may be of an older version.
             Via::Api { asked_at } if entry.is_some_and(|it| it.seen_at >= asked_at) => {
                 return Verdict::Repeat;
@@ -102,7 +123,7 @@ impl Sighting {
 
     fn is_same(&self, seen: Digests, known: Known) -> bool {
         match self.via {
-            Via::Broker(_) => known == Known::Logged(seen),
+            Via::Broker(_) | Via::Backlog(..) => known == Known::Logged(seen),
             Via::Api { .. } => known.own() == Some(seen.own),
         }
     }
@@ -164,6 +185,27 @@ mod tests {
             assert_eq!(verdict, Verdict::Repeat);
         }
         assert_eq!(seen(Some(1), asked_at(11)).judge(Some(&entry)), UPDATE);
+    }
+
+    #[test]
+    fn a_queued_message_yields_only_to_what_was_logged_during_its_outage() {
+        let outage = Outage {
+            from: Timestamp(10),
+            until: Timestamp(20),
+        };
+        let queued = seen(Some(1), Via::Backlog(None, outage));
+        for version in [Some(2), None] {
+            let entry = seen(version, asked_at(14)).logged(Timestamp(15));
+            assert_eq!(queued.judge(Some(&entry)), Verdict::Repeat);
+        }
+        let other = seen(Some(2), MESSAGE);
+        for entry in [
+            other.logged(Timestamp(9)),
+            other.logged(Timestamp(20)),
+            other.noted(Timestamp(15)),
+        ] {
+            assert_eq!(queued.judge(Some(&entry)), UPDATE);
+        }
     }
 
     #[test]

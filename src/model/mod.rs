@@ -13,6 +13,7 @@ pub mod ledger;
 pub mod outcome;
 pub mod phenomenon_time;
 pub mod received;
+pub mod reference;
 pub mod request;
 pub mod sensorthings;
 pub mod shortfall;

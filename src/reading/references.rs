@@ -10,7 +10,7 @@ use crate::compute::Cache;
 use crate::log::{self, Selector};
 use crate::memory::Memory;
 use crate::model::event::{Event, EventId, Gap, Page, Position};
-use crate::model::feed::{Reference, attach};
+use crate::model::reference::{Reference, attach};
 use crate::store::{self, Store};
 
 /// Whole events, and metadata, may each take one part in this many of the memory budget.

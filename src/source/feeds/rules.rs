@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::change::Change;
 use crate::model::event::Origin;
-use crate::model::feed::{Feed, Reference, Stream};
+use crate::model::feed::{Feed, Stream};
+use crate::model::reference::Reference;
 use crate::model::time::Timestamp;
 
 /// An Observation as a feed would send it.
@@ -82,6 +83,10 @@ impl Edge {
     fn alarm(&mut self, reading: Reading) -> Option<Value> {
         let time = reading.phenomenon_time;
         if time.is_some() && time < self.newest {
+            // A correction of the past is no crossing.
+            if reading.value.change == Some(Change::Update) {
+                return None;
+            }
             return self.missed_alarm(reading);
         }
         self.newest = time;
@@ -333,6 +338,15 @@ mod tests {
         assert_eq!(alarms(&missed_dip), [1, 4]);
         let old_calm = [(2, true), (1, false), (3, true)];
         assert_eq!(alarms(&old_calm), [2]);
+    }
+
+    #[test]
+    fn a_correction_of_an_old_value_raises_no_alarm() {
+        let mut rules = rules("when=exists(a)&edge=true");
+        rules.take(&stream(), reading(9, false), Timestamp(0));
+        let mut correction = reading(1, true);
+        correction.value.change = Some(Change::Update);
+        assert_eq!(rules.take(&stream(), correction, Timestamp(0)), None);
     }
 
     proptest! {

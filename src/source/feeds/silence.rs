@@ -8,9 +8,6 @@ use std::time::Duration;
 use crate::model::time::Timestamp;
 use crate::source::reconcile::Checked;
 
-/// How far the checks usually lie behind the present, at most.
-const USUAL_LAG: Duration = Duration::from_secs(30);
-
 pub struct CheckedClock {
     /// In milliseconds.
     pub time: i64,
@@ -18,24 +15,26 @@ pub struct CheckedClock {
     through: Option<Timestamp>,
     /// What had been checked when the interruption was last seen.
     stale_through: Option<Timestamp>,
-    max_lag: Duration,
 }
 
 impl CheckedClock {
-    pub fn new(time: i64, poll_every: Duration) -> Self {
+    pub fn new(time: i64) -> Self {
         Self {
             time,
             through: None,
             stale_through: Some(Timestamp::now()),
-            max_lag: USUAL_LAG.max(poll_every * 3),
         }
+    }
+
+    pub fn interrupt(&mut self, now: Timestamp) {
+        self.through = None;
+        self.stale_through = Some(now);
     }
 
     /// Call it when all that was checked has been evaluated. False if the clock has not moved.
     pub fn advance(&mut self, checked: Checked, now: Timestamp) -> bool {
         if checked.is_interrupted {
-            self.through = None;
-            self.stale_through = Some(now);
+            self.interrupt(now);
             return false;
         }
         let Some(through) = checked.through.filter(|it| Some(*it) > self.stale_through) else {
@@ -52,7 +51,7 @@ impl CheckedClock {
     /// Its reading for something that happens at a moment, which is usually ahead of the checks.
     pub fn time_at(&self, moment: Timestamp) -> i64 {
         let ahead = self.through.map_or(Duration::ZERO, |it| moment.since(it));
-        self.time + ahead.min(self.max_lag).as_millis() as i64
+        self.time + ahead.as_millis() as i64
     }
 }
 
@@ -61,10 +60,25 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_sensor_is_heard_at_its_own_time_however_far_the_checks_lag() {
+        let start = Timestamp::now().plus(Duration::from_secs(5));
+        let later = start.plus(Duration::from_secs(1200));
+        let checked = |through| Checked {
+            through: Some(through),
+            is_interrupted: false,
+        };
+        let mut clock = CheckedClock::new(0);
+        clock.advance(checked(start), start);
+        let heard = clock.time_at(later);
+        clock.advance(checked(later), later);
+        assert_eq!(clock.time, heard);
+    }
+
+    #[test]
     fn an_outage_does_not_count_although_it_is_checked_afterwards() {
         let start = Timestamp::now();
         let at = |seconds| start.plus(Duration::from_secs(seconds));
-        let mut clock = CheckedClock::new(0, Duration::from_secs(5));
+        let mut clock = CheckedClock::new(0);
         let mut advance = |through, is_interrupted, now| {
             let through = Some(at(through));
             let checked = Checked {

@@ -4,8 +4,8 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::stream::StreamKind;
 use crate::model::event::{NewEvent, Position};
+use crate::model::feed::StreamKind;
 use crate::model::sensorthings::{Entity, Version};
 use crate::model::topic::TopicKey;
 

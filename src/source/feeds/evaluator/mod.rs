@@ -1,11 +1,13 @@
 //! Evaluates one feed: reads the source after its cursor, and appends what passes.
 
+mod notices;
+mod saving;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::attempts::Attempts;
@@ -13,24 +15,22 @@ use super::directory::{Directory, Observed, Reservation};
 use super::members::Members;
 use super::refresh::refresh_roster;
 use super::roster::Roster;
-use super::rules::{Heard, Notice, Reading, Rules, Value};
+use super::rules::{Heard, Reading, Rules, Value};
 use super::silence::CheckedClock;
 use crate::feed::{Condition, Header, Metadata, Selection};
 use crate::log::{ReadLimit, Reader, Selector};
 use crate::model::change::Change;
 use crate::model::event::{Event, GapCause, NewEvent, Page, Position};
-use crate::model::feed::{Feed, Reference, Stream, attach};
+use crate::model::feed::{Feed, Stream};
+use crate::model::reference::Reference;
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
-use crate::outbound::sensorthings::ApiError;
 use crate::source::reconcile::{Checked, possible_gap};
-use crate::store::feeds::{self, FeedState, HEADER};
+use crate::store::feeds::FeedState;
 use crate::store::retry_transient;
 use crate::telemetry::warn_store_failed;
 
 const EVENTS_AT_ONCE: usize = 500;
-/// For each check. The rest come with the next.
-const NOTICES_AT_ONCE: usize = 2000;
 /// On a busy publisher each feed would otherwise wake for every commit.
 const LEAST_PAUSE: Duration = Duration::from_millis(10);
 const LOOK_AT_CHECKS_EVERY: Duration = Duration::from_secs(1);
@@ -83,7 +83,6 @@ impl Evaluator {
         let states = stored.iter().filter_map(|FeedState { name, state }| {
             Some((Stream::parse(name)?, serde_json::from_str(state).ok()?))
         });
-        let poll_every = directory.client.publisher.following.poll_every;
         let when = feed.when.as_deref();
         Self {
             directory: Arc::clone(directory),
@@ -94,7 +93,7 @@ impl Evaluator {
             roster,
             members: None,
             rules: Rules::new(feed, states.collect()),
-            clock: CheckedClock::new(header.checked_time, poll_every),
+            clock: CheckedClock::new(header.checked_time),
             header,
             saved: None,
             saved_at: Instant::now(),
@@ -238,18 +237,6 @@ impl Evaluator {
         }
     }
 
-    /// The feed waits for the publisher, since going on without its answer would lose events. Only
-    /// the reason is stored, as the rules may be halfway through a page.
-    async fn wait_after(&mut self, error: &ApiError, attempts: &mut Attempts) {
-        let problem = Some(format!("it is waiting for the publisher: {error}"));
-        if let Some(saved) = self.saved.as_mut().filter(|it| it.problem != problem) {
-            saved.problem = problem;
-            let states = [header_state(saved)];
-            self.append(Vec::new(), &states).await;
-        }
-        attempts.wait_after_failure().await;
-    }
-
     async fn select(&mut self, page: &Page) -> Vec<Selected> {
         let observed = self.directory.observe(&page.events);
         let members = self.members.as_ref();
@@ -302,7 +289,8 @@ impl Evaluator {
                     change: event.change,
                     origin: event.origin,
                 },
-                phenomenon_time: observed.phenomenon_time,
+                // One time in the future must not make all that follow look old.
+                phenomenon_time: observed.phenomenon_time.min(Some(event.received_at)),
                 satisfies_when: satisfying.contains(&event.position),
             };
             let value = self.rules.take(&observed.stream, reading, now);
@@ -344,83 +332,5 @@ impl Evaluator {
             origin: event.origin,
             ..NewEvent::new(self.topic.clone(), event.payload.clone())
         })
-    }
-
-    async fn resumptions(&mut self, mut selected: Vec<Selected>) -> Vec<NewEvent> {
-        if self.condition.is_some() {
-            let (_, satisfying) = self.judge(&selected).await;
-            selected.retain(|it| satisfying.contains(&it.event.position));
-        }
-        let mut notices = Vec::new();
-        for Selected { event, observed } in selected {
-            let heard = Heard {
-                at: event.received_at,
-                checked_time: self.clock.time_at(event.received_at),
-            };
-            let notice = self.rules.hear(&observed.stream, heard);
-            notices.extend(notice.map(|notice| (observed.stream.clone(), notice)));
-        }
-        self.notice_events(notices).await
-    }
-
-    async fn take_checked(&mut self, checked: Checked) -> Vec<NewEvent> {
-        self.header.checked_through = self.header.checked_through.max(checked.through);
-        if self.feed.silent.is_none() || !self.clock.advance(checked, Timestamp::now()) {
-            return Vec::new();
-        }
-        self.header.checked_time = self.clock.time;
-        let notices = self.rules.find_silent(self.clock.time, NOTICES_AT_ONCE);
-        self.notice_events(notices).await
-    }
-
-    async fn notice_events(&mut self, notices: Vec<(Stream, Notice)>) -> Vec<NewEvent> {
-        let streams = notices.iter().map(|(stream, _)| stream.clone());
-        let metadata = self.metadata_of(streams.collect()).await;
-        let events = notices.iter().filter_map(|(stream, notice)| {
-            let json = match notice {
-                Notice::Silent { since } => json!({"event": "silent", "since": since}),
-                Notice::Resumed { since } => json!({"event": "resumed", "since": since}),
-            };
-            let json = attach(json.to_string().as_bytes(), &metadata[stream].member)?;
-            Some(NewEvent::new(self.topic.clone(), json))
-        });
-        events.collect()
-    }
-
-    /// The events go into one commit with all that the feed then remembers.
-    pub async fn commit(&mut self, events: Vec<NewEvent>) {
-        self.saved_at = Instant::now();
-        let is_saved = self.saved.as_ref() == Some(&self.header) && !self.rules.has_changed();
-        if is_saved && events.is_empty() {
-            return;
-        }
-        let mut states = vec![header_state(&self.header)];
-        for (stream, state) in self.rules.take_changed() {
-            states.push(FeedState {
-                name: stream.to_string(),
-                state: json!(state).to_string(),
-            });
-        }
-        self.append(events, &states).await;
-        self.saved = Some(self.header.clone());
-    }
-
-    /// It does not return if the lease is lost, since this work is then about to be dropped.
-    async fn append(&self, events: Vec<NewEvent>, states: &[FeedState]) {
-        let Directory { core, lease, .. } = &*self.directory;
-        let count = events.len();
-        let progress = Some(feeds::save(&self.topic, states));
-        let appended = core.log.append_from(&lease.fence, events, progress).await;
-        if appended.is_err() {
-            return std::future::pending().await;
-        }
-        core.metrics.feed_events.inc_by(count as u64);
-    }
-}
-
-fn header_state(header: &Header) -> FeedState {
-    FeedState {
-        name: HEADER.to_owned(),
-        state: json!(header).to_string(),
     }
 }
