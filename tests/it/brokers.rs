@@ -6,7 +6,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::support::broker::Broker;
-use crate::support::proxy::{Proxy, Trap};
+use crate::support::proxy::Trap;
 use crate::support::*;
 
 const CONNECT_5: &[u8] = b"MQTT\x05";
@@ -19,12 +19,6 @@ async fn detail(world: &World) -> String {
 async fn shows_detail(world: &World, text: &str) {
     let what = format!("the publisher shows {text}");
     until(&what, async || detail(world).await.contains(text)).await;
-}
-
-async fn proxy_broker(world: &mut World) -> Proxy {
-    let proxy = Proxy::to(world.broker.port).await;
-    world.set(&[("STA_MQTT_URL", &format!("mqtt://127.0.0.1:{}", proxy.port))]);
-    proxy
 }
 
 /// Publishes one message in MQTT 5, with a Content Type and the user property `type`.
@@ -87,7 +81,7 @@ async fn a_broker_that_is_busy_or_refuses_the_password_is_not_asked_in_3_1_1() {
         (bad_password, "(BadUserNamePassword, code 0x86)"),
     ] {
         let mut world = World::new(Store::Sqlite).await;
-        let proxy = proxy_broker(&mut world).await;
+        let proxy = world.proxy_broker().await;
         proxy.trap(CONNECT_5, Trap::Answer(connack));
         let _hub = world.start_node(world.port, "/healthz").await;
         shows_detail(&world, reason).await;
@@ -99,7 +93,7 @@ async fn a_broker_that_is_busy_or_refuses_the_password_is_not_asked_in_3_1_1() {
 #[tokio::test]
 async fn frosts_refusal_of_mqtt_5_leads_to_3_1_1() {
     let mut world = World::new(Store::Sqlite).await;
-    let proxy = proxy_broker(&mut world).await;
+    let proxy = world.proxy_broker().await;
     proxy.trap(CONNECT_5, Trap::Answer(b"\x20\x03\x00\x01\x00"));
     let _hub = world.start().await;
     assert_eq!(detail(&world).await, "MQTT 3.1.1");
@@ -132,7 +126,7 @@ async fn a_broker_that_hangs_up_for_a_while_still_gets_mqtt_5() {
 #[tokio::test]
 async fn the_reasons_of_a_suback_and_a_disconnect_are_passed_on() {
     let mut world = World::new(Store::Sqlite).await;
-    let proxy = proxy_broker(&mut world).await;
+    let proxy = world.proxy_broker().await;
     let _hub = world.start().await;
     let disconnect = b"\xe0\x09\x98\x07\x1f\x00\x04away";
     proxy.trap(b"kicked", Trap::Answer(disconnect));

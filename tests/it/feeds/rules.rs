@@ -102,3 +102,18 @@ async fn no_sensor_is_silent_while_the_broker_is_away() {
     world.broker.start().await;
     subscriber.receives(1).await;
 }
+
+#[tokio::test]
+async fn one_time_in_the_future_holds_back_no_later_value() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world);
+    let gauge = frost.datastream("gauge");
+    let _hub = world.start().await;
+    let paced = feed(&world, &[("every", "1s")]);
+    let subscriber = world.subscribe(&paced, &[]).await;
+    frost.observe_at(&gauge, 1, "2999-01-01T00:00:00Z");
+    until_result(&subscriber, 1).await;
+    frost.observe_at(&gauge, 2, &jiff::Timestamp::now().to_string());
+    until_result(&subscriber, 2).await;
+    assert_eq!(results(&subscriber), [1, 2]);
+}

@@ -94,6 +94,12 @@ impl World {
         self.set(&[("DATABASE_URL", &database.url())]);
     }
 
+    pub async fn proxy_broker(&mut self) -> Proxy {
+        let proxy = Proxy::to(self.broker.port).await;
+        self.set(&[("STA_MQTT_URL", &format!("mqtt://127.0.0.1:{}", proxy.port))]);
+        proxy
+    }
+
     pub async fn proxy_database(&mut self) -> Proxy {
         let proxy = Proxy::to(self.database.as_ref().unwrap().port).await;
         self.reach_database_at(proxy.port);

@@ -2,6 +2,7 @@
 
 use super::entity::Entity;
 use super::operand::{PropertyPath, Scalar};
+use super::polygon::Polygon;
 use super::tables::{IdRange, Tables};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,6 +68,10 @@ pub enum Filter {
         operator: Operator,
         literal: Scalar,
     },
+    Within {
+        path: PropertyPath,
+        polygon: Polygon,
+    },
 }
 
 impl Filter {
@@ -90,6 +95,10 @@ impl Filter {
             } => {
                 let values = path.values(entity, tables);
                 any(values.iter().map(|value| operator.holds(value, literal)))
+            }
+            Self::Within { path, polygon } => {
+                let locations = path.values(entity, tables);
+                any(locations.iter().map(|location| polygon.contains(location)))
             }
         }
     }
@@ -127,7 +136,7 @@ impl Filter {
                 }
                 range
             }
-            Self::Comparison { .. } | Self::Not(_) => IdRange::default(),
+            Self::Comparison { .. } | Self::Within { .. } | Self::Not(_) => IdRange::default(),
         }
     }
 }

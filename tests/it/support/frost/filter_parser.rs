@@ -1,4 +1,4 @@
-//! Reads a `$filter`. It knows comparisons of a property with a literal, and no functions.
+//! Reads a `$filter`. It knows comparisons of a property with a literal, and `st_within`.
 
 use std::collections::VecDeque;
 use std::sync::LazyLock;
@@ -9,6 +9,7 @@ use super::dialect::{Dialect, Refusal};
 use super::filter::{Filter, Operator};
 use super::kind::Kind;
 use super::operand::{PropertyPath, Scalar};
+use super::polygon::Polygon;
 
 /// Quoted text, a word, or any one other character.
 static TOKEN: LazyLock<Regex> =
@@ -67,6 +68,9 @@ impl<'p> Parser<'p> {
         if self.take_if("not") {
             return Ok(Filter::Not(Box::new(self.term()?)));
         }
+        if self.take_if("st_within") {
+            return self.within();
+        }
         if !self.take_if("(") {
             return self.comparison();
         }
@@ -75,6 +79,23 @@ impl<'p> Parser<'p> {
             ")" => Ok(inner),
             other => Err(Refusal::invalid_query(other)),
         }
+    }
+
+    fn within(&mut self) -> Result<Filter, Refusal> {
+        if !self.take_if("(") {
+            return Err(Refusal::invalid_query("st_within"));
+        }
+        // A comma does not end a token, so the arguments are joined and then split.
+        let mut arguments = String::new();
+        while !self.take_if(")") {
+            arguments.push_str(self.take()?);
+        }
+        let invalid = || Refusal::invalid_query(&arguments);
+        let (path, literal) = arguments.split_once(',').ok_or_else(invalid)?;
+        Ok(Filter::Within {
+            path: PropertyPath::parse(path, self.kind, self.dialect)?,
+            polygon: Polygon::from_literal(literal).ok_or_else(invalid)?,
+        })
     }
 
     fn comparison(&mut self) -> Result<Filter, Refusal> {

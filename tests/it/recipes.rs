@@ -1,0 +1,308 @@
+//! Runs the blocks of docs/recipes.md as they are written.
+
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use tempfile::NamedTempFile;
+
+use crate::support::frost::{Entity, Frost, Options};
+use crate::support::process::{Process, free_port, listening, open_log};
+use crate::support::received::Received;
+use crate::support::reply::Reply;
+use crate::support::world::Pairs;
+use crate::support::*;
+
+const PAGE: &str = include_str!("../../docs/recipes.md");
+const SECRET: &str = "a secret & more";
+/// Where a default FROST publishes what feeds read.
+const SOURCE: &str = "v1.1/Observations?$expand=Datastream($select=id)";
+
+/// Makes a test of each recipe, and the list of their headings, so that none is only listed.
+macro_rules! recipes {
+    ($($heading:literal => $test:ident,)+) => {
+        const TESTED: &[&str] = &[$($heading),+];
+
+        mod recipe {$(
+            #[tokio::test]
+            async fn $test() {
+                super::$test(super::block_under($heading)).await;
+            }
+        )+}
+    };
+}
+
+recipes! {
+    "A flood alarm in a polygon" => only_a_gauge_in_the_polygon_alarms_once_for_each_crossing,
+    "A live map" => the_map_starts_with_the_latest_values_and_their_places,
+    "Loading a warehouse with history" => the_warehouse_gets_history_and_then_live_batches,
+    "Dead sensors" => a_dead_sensor_is_reported_and_then_its_return,
+    "A receiver in Python" => the_python_receiver_checks_signatures,
+    "A receiver in JavaScript" => the_javascript_receiver_checks_signatures,
+}
+
+struct Block {
+    heading: &'static str,
+    script: String,
+}
+
+/// Every fenced block of the page, whatever its language.
+fn blocks() -> Vec<Block> {
+    let mut blocks = Vec::new();
+    let mut heading = "";
+    let mut lines = PAGE.lines();
+    let is_fence = |line: &str| line.trim_start().starts_with("```");
+    while let Some(line) = lines.next() {
+        if let Some(text) = line.strip_prefix("## ") {
+            heading = text;
+        } else if is_fence(line) {
+            let script: Vec<_> = lines.by_ref().take_while(|it| !is_fence(it)).collect();
+            let script = script.join("\n");
+            blocks.push(Block { heading, script });
+        }
+    }
+    blocks
+}
+
+fn block_under(heading: &str) -> Block {
+    let block = blocks().into_iter().find(|it| it.heading == heading);
+    block.unwrap_or_else(|| panic!("the page has no block under {heading:?}"))
+}
+
+#[test]
+fn every_block_has_a_test() {
+    let headings: Vec<_> = blocks().iter().map(|block| block.heading).collect();
+    assert_eq!(headings, TESTED);
+}
+
+/// A block that is being run. It is killed when dropped, with all that it has started.
+struct Shell {
+    process: Process,
+    output: NamedTempFile,
+}
+
+impl Shell {
+    fn run(block: &Block, world: &World, variables: Pairs) -> Self {
+        let output = NamedTempFile::new().unwrap();
+        let mut command = Command::new("sh");
+        command
+            .args(["-c", &block.script])
+            .current_dir(env!("CARGO_MANIFEST_DIR"))
+            .env("no_proxy", "*")
+            .env("HUB", world.url(""))
+            .env("SECRET", SECRET)
+            .envs(variables.iter().copied())
+            .stdout(open_log(output.path()))
+            .process_group(0);
+        let process = Process::spawn(&mut command);
+        Self { process, output }
+    }
+
+    /// Waits for that many whole lines with the prefix, and returns the JSON after it in each.
+    async fn prints(&self, count: usize, prefix: &str) -> Vec<Value> {
+        let printed = || {
+            let output = fs::read_to_string(self.output.path()).unwrap();
+            let (whole_lines, _rest) = output.rsplit_once('\n').unwrap_or_default();
+            let mut values = Vec::new();
+            for line in whole_lines.lines() {
+                if let Some(text) = line.strip_prefix(prefix) {
+                    values.push(serde_json::from_str::<Value>(text).unwrap());
+                }
+            }
+            values
+        };
+        let what = format!("{count} events are printed");
+        until(&what, async || printed().len() >= count).await;
+        printed()
+    }
+}
+
+impl Drop for Shell {
+    fn drop(&mut self) {
+        if self.process.exit_status().is_none() {
+            let kill_group = format!("kill -KILL -{}", self.process.id());
+            let _ = Command::new("sh").args(["-c", &kill_group]).status();
+        }
+    }
+}
+
+async fn world_with_frost() -> (World, Frost) {
+    let mut world = World::new(Store::Sqlite).await;
+    world.set(&[
+        ("STA_BACKFILL_INTERVAL", "100ms"),
+        ("STA_REQUESTS_PER_SECOND", "1000"),
+    ]);
+    let frost = world.frost(Options {
+        multi_datastreams: false,
+        ..Options::default()
+    });
+    (world, frost)
+}
+
+fn gauge_at(frost: &Frost, name: &str, coordinates: [f64; 2]) -> Entity {
+    let mut station = frost.station(name, 1);
+    let point = json!({"type": "Point", "coordinates": coordinates});
+    frost.patch(&station.location, json!({"location": point}));
+    station.datastreams.remove(0)
+}
+
+async fn observe(frost: &Frost, gauge: &Entity, result: i64) {
+    let observation = frost.observe(gauge, result);
+    frost.announce(&observation, &[SOURCE]).await;
+}
+
+/// Runs a block that subscribes `$CALLBACK`, and waits for the challenge.
+async fn subscribe(block: &Block, world: &World, variables: Pairs<'_>) -> Subscriber {
+    let subscriber = Subscriber::new().await;
+    let mut variables = variables.to_vec();
+    variables.push(("CALLBACK", &subscriber.url));
+    let mut shell = Shell::run(block, world, &variables);
+    assert!(shell.process.exits().await.success());
+    until("the hub calls", async || !subscriber.gets().is_empty()).await;
+    let challenge = &subscriber.gets()[0];
+    assert_eq!(
+        challenge.parameter("hub.mode"),
+        "subscribe",
+        "{challenge:?}"
+    );
+    subscriber
+}
+
+async fn only_a_gauge_in_the_polygon_alarms_once_for_each_crossing(block: Block) {
+    let (world, frost) = world_with_frost().await;
+    let inside = gauge_at(&frost, "inside", [8.4, 49.5]);
+    let west = gauge_at(&frost, "west", [7.0, 49.5]);
+    let north = gauge_at(&frost, "north", [8.4, 51.0]);
+    let _hub = world.start().await;
+    let subscriber = subscribe(&block, &world, &[]).await;
+    observe(&frost, &west, 9).await;
+    observe(&frost, &north, 9).await;
+    for level in [1, 4, 6, 2, 5] {
+        observe(&frost, &inside, level).await;
+    }
+
+    let alarms = subscriber.receives(2).await;
+    let levels: Vec<_> = alarms.iter().map(|it| it.json()["result"].take()).collect();
+    assert_eq!(levels, [4, 5]);
+    for alarm in alarms {
+        assert_eq!(alarm.json()["Datastream"]["Thing"]["name"], "inside");
+        assert!(alarm.is_signed_with(SECRET));
+    }
+}
+
+async fn the_map_starts_with_the_latest_values_and_their_places(block: Block) {
+    let (world, frost) = world_with_frost().await;
+    let bridge = gauge_at(&frost, "bridge", [8.4, 49.5]);
+    let weir = gauge_at(&frost, "weir", [7.5, 48.5]);
+    frost.observe_at(&bridge, 1, "2025-01-01T00:00:00Z");
+    frost.observe_at(&bridge, 2, "2025-01-02T00:00:00Z");
+    frost.observe_at(&weir, 3, "2025-01-01T00:00:00Z");
+    let _hub = world.start().await;
+    let shell = Shell::run(&block, &world, &[]);
+    shell.prints(2, "data: ").await;
+    observe(&frost, &bridge, 4).await;
+
+    let mut markers = Vec::new();
+    for event in shell.prints(3, "data: ").await {
+        let place = &event["Datastream"]["Thing"]["Locations"][0]["location"];
+        markers.push(json!([event["result"], place["coordinates"]]));
+    }
+    let expected = json!([[2, [8.4, 49.5]], [3, [7.5, 48.5]], [4, [8.4, 49.5]]]);
+    assert_eq!(json!(markers), expected);
+}
+
+fn results_in(batch: &Received) -> Vec<Value> {
+    let events: Vec<Value> = serde_json::from_slice(&batch.body).expect("a batch is an array");
+    events.iter().map(|it| it["result"].clone()).collect()
+}
+
+async fn the_warehouse_gets_history_and_then_live_batches(block: Block) {
+    let (world, frost) = world_with_frost().await;
+    let gauge = frost.datastream("gauge");
+    frost.observe_at(&gauge, 0, "2024-12-31T00:00:00Z");
+    for day in 1..=5 {
+        frost.observe_at(&gauge, day, &format!("2025-01-0{day}T00:00:00Z"));
+    }
+    let _hub = world.start().await;
+    let subscriber = subscribe(&block, &world, &[]).await;
+    let history = subscriber.receives(1).await.remove(0);
+    assert_eq!(history.header("x-hub-history"), "true");
+    assert_eq!(results_in(&history), [1, 2, 3, 4, 5]);
+
+    observe(&frost, &gauge, 6).await;
+    observe(&frost, &gauge, 7).await;
+    let loaded = || -> Vec<Value> { subscriber.accepted().iter().flat_map(results_in).collect() };
+    until("the last has come", async || loaded().contains(&json!(7))).await;
+    assert_eq!(loaded(), [1, 2, 3, 4, 5, 6, 7]);
+    for batch in &subscriber.accepted()[1..] {
+        assert_eq!(batch.header("x-hub-history"), "");
+        assert!(batch.is_signed_with(SECRET));
+    }
+}
+
+async fn a_dead_sensor_is_reported_and_then_its_return(block: Block) {
+    let (world, frost) = world_with_frost().await;
+    let dead = frost.datastream("dead");
+    let alive = frost.datastream("alive");
+    let _hub = world.start().await;
+    let subscriber = subscribe(&block, &world, &[("SILENCE", "5s")]).await;
+    let keep_alive_until = async |notices| {
+        until("a notice has come", async || {
+            observe(&frost, &alive, 1).await;
+            subscriber.accepted().len() >= notices
+        })
+        .await;
+    };
+    keep_alive_until(1).await;
+    observe(&frost, &dead, 1).await;
+    keep_alive_until(2).await;
+
+    for (notice, event) in subscriber.accepted().iter().zip(["silent", "resumed"]) {
+        assert_eq!(notice.json()["event"], event);
+        assert_eq!(notice.json()["Datastream"]["Thing"]["name"], "dead");
+        assert!(notice.is_signed_with(SECRET));
+    }
+}
+
+async fn the_python_receiver_checks_signatures(block: Block) {
+    check_receiver(&block).await;
+}
+
+async fn the_javascript_receiver_checks_signatures(block: Block) {
+    check_receiver(&block).await;
+}
+
+async fn check_receiver(block: &Block) {
+    let (world, frost) = world_with_frost().await;
+    let gauge = frost.datastream("Mühlbach");
+    let _hub = world.start().await;
+    let port = free_port();
+    let callback = format!("http://127.0.0.1:{port}/hook");
+    let port_text = port.to_string();
+    let variables = [("CALLBACK", callback.as_str()), ("PORT", &port_text)];
+    let shell = Shell::run(block, &world, &variables);
+    until("the receiver listens", async || listening(port)).await;
+
+    let elsewhere = format!("http://127.0.0.1:{port}/other?hub.challenge=1");
+    assert_eq!(Reply::to(world.client.get(elsewhere)).await.status, 404);
+    let request = [
+        ("hub.mode", "subscribe"),
+        ("hub.topic", &world.url("/feeds/default")),
+        ("hub.callback", &callback),
+        ("hub.secret", SECRET),
+    ];
+    let accepted = world.post_form(&request).await;
+    assert_eq!(world.outcome_of(&accepted).await["status"], "verified");
+
+    let unsigned = || world.client.post(&callback).json(&json!({"result": 9}));
+    assert_eq!(Reply::to(unsigned()).await.status, 403);
+    for signature in [format!("sha256={}", "0".repeat(64)), "sha256=0".to_owned()] {
+        let wrongly_signed = unsigned().header("x-hub-signature", signature);
+        assert_eq!(Reply::to(wrongly_signed).await.status, 403);
+    }
+    observe(&frost, &gauge, 1).await;
+    let printed = shell.prints(1, "").await;
+    assert_eq!(printed.len(), 1);
+    assert_eq!(printed[0]["result"], 1);
+    assert_eq!(printed[0]["Datastream"]["Thing"]["name"], "Mühlbach");
+}
