@@ -48,7 +48,7 @@ async fn deliver_steadily(bench: &Bench, rig: &mut Rig<'_>, events: usize) {
 }
 
 /// Of the deliveries since the last call.
-fn take_percentiles(bench: &Bench) -> String {
+pub fn take_percentiles(bench: &Bench) -> String {
     let mut latencies = std::mem::take(&mut bench.sink.ledger.lock().latencies);
     latencies.sort_by(f64::total_cmp);
     let at = |percent: usize| latencies[(latencies.len() - 1) * percent / 100];

@@ -5,6 +5,8 @@ mod latency;
 mod ledger;
 mod node;
 mod observation;
+mod publisher;
+mod repair;
 mod request;
 mod restart;
 mod rig;
@@ -65,6 +67,10 @@ enum Scenario {
     Filters,
     /// A restart with 50,000 idle topics and a log of 2 million events
     Restart,
+    /// 5,000 Observations/s, of which the broker drops some or all
+    Repair,
+    /// topics, with and without the ledger of entities
+    Ledger,
 }
 
 /// Drives a hub through real Mosquitto and Postgres into an HTTP sink, and checks that nothing is
@@ -119,6 +125,8 @@ async fn main() {
             Scenario::Streams => sources::streams(&bench).await,
             Scenario::Filters => sources::filters(&bench).await,
             Scenario::Restart => restart::restart(&bench).await,
+            Scenario::Repair => repair::repair(&bench).await,
+            Scenario::Ledger => throughput::ledger(&bench).await,
             Scenario::Nodes => scale::nodes(&bench).await,
         }
     }

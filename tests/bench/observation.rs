@@ -17,18 +17,24 @@ pub fn topic(index: usize) -> String {
     format!("v1.1/Datastreams({index})/Observations")
 }
 
-/// About 400 bytes. The sink relies on `n` and `sent` being the first two fields.
+/// One whose id is its number.
 pub fn observation(n: usize) -> String {
-    let link = format!("https://sensors.example.org/v1.1/Observations({n})");
+    stored_observation(n, n, now_micros())
+}
+
+/// About 400 bytes. The sink relies on `n` and `sent` being the first two fields.
+pub fn stored_observation(id: usize, n: usize, sent: u128) -> String {
+    let link = format!("https://sensors.example.org/v1.1/Observations({id})");
     format!(
         concat!(
-            r#"{{"n":{n},"sent":{sent},"@iot.selfLink":"{link}","@iot.id":{n},"#,
+            r#"{{"n":{n},"sent":{sent},"@iot.selfLink":"{link}","@iot.id":{id},"#,
             r#""phenomenonTime":"2026-01-01T12:00:00.000Z","resultTime":null,"result":21.5,"#,
             r#""Datastream@iot.navigationLink":"{link}/Datastream","#,
             r#""FeatureOfInterest@iot.navigationLink":"{link}/FeatureOfInterest"}}"#,
         ),
+        id = id,
         n = n,
-        sent = now_micros(),
+        sent = sent,
         link = link,
     )
 }

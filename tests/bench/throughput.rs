@@ -2,7 +2,7 @@
 
 use std::iter::repeat_n;
 
-use crate::bench::{Bench, Store};
+use crate::bench::{Bench, Pairs, Store};
 use crate::rig::Rig;
 use crate::sink::{CallbackKind, DELAY};
 use crate::support::broker::Broker;
@@ -27,13 +27,22 @@ async fn hundred_subscribers(bench: &Bench, store: Store, kind: CallbackKind, su
 }
 
 pub async fn topics(bench: &Bench, store: Store) {
+    many_topics(bench, store.settings(), store.title_suffix()).await;
+}
+
+pub async fn ledger(bench: &Bench) {
+    many_topics(bench, &[], "").await;
+    many_topics(bench, &[("STA_DISCOVERY", "none")], ", no ledger").await;
+}
+
+async fn many_topics(bench: &Bench, settings: Pairs<'_>, suffix: &str) {
     const TOPICS: usize = 500;
     let events = bench.scaled(300);
-    let mut rig = Rig::new(bench, store.settings()).await;
+    let mut rig = Rig::new(bench, settings).await;
     rig.subscribe(CallbackKind::Fast, 0..TOPICS, &[]).await;
     rig.warm_up(TOPICS, TOPICS).await;
     let measured = rig.flood(TOPICS, events, events * TOPICS).await;
-    let title = format!("{TOPICS} topics, 1 subscriber each{}", store.title_suffix());
+    let title = format!("{TOPICS} topics, 1 subscriber each{suffix}");
     rig.report(&title, &measured);
 }
 
