@@ -13,6 +13,9 @@ CREATE TABLE hub_entities (
     entity_name     TEXT COLLATE "C" NOT NULL,
     PRIMARY KEY (query_id, entity_number, entity_name, topic_hash)
 );
+-- Where ids are text, the newest Observations are those with the latest times.
+CREATE INDEX hub_entities_by_time ON hub_entities (query_id, phenomenon_time)
+    WHERE entity_name <> '';
 
 -- How far the reconciler has got: a row for each publisher, and one for each of its queries. The
 -- keep columns say which of a query's entries in the ledger its comparisons still need.

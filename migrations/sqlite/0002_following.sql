@@ -11,6 +11,9 @@ CREATE TABLE hub_entities (
     entity_name     TEXT NOT NULL,
     PRIMARY KEY (query_id, entity_number, entity_name, topic_hash)
 ) WITHOUT ROWID;
+-- Where ids are text, the newest Observations are those with the latest times.
+CREATE INDEX hub_entities_by_time ON hub_entities (query_id, phenomenon_time)
+    WHERE entity_name <> '';
 
 CREATE TABLE hub_following (
     id               INTEGER PRIMARY KEY,

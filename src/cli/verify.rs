@@ -119,6 +119,14 @@ fn print(report: &VerifyReport) -> io::Result<()> {
             "{unknown} more are older than what the hub remembers, and were not checked."
         ))?;
     }
+    if report.topics_cut_short > 0 {
+        let topics = report.topics_cut_short;
+        let back_to = report.back_to.map(|time| format!(", back to {time}"));
+        let back_to = back_to.unwrap_or_default();
+        output::line(format!(
+            "Of {topics} topic(s), only the newest entities were compared{back_to}."
+        ))?;
+    }
     if report.topics_left_out > 0 {
         let topics = report.topics_left_out;
         output::line(format!(

@@ -2,11 +2,10 @@
 //! writes it in that event's commit.
 
 use std::collections::HashMap;
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::tables::Tables;
-use crate::model::ledger::{Entry, EntryKey, QueryId};
+use crate::model::ledger::{Among, Entry, EntryKey, QueryId};
 use crate::model::time::Timestamp;
 use crate::store;
 
@@ -22,15 +21,15 @@ impl Ledger<'_> {
         Ok(entries.into_iter().map(|it| (it.key.clone(), it)).collect())
     }
 
-    /// A query's next entries, in the order of their keys. Ids that are text count as 0.
+    /// A query's next entries, in the order of their keys.
     pub async fn among(
         self,
         query: QueryId,
-        numbers: &RangeInclusive<i64>,
+        among: Among,
         after: Option<&EntryKey>,
         limit: usize,
     ) -> store::Result<Vec<Entry>> {
-        self.0.entries_among(query, numbers, after, limit).await
+        self.0.entries_among(query, among, after, limit).await
     }
 
     /// Stores entries that have no event, except where one was seen later. Their keys must differ.

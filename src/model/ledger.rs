@@ -19,6 +19,17 @@ pub struct EntryKey {
     pub topic_hash: i64,
 }
 
+/// A part of one query's entries.
+#[derive(Clone, Copy, Debug)]
+pub enum Among {
+    /// Both ends belong to it.
+    Numbers { first: i64, last: i64 },
+    /// Those whose ids are text.
+    Names,
+    /// Likewise, with a phenomenon time after this.
+    NamesAfter(Timestamp),
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Known {
     /// An event had this version.

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::access::Operator;
 use crate::core::Core;
-use crate::model::time::Backoff;
+use crate::model::time::{Backoff, Timestamp};
 use crate::outbound::sensorthings::ApiError;
 pub use crate::source::reconcile::verify::OnDifference;
 use crate::source::reconcile::verify::{Part, Plan};
@@ -41,8 +41,22 @@ pub struct VerifyReport {
     pub topics_done: usize,
     /// Publishers' topics that cannot be compared. `/ops/topics` says why.
     pub topics_left_out: usize,
+    /// Topics with entities that are older than what the ledger keeps, and were not looked at.
+    pub topics_cut_short: usize,
+    /// The phenomenon time back to which all of those were compared.
+    pub back_to: Option<Timestamp>,
     /// The first few queries that the publisher did not answer.
     pub failures: Vec<VerifyFailure>,
+}
+
+impl VerifyReport {
+    fn add_done(&mut self, part: &Part) {
+        self.topics_done += part.topics();
+        if let Some(limit) = part.limit() {
+            self.topics_cut_short += part.topics();
+            self.back_to = self.back_to.max(limit.back_to);
+        }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
@@ -104,7 +118,7 @@ impl Comparison {
         };
         for mut part in parts {
             match self.compare(&mut part, &mut report, &progress).await {
-                Ok(()) => report.topics_done += part.topics(),
+                Ok(()) => report.add_done(&part),
                 Err(error) if report.failures.len() < FAILURES_LISTED => {
                     let topic = part.topic().map(|it| self.core.settings.url_of(it));
                     report.failures.push(VerifyFailure {

@@ -44,7 +44,7 @@ impl Following {
             late_commits: duration("LATE_COMMITS", "1d")?,
             compare_every: compare_every.unwrap_or(poll_every.max(COMPARE_EVERY)),
             compare_depth: raw.value_or(&key("COMPARE_DEPTH"), "1000000", depth)?,
-            requests_per_second: raw.value_or(&key("REQUESTS_PER_SECOND"), "20", rate)?,
+            requests_per_second: raw.value_or(&key("REQUESTS_PER_SECOND"), "100", rate)?,
             raw_messages: raw.value_or(&key("RAW_MESSAGES"), "keep", str::parse)?,
         })
     }

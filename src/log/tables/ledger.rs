@@ -1,10 +1,8 @@
 //! The ledger's table. An id that is text has the number 0, and one that is a number has no name.
 
-use std::ops::RangeInclusive;
-
 use super::Tables;
 use crate::model::feed::Stream;
-use crate::model::ledger::{Entry, EntryKey, Known, QueryId};
+use crate::model::ledger::{Among, Entry, EntryKey, Known, QueryId};
 use crate::model::sensorthings::{Digests, EntityId};
 use crate::model::time::Timestamp;
 use crate::store::Result;
@@ -134,19 +132,24 @@ impl Tables<'_> {
     pub async fn entries_among(
         self,
         query: QueryId,
-        numbers: &RangeInclusive<i64>,
+        among: Among,
         after: Option<&EntryKey>,
         limit: usize,
     ) -> Result<Vec<Entry>> {
+        let (lowest, condition, bound) = match among {
+            Among::Numbers { first, last } => (first, "entity_number <= $5", last),
+            Among::Names => (0, "entity_number <= $5", 0),
+            Among::NamesAfter(time) => (0, "entity_name <> '' AND phenomenon_time > $5", time.0),
+        };
         let statement = sql(format!(
             "SELECT * FROM hub_entities AS e
              WHERE query_id = $1 AND (entity_number, entity_name, topic_hash) > ($2, $3, $4)
-               AND entity_number <= $5 AND {IS_CURRENT}
+               AND {condition} AND {IS_CURRENT}
              ORDER BY {KEY} LIMIT $6"
         ));
-        let first = key_before(query, *numbers.start());
+        let first = key_before(query, lowest);
         let statement = bind_key(statement, after.unwrap_or(&first))
-            .bind(*numbers.end())
+            .bind(bound)
             .bind(limit);
         self.0.lanes.control.run(statement).await?.each(read_entry)
     }

@@ -34,6 +34,8 @@ pub enum Purpose {
     Watch,
     /// Compares content in the background. Routine.
     Compare,
+    /// Looks for late commits among old holes. Routine, and rests like a comparison.
+    Recount,
     /// Compares content while changes are being missed. It rests likewise, but is not routine.
     Search,
     /// Fetches what is known or likely to be missing.
@@ -42,6 +44,8 @@ pub enum Purpose {
     Begin,
     /// Keeps the Datastreams of feeds up to date.
     Refresh,
+    /// Asks which feeds a new Datastream belongs to.
+    Lookup,
     /// For a subscriber's history, or for an operator.
     Bulk,
     /// Tries again what has failed. Its failure says nothing about the publisher as a whole.
@@ -50,14 +54,16 @@ pub enum Purpose {
 
 impl Purpose {
     /// In the order of their declaration.
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 11] = [
         Self::Poll,
         Self::Watch,
         Self::Compare,
+        Self::Recount,
         Self::Search,
         Self::Repair,
         Self::Begin,
         Self::Refresh,
+        Self::Lookup,
         Self::Bulk,
         Self::Retry,
     ];
@@ -65,9 +71,14 @@ impl Purpose {
     fn at_once(self) -> usize {
         match self {
             Self::Repair | Self::Begin => 3,
-            Self::Poll | Self::Refresh | Self::Bulk => 2,
-            Self::Watch | Self::Compare | Self::Search | Self::Retry => 1,
+            Self::Poll | Self::Refresh | Self::Lookup | Self::Bulk => 2,
+            Self::Watch | Self::Compare | Self::Recount | Self::Search | Self::Retry => 1,
         }
+    }
+
+    /// Whether it is heavy for the publisher, and can wait.
+    fn rests(self) -> bool {
+        matches!(self, Self::Compare | Self::Recount | Self::Search)
     }
 }
 
@@ -136,11 +147,10 @@ impl Budget {
         let place = self.places[purpose as usize].acquire().await.ok();
         let not_before = {
             let state = self.state.lock();
-            match purpose {
-                Purpose::Compare | Purpose::Search => {
-                    state.paused_until.max(state.comparison_rests_until)
-                }
-                _ => state.paused_until,
+            if purpose.rests() {
+                state.paused_until.max(state.comparison_rests_until)
+            } else {
+                state.paused_until
             }
         };
         sleep_until(not_before).await;
@@ -160,14 +170,15 @@ impl Budget {
     fn reserve_routine(&self, purpose: Purpose) -> Option<Instant> {
         let routine = &mut self.state.lock().routine;
         match purpose {
-            Purpose::Poll => Some(routine.reserve(routine.period * POLL_LEAD)),
-            Purpose::Watch | Purpose::Compare | Purpose::Retry => {
+            Purpose::Poll | Purpose::Watch => Some(routine.reserve(routine.period * POLL_LEAD)),
+            Purpose::Compare | Purpose::Recount | Purpose::Retry => {
                 Some(routine.reserve(Duration::ZERO))
             }
             Purpose::Search
             | Purpose::Repair
             | Purpose::Begin
             | Purpose::Refresh
+            | Purpose::Lookup
             | Purpose::Bulk => None,
         }
     }
@@ -177,7 +188,7 @@ impl Turn<'_> {
     pub fn end(self, outcome: &Result<Fetched, Unreachable>) {
         let now = Instant::now();
         let mut state = self.budget.state.lock();
-        if matches!(self.purpose, Purpose::Compare | Purpose::Search) {
+        if self.purpose.rests() {
             state.comparison_rests_until = now + (now - self.began) * REST_FACTOR;
         }
         let asked_to_wait = match outcome {

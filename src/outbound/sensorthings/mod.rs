@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 use super::publisher::PublisherClient;
 use crate::model::time::Timestamp;
 
-const MAX_REPLY_BYTES: usize = 16 << 20;
+pub const MAX_REPLY_BYTES: usize = 16 << 20;
 /// A server that sends only empty pages must not keep a reader going for ever.
 const MAX_EMPTY_PAGES: usize = 100;
 

@@ -50,6 +50,13 @@ impl ApiRequest {
         self
     }
 
+    /// Also for an option that came with a next link.
+    pub fn with_other(mut self, name: &'static str, value: &str) -> Self {
+        let is_it = |option: &str| option.split_once('=').is_some_and(|(own, _)| own == name);
+        self.options.retain(|option| !is_it(option));
+        self.with(name, value)
+    }
+
     /// All of the conditions must hold.
     pub fn filter<'c>(self, conditions: impl IntoIterator<Item = &'c str>) -> Self {
         let enclosed: Vec<_> = conditions.into_iter().map(|it| format!("({it})")).collect();

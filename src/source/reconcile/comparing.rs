@@ -7,11 +7,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, MissedTickBehavior, timeout_at};
 
 use super::attempts::Attempts;
-use super::comparison::{Comparison, FIRST_PAGE, Period, Scope};
+use super::comparison::{Comparison, Period, Scope};
 use super::context::Context;
 use super::group::{Group, Job};
 use super::members::Members;
@@ -24,28 +23,40 @@ use crate::outbound::sensorthings::Purpose;
 const AFTER_INTERRUPTION: usize = 10_000;
 /// And this many between the pages of a deep comparison.
 const NEWEST: usize = 3000;
+/// The depth of a comparison that is to end with its first page.
+const FIRST_PAGE: usize = 1;
+const QUERIES_AT_FULL_DEPTH: usize = 10;
 const BRIEF_SETTLE: Duration = Duration::from_millis(200);
 
 pub async fn run(context: &Context, group: &Group) {
     while group.members().is_empty() {
         group.has_members.notified().await;
     }
-    let mut resumed = context.resumed.subscribe();
-    resumed.mark_changed();
-    let mut comparer = Comparer {
-        context,
-        group,
-        attempts: Attempts::new(context, group, Job::Compare),
-        resumed,
-    };
-    comparer.run().await;
+    Comparer::new(context, group, Job::Compare).run().await;
+}
+
+/// Compares the newest page often, while that is the only way to hear of the group's new entities.
+/// It runs beside the other comparisons, whose pages may wait long for their turn.
+pub async fn watch(context: &Context, group: &Group) {
+    // Without a broker that might stay silent for a query, nothing changes how it is served.
+    if context.publisher().broker.is_some() && !group.query.has_options() {
+        return;
+    }
+    let mut comparer = Comparer::new(context, group, Job::Watch);
+    let mut ticks = tokio::time::interval(context.poll_every(ServedBy::Polling));
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        ticks.tick().await;
+        if comparer.needs_watching() {
+            Box::pin(comparer.compare(FIRST_PAGE, Purpose::Watch)).await;
+        }
+    }
 }
 
 struct Comparer<'c> {
     context: &'c Context,
     group: &'c Group,
     attempts: Attempts<'c>,
-    resumed: watch::Receiver<()>,
 }
 
 struct Running {
@@ -53,57 +64,72 @@ struct Running {
     members: Arc<Members>,
 }
 
-impl Comparer<'_> {
+impl<'c> Comparer<'c> {
+    fn new(context: &'c Context, group: &'c Group, job: Job) -> Self {
+        Self {
+            context,
+            group,
+            attempts: Attempts::new(context, group, job),
+        }
+    }
+
     async fn run(&mut self) {
-        let following = &self.context.publisher().following;
+        let every = self.context.publisher().following.compare_every;
+        let mut resumed = self.context.resumed.subscribe();
+        resumed.mark_changed();
         let mut deep: Option<Running> = None;
         let mut deep_is_due = Instant::now();
         let mut newest_is_due = Instant::now();
-        let mut watch_is_due = Instant::now();
         loop {
             let now = Instant::now();
-            let watch_every = self.watch_every();
-            let was_whole = if self.resumed.borrow_and_update().has_changed() {
-                newest_is_due = now + following.compare_every;
+            let was_whole = if resumed.borrow_and_update().has_changed() {
+                newest_is_due = now + every;
                 self.catch_up().await
             } else if deep.is_none() && now >= deep_is_due {
-                deep_is_due = now + following.compare_every;
+                deep_is_due = now + every;
                 newest_is_due = deep_is_due;
-                deep = Some(self.begin(following.compare_depth));
+                deep = Some(self.begin(usize::MAX));
                 continue;
             } else if deep.is_some() && now >= newest_is_due {
                 let was_whole = self.compare(NEWEST, Purpose::Compare).await;
-                newest_is_due = Instant::now() + following.compare_every;
-                was_whole
-            } else if let Some(every) = watch_every.filter(|_| now >= watch_is_due) {
-                watch_is_due = now + every;
-                let was_whole = self.compare(FIRST_PAGE, Purpose::Watch).await;
-                self.go_deeper(&mut deep).await;
+                newest_is_due = Instant::now() + every;
                 was_whole
             } else if deep.is_some() {
                 self.go_deeper(&mut deep).await;
                 continue;
             } else {
-                let due = watch_every.map_or(deep_is_due, |_| deep_is_due.min(watch_is_due));
-                if timeout_at(due, self.resumed.changed()).await.is_ok() {
-                    self.resumed.mark_changed();
+                if timeout_at(deep_is_due, resumed.changed()).await.is_ok() {
+                    resumed.mark_changed();
                 }
                 continue;
             };
             if was_whole {
                 deep = None;
-                deep_is_due = now + following.compare_every;
+                deep_is_due = now + every;
             }
         }
     }
 
-    /// `None` unless comparing is the only way to hear of the group's new entities.
-    fn watch_every(&self) -> Option<Duration> {
-        let served_by = self.group.state.lock().served_by;
+    fn needs_watching(&self) -> bool {
         let state = self.context.state.lock();
-        let has_frontier = state.progress.frontier_of(&self.group.query).is_some();
-        (served_by == ServedBy::Polling && !has_frontier)
-            .then(|| self.context.poll_every(served_by))
+        let own = self.group.state.lock();
+        own.served_by == ServedBy::Polling
+            && !own.members.is_empty()
+            && state.progress.frontier_of(&self.group.query).is_none()
+    }
+
+    /// The ledger keeps what is compared. Anyone can make up more queries with options, so those
+    /// share a bound. The one that feeds read is the hub's own.
+    fn greatest_depth(&self) -> usize {
+        let depth = self.context.publisher().following.compare_depth;
+        if !self.group.query.is_made_up() {
+            return depth;
+        }
+        let state = self.context.state.lock();
+        let groups = state.groups.values();
+        let made_up = groups.filter(|group| group.query.is_made_up()).count();
+        let share = depth * QUERIES_AT_FULL_DEPTH / made_up.max(1);
+        depth.min(share.max(NEWEST))
     }
 
     async fn catch_up(&mut self) -> bool {
@@ -115,7 +141,7 @@ impl Comparer<'_> {
 
     fn begin(&self, depth: usize) -> Running {
         let path = &self.group.query.path;
-        let depth = depth.min(self.context.publisher().following.compare_depth);
+        let depth = depth.min(self.greatest_depth());
         let floor = floor(self.group.state.lock().baseline);
         let period = Period::default();
         let mut comparison = Comparison::new(Scope {
@@ -143,7 +169,7 @@ impl Comparer<'_> {
                 None => self.step(&mut running, purpose).await,
             }
         };
-        let most = self.context.publisher().following.compare_depth;
+        let most = self.greatest_depth();
         let is_whole =
             extent == running.comparison.floor() || running.comparison.reach().entities >= most;
         if is_whole {

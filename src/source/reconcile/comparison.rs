@@ -7,7 +7,6 @@
 
 use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,15 +15,13 @@ use super::members::Member;
 use super::mender::{Mender, Task};
 use super::progress::Compared;
 use super::start::Extent;
-use crate::model::ledger::{Entry, EntryKey, Known};
+use crate::model::ledger::{Among, Entry, EntryKey, Known};
 use crate::model::time::Timestamp;
 use crate::outbound::sensorthings::{ApiError, ApiRequest};
 use crate::store::retry_transient;
 
 /// A publisher may answer from a replica that does not have its newest entities yet.
 const TOO_NEW_TO_BE_GONE: Duration = Duration::from_secs(2);
-/// The depth of a comparison that is to end with its first page.
-pub const FIRST_PAGE: usize = 1;
 const ENTRIES_AT_ONCE: usize = 2000;
 const MAX_CONFIRMATION_BYTES: usize = 1600;
 
@@ -221,12 +218,15 @@ impl Comparison {
         self.remember(listing, page);
 
         let last = ids.last().copied().filter(|_| page.has_more());
-        let ids = last.unwrap_or(i64::MIN)..=highest;
-        let ids = match self.scope.floor {
-            Extent::FromId(floor) => floor.max(*ids.start())..=highest,
-            _ => ids,
+        let mut first = last.unwrap_or(i64::MIN);
+        if let Extent::FromId(floor) = self.scope.floor {
+            first = first.max(floor);
+        }
+        let among = Among::Numbers {
+            first,
+            last: highest,
         };
-        self.find_deleted(listing, mender, &ids, self.scope.floor, page.asked_at)
+        self.find_deleted(listing, mender, among, self.scope.floor, page.asked_at)
             .await?;
         Ok(match last {
             None => Next::Ended(self.scope.floor),
@@ -260,12 +260,13 @@ impl Comparison {
             None if self.reach.entities > 0 => floor,
             _ => Extent::Unknown,
         };
-        // This goes through all of the query's entries, which is too much for a frequent glance.
-        let is_glance = extent != floor && self.scope.depth == FIRST_PAGE;
-        if extent != Extent::Unknown && !is_glance {
-            self.find_deleted(listing, mender, &(0..=0), extent, self.reach.at)
-                .await?;
-        }
+        let among = match extent {
+            Extent::Unknown => return Ok(Next::Ended(extent)),
+            Extent::After(time) => Among::NamesAfter(time),
+            Extent::Whole | Extent::FromId(_) => Among::Names,
+        };
+        self.find_deleted(listing, mender, among, extent, self.reach.at)
+            .await?;
         Ok(Next::Ended(extent))
     }
 
@@ -278,12 +279,12 @@ impl Comparison {
         }
     }
 
-    /// Goes through the entries with these numbers, as far as the listing should have had them.
+    /// Goes through these entries, as far as the listing should have had them.
     async fn find_deleted(
         &self,
         listing: Listing<'_>,
         mender: &mut Mender<'_>,
-        numbers: &RangeInclusive<i64>,
+        among: Among,
         extent: Extent,
         asked_at: Timestamp,
     ) -> Result<(), ApiError> {
@@ -293,7 +294,7 @@ impl Comparison {
         let ledger = listing.core.log.ledger();
         let mut after: Option<EntryKey> = None;
         loop {
-            let read = || ledger.among(listing.query.id, numbers, after.as_ref(), ENTRIES_AT_ONCE);
+            let read = || ledger.among(listing.query.id, among, after.as_ref(), ENTRIES_AT_ONCE);
             let entries = retry_transient("reading the ledger", read).await;
             let is_last = entries.len() < ENTRIES_AT_ONCE;
             after = entries.last().map(|entry| entry.key.clone());

@@ -11,7 +11,7 @@ use super::group::Group;
 use super::listing::{Detail, Listing};
 use super::members::Members;
 use super::mender::{Mender, Tally, Task};
-use super::progress::{Frontier, PublisherProgress, ServedBy};
+use super::progress::{Frontier, Owed, PublisherProgress, ServedBy};
 use super::repairs::Repairs;
 use crate::cluster::Lease;
 use crate::core::Core;
@@ -50,6 +50,14 @@ pub struct State {
 impl State {
     pub fn frontier_mut(&mut self, version: Version) -> Option<&mut Frontier> {
         self.progress.frontiers.get_mut(version.as_str())
+    }
+
+    pub fn owe_all(&self, version: Version, owed: Option<Owed>) {
+        if let Some(owed) = owed {
+            for group in self.observation_groups(version) {
+                group.owe(owed.clone());
+            }
+        }
     }
 
     /// Those that have started topics of Observations.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::ids::IDS_PER_PAGE;
 use super::listing::{Detail, Listing, Page};
 use super::mender::{Mender, SETTLE};
 use super::progress::ServedBy;
@@ -14,8 +15,10 @@ use crate::store::retry_transient;
 /// While each look finds fewer missing, the broker is still working off a queue.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(200);
 const MOST_LOOKS: usize = 25;
+/// Beyond this many requests for scattered ids, what lies between them is fetched too.
+const MOST_SCATTERED_REQUESTS: usize = 20;
 
-/// Does one page's worth, and returns the id up to which that has dealt with them.
+/// Does a few thousand, and returns the id up to which that has dealt with them.
 pub async fn first_of(
     listing: Listing<'_>,
     mender: &mut Mender<'_>,
@@ -27,19 +30,42 @@ pub async fn first_of(
         mender.take(&page).await;
         return Ok(done_through);
     }
-    let only_ids = Listing {
-        detail: Detail::Ids,
-        ..listing
-    };
-    let (page, done_through) = rising(only_ids, ids).await?;
-    let mut missing = missing_from_log(listing, repairs, &page).await;
-    missing.widen_to(RANGES_PER_REQUEST);
+    let (new, done_through) = list_new(listing, ids).await?;
+    let mut missing = missing_from_log(listing, repairs, new).await;
+    missing.widen_to(RANGES_PER_REQUEST * MOST_SCATTERED_REQUESTS);
     while !missing.is_empty() {
         let (page, fetched_through) = rising(listing, &missing).await?;
         mender.take(&page).await;
         missing.drop_through(fetched_through);
     }
     Ok(done_through)
+}
+
+/// The first of those with these ids that are new to their topics, and the id up to which it has
+/// all. Small pages are gathered, since each look into the log may wait for the broker.
+async fn list_new(listing: Listing<'_>, ids: &IdRanges) -> Result<(Vec<EntryKey>, i64), ApiError> {
+    let only_ids = Listing {
+        detail: Detail::Ids,
+        ..listing
+    };
+    let mut rest = ids.clone();
+    let mut new = Vec::new();
+    let mut listed = 0;
+    loop {
+        let (page, done_through) = rising(only_ids, &rest).await?;
+        for item in &page.items {
+            for member in &item.topics {
+                if member.start.is_before(&item.id) == Some(true) {
+                    new.push(member.key(listing.query, &item.id));
+                }
+            }
+        }
+        listed += page.items.len();
+        rest.drop_through(done_through);
+        if rest.is_empty() || listed >= IDS_PER_PAGE {
+            return Ok((new, done_through));
+        }
+    }
 }
 
 /// The first page of those with these ids, and the id up to which it has all.
@@ -62,15 +88,11 @@ async fn rising(listing: Listing<'_>, ids: &IdRanges) -> Result<(Page, i64), Api
     Ok((page, through))
 }
 
-async fn missing_from_log(listing: Listing<'_>, repairs: &Repairs, page: &Page) -> IdRanges {
-    let mut missing: Vec<EntryKey> = Vec::new();
-    for item in &page.items {
-        for member in &item.topics {
-            if member.start.is_before(&item.id) == Some(true) {
-                missing.push(member.key(listing.query, &item.id));
-            }
-        }
-    }
+async fn missing_from_log(
+    listing: Listing<'_>,
+    repairs: &Repairs,
+    mut missing: Vec<EntryKey>,
+) -> IdRanges {
     let ledger = listing.core.log.ledger();
     for look in 0..MOST_LOOKS {
         let before = missing.len();

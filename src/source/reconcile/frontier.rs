@@ -1,7 +1,7 @@
 //! Finds the ids of new Observations for all topics at once, and hands them to the groups.
 //!
 //! Ids are given out before their transactions commit. So the highest id does not say that all
-//! below it are there, and each one that is skipped is kept as a hole and looked at again. On a
+//! below it are there, and each one that is skipped is kept as a hole for `recounting`. On a
 //! busy publisher most ids are never listed here: a count shows that a range has no holes.
 
 use std::time::Duration;
@@ -9,17 +9,14 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 
 use super::context::Context;
-use super::holes::{Hole, Holes};
-use super::ids::{IDS_PER_PAGE, Ids, Newest};
+use super::holes::Hole;
+use super::ids::{Ids, Newest};
 use super::progress::{Frontier, Owed, Problem, ServedBy};
-use super::ranges::{IdRange, IdRanges, RANGES_PER_REQUEST};
+use super::ranges::{IdRange, IdRanges};
 use crate::model::sensorthings::Version;
 use crate::model::time::{Backoff, Timestamp};
 use crate::outbound::sensorthings::{ApiError, Purpose};
 
-/// Holes are looked at after this many of the operator's intervals, and within the time below.
-const POLLS_TO_A_HOLE_CHECK: u32 = 3;
-const CHECK_HOLES_WITHIN: Duration = Duration::from_secs(14);
 /// Each return of the API has every group compare at once, which one that keeps failing cannot take.
 const RESUME_AT_MOST_EVERY: Duration = Duration::from_secs(60);
 const IDS_PER_COUNT: i64 = 100_000;
@@ -28,11 +25,10 @@ pub async fn run(context: &Context, version: Version) {
     let surveyor = Surveyor { context, version };
     let mut resumed = context.resumed.subscribe();
     let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
-    let mut holes_are_due = true;
     let mut may_resume_at = Instant::now();
     loop {
         let began = Instant::now();
-        let outcome = Box::pin(surveyor.look(holes_are_due)).await;
+        let outcome = Box::pin(surveyor.look()).await;
         let retry_at = match surveyor.note(outcome.as_ref().err()) {
             Health::Failing => Some(Instant::now() + backoff.next_wait()),
             Health::Recovered => {
@@ -46,15 +42,15 @@ pub async fn run(context: &Context, version: Version) {
             }
             Health::Fine => None,
         };
-        holes_are_due = loop {
+        loop {
             let has_new_pace = context.has_new_pace.notified();
             let due = retry_at.unwrap_or_else(|| began + surveyor.poll_every());
             tokio::select! {
-                () = sleep_until(due) => break false,
-                _ = resumed.changed() => break true,
+                () = sleep_until(due) => break,
+                _ = resumed.changed() => break,
                 () = has_new_pace => {}
             }
-        };
+        }
     }
 }
 
@@ -72,17 +68,14 @@ struct Surveyor<'s> {
 
 impl<'s> Surveyor<'s> {
     fn ids(self, purpose: Purpose) -> Ids<'s> {
-        Ids {
-            api: self.context.api(purpose),
-            version: self.version,
-            set: "Observations",
-        }
+        Ids::of_observations(self.context.api(purpose), self.version)
     }
 
-    fn frontier(self) -> Option<Frontier> {
+    /// `None` if there is no frontier to move.
+    fn through(self) -> Option<i64> {
         let state = self.context.state.lock();
         let frontier = state.progress.frontier(self.version)?;
-        (!frontier.is_text).then(|| frontier.clone())
+        (!frontier.is_text).then_some(frontier.through)
     }
 
     fn poll_every(self) -> Duration {
@@ -108,18 +101,11 @@ impl<'s> Surveyor<'s> {
         }
     }
 
-    async fn look(self, holes_are_due: bool) -> Result<(), ApiError> {
-        if let Some(frontier) = self.frontier() {
-            self.poll(frontier).await?;
+    async fn look(self) -> Result<(), ApiError> {
+        match self.through() {
+            Some(through) => self.poll(through).await,
+            None => Ok(()),
         }
-        let following = &self.context.publisher().following;
-        let check_every = CHECK_HOLES_WITHIN.min(following.poll_every * POLLS_TO_A_HOLE_CHECK);
-        if let Some(frontier) = self.frontier()
-            && (holes_are_due || Timestamp::now().since(frontier.holes_checked_at) >= check_every)
-        {
-            self.check_holes(frontier).await?;
-        }
-        Ok(())
     }
 
     /// Changes the frontier and hands out ids in one step, so that what is stored and shown never
@@ -131,41 +117,26 @@ impl<'s> Surveyor<'s> {
         let Some(frontier) = frontier.filter(|frontier| frontier.through == expected) else {
             return false;
         };
-        // Only what fills a hole can be from before the last poll.
-        let is_new = ids.iter().all(|range| range.first > expected);
-        let since = if is_new {
-            frontier.polled_at
-        } else {
-            frontier.checked_through()
-        };
+        let since = frontier.polled_at;
         change(frontier);
-        if let Some(owed) = Owed::of(ids.iter().copied(), since) {
-            for group in state.observation_groups(self.version) {
-                group.owe(owed.clone());
-            }
-        }
+        state.owe_all(self.version, Owed::of(ids.iter().copied(), since));
         true
     }
 
-    /// Moves over new ids, with the holes among them.
-    fn pass(self, ids: IdRange, gaps: Vec<IdRange>, expected: i64) -> bool {
-        let now = Timestamp::now();
+    /// Moves over new ids, with the holes that were among them at a time.
+    fn pass(self, ids: IdRange, gaps: Vec<IdRange>, found_at: Timestamp, expected: i64) -> bool {
         self.advance(expected, &[ids], |frontier| {
-            if frontier.holes.as_slice().is_empty() {
-                frontier.holes_checked_at = frontier.polled_at;
-            }
-            let holes = gaps.into_iter().map(|gap| Hole::empty(gap, now));
-            frontier.holes.add(holes);
+            let holes = gaps.into_iter().map(|gap| Hole::empty(gap, found_at));
+            frontier.holes.add(holes, found_at);
             frontier.through = ids.last;
         })
     }
 
     /// It asks for the last id that it knows too. If that is gone and none is higher, the newest
     /// rows were deleted or the database was replaced, and those ids may be given out again.
-    async fn poll(self, frontier: Frontier) -> Result<(), ApiError> {
+    async fn poll(self, mut through: i64) -> Result<(), ApiError> {
         let ids = self.ids(Purpose::Poll);
         let asked_at = Timestamp::now();
-        let mut through = frontier.through;
         // No id is known yet, and a server with ids of text would refuse a number.
         let known = (through > 0).then_some(through);
         match ids.newest(known).await? {
@@ -177,13 +148,13 @@ impl<'s> Surveyor<'s> {
             Newest::Numbers { listed, present } => {
                 while let Some(unlisted) = IdRange::after(through, listed.first.saturating_sub(1)) {
                     let (ids, gaps) = self.survey(unlisted).await?;
-                    if !self.pass(ids, gaps, through) {
+                    if !self.pass(ids, gaps, asked_at, through) {
                         return Ok(());
                     }
                     through = ids.last;
                 }
                 if let Some(new) = IdRange::after(through, listed.last) {
-                    self.pass(new, present.gaps_in(new), through);
+                    self.pass(new, present.gaps_in(new), asked_at, through);
                     through = new.last;
                 }
             }
@@ -218,59 +189,5 @@ impl<'s> Surveyor<'s> {
             _ => range,
         };
         Ok((part, IdRanges::of_ids(page.ids).gaps_in(part)))
-    }
-
-    /// A hole is looked at once more after it has become too old, so an outage loses none.
-    async fn check_holes(self, frontier: Frontier) -> Result<(), ApiError> {
-        let asked_at = Timestamp::now();
-        let mut left = Holes::default();
-        let mut filled = Vec::new();
-        let holes = frontier.holes.as_slice();
-        let mut batches: Vec<_> = holes.chunks(RANGES_PER_REQUEST).rev().collect();
-        let mut purpose = Purpose::Poll;
-        while let Some(batch) = batches.pop() {
-            let ranges: IdRanges = batch.iter().map(|hole| hole.ids).collect();
-            let known: u64 = batch.iter().map(|hole| hole.present).sum();
-            if self.ids(purpose).count(&ranges).await? == Some(known) {
-                left.add(batch.iter().copied());
-                continue;
-            }
-            purpose = Purpose::Repair;
-            if batch.len() > 1 && known > IDS_PER_PAGE as u64 {
-                let (first, second) = batch.split_at(batch.len() / 2);
-                batches.extend([second, first]);
-                continue;
-            }
-            let present = self.present_in(ranges).await?;
-            for hole in batch {
-                let gaps = present.gaps_in(hole.ids);
-                let absent: u64 = gaps.iter().map(|gap| gap.len()).sum();
-                let rows = hole.ids.len() - absent;
-                if rows != hole.present {
-                    filled.push(hole.ids);
-                }
-                // Below one very high id, all ordinary ones fall into a hole, which must not age.
-                let is_filling = hole.present == 0 && rows > 0;
-                let since = if is_filling { asked_at } else { hole.since };
-                left.add(gaps.into_iter().map(|gap| Hole::empty(gap, since)));
-            }
-        }
-        left.forget_older_than(self.context.publisher().following.late_commits, asked_at);
-        self.advance(frontier.through, &filled, |frontier| {
-            frontier.holes = left;
-            frontier.holes_checked_at = asked_at;
-        });
-        Ok(())
-    }
-
-    async fn present_in(self, mut ranges: IdRanges) -> Result<IdRanges, ApiError> {
-        let mut present = IdRanges::default();
-        while !ranges.is_empty() {
-            let page = self.ids(Purpose::Repair).rising(&ranges).await?;
-            let last = page.ids.last().copied().filter(|_| page.has_more);
-            present.extend(IdRanges::of_ids(page.ids).as_slice().iter().copied());
-            ranges.drop_through(last.unwrap_or(i64::MAX));
-        }
-        Ok(present)
     }
 }

@@ -14,12 +14,13 @@ use crate::model::sensorthings::EntityId;
 use crate::model::time::Timestamp;
 use crate::store::topics::TopicRow;
 
-/// A group's three jobs run side by side, and each can fail by itself.
+/// A group's jobs run side by side, and each can fail by itself.
 #[derive(Clone, Copy)]
 pub enum Job {
     Start,
     Fetch,
     Compare,
+    Watch,
 }
 
 /// A topic that has no start yet.
@@ -58,7 +59,7 @@ pub struct GroupState {
     /// When the latest of the comparisons that follow an interruption began.
     pub caught_up_at: Option<Timestamp>,
     /// One for each job.
-    problems: [Option<Problem>; 3],
+    problems: [Option<Problem>; 4],
     /// The reason that has had its incident.
     pub reported: Option<String>,
 }
@@ -76,7 +77,7 @@ impl Group {
             baseline: progress.baseline,
             compared: progress.compared,
             caught_up_at: None,
-            problems: [None, None, None],
+            problems: Default::default(),
             reported: None,
         };
         if progress.is_starting {

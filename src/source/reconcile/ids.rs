@@ -30,7 +30,15 @@ pub struct Ids<'i> {
     pub set: &'i str,
 }
 
-impl Ids<'_> {
+impl<'i> Ids<'i> {
+    pub fn of_observations(api: Api<'i>, version: Version) -> Self {
+        Self {
+            api,
+            version,
+            set: "Observations",
+        }
+    }
+
     /// Of those from `lowest` on.
     pub async fn newest(self, lowest: Option<i64>) -> Result<Newest, ApiError> {
         let condition = lowest.map(|id| format!("id ge {id}"));

@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use super::ids::IDS_PER_PAGE;
 use super::members::{Member, Members};
 use super::query::{Query, Routing};
 use crate::core::Core;
 use crate::memory::Charge;
 use crate::model::feed::Stream;
+use crate::model::received::Received;
 use crate::model::sensorthings::{Digests, Entity, EntityId};
 use crate::model::time::Timestamp;
-use crate::outbound::sensorthings::{Api, ApiError, ApiRequest};
+use crate::outbound::sensorthings::{Api, ApiError, ApiRequest, MAX_REPLY_BYTES};
 
 const ENTITIES_PER_PAGE: usize = 1000;
 const PHENOMENON_TIME: &str = "phenomenonTime";
@@ -21,6 +20,8 @@ const PHENOMENON_TIME: &str = "phenomenonTime";
 pub enum Detail {
     /// Light on the publisher.
     Ids,
+    /// Ids and phenomenon times, for an entity that is too large to be read.
+    Outline,
     /// In the shape in which the broker would send them.
     Entities,
 }
@@ -34,9 +35,20 @@ pub struct Item {
 }
 
 pub struct Content {
-    pub payload: Bytes,
+    pub payload: Received,
     pub digests: Digests,
     pub stream: Option<Stream>,
+}
+
+impl Content {
+    /// Its digests never change, so it is rejected once.
+    const TOO_LARGE: Self = Self {
+        payload: Received::TooLarge {
+            size: MAX_REPLY_BYTES,
+        },
+        digests: Digests { own: 0, whole: 0 },
+        stream: None,
+    };
 }
 
 pub struct Page {
@@ -73,25 +85,34 @@ impl Listing<'_> {
         let path = &self.query.path;
         let of_members = self.members.condition(self.query.routing);
         let conditions = conditions.iter().chain(&path.filter).chain(&of_members);
-        ApiRequest::new(path.version, &path.resource())
+        let request = ApiRequest::new(path.version, &path.resource())
             .filter(conditions.map(String::as_str))
-            .with("$orderby", order)
-            .with("$select", &self.select().join(","))
-            .with("$expand", &self.expand().join(","))
-            .with("$count", "false")
+            .with("$orderby", order);
+        self.shaped(request).with("$count", "false")
+    }
+
+    fn shaped(self, request: ApiRequest) -> ApiRequest {
+        request
+            .with_other("$select", &self.select().join(","))
+            .with_other("$expand", &self.expand().join(","))
             .top(self.page_size())
     }
 
     fn page_size(self) -> usize {
         match self.detail {
             Detail::Ids => IDS_PER_PAGE,
+            Detail::Outline => 1,
             Detail::Entities => ENTITIES_PER_PAGE,
         }
     }
 
     fn select(&self) -> Vec<&str> {
-        if self.detail == Detail::Ids {
-            return vec!["id"];
+        match self.detail {
+            Detail::Outline if self.query.path.is_observations() => {
+                return vec!["id", PHENOMENON_TIME];
+            }
+            Detail::Ids | Detail::Outline => return vec!["id"],
+            Detail::Entities => {}
         }
         let mut fields: Vec<_> = self.query.path.select.as_deref().into_iter().collect();
         if !self.query.selects("id") {
@@ -128,7 +149,22 @@ impl Listing<'_> {
         (!is_own).then_some(relation)
     }
 
+    /// An entity that does not fit into a reply comes as a page of its own, without its payload.
     pub async fn page(self, request: &ApiRequest) -> Result<Page, ApiError> {
+        match self.read(request).await {
+            Err(ApiError::TooLarge) if self.detail == Detail::Entities => {}
+            outcome => return outcome,
+        }
+        let outline = Self {
+            detail: Detail::Outline,
+            ..self
+        };
+        let mut page = outline.read(&outline.shaped(request.clone())).await?;
+        page.next = page.next.map(|next| self.shaped(next));
+        Ok(page)
+    }
+
+    async fn read(self, request: &ApiRequest) -> Result<Page, ApiError> {
         let page = self.api.page(request).await?;
         let bytes: usize = page.entities.iter().map(|json| json.get().len()).sum();
         let charge = self.core.memory.charge(bytes);
@@ -170,9 +206,12 @@ impl Listing<'_> {
             topics: topics.cloned().collect(),
             content: None,
         };
-        if self.detail == Detail::Entities && !item.topics.is_empty() {
-            item.content = Some(self.content(entity));
-        }
+        item.content = match self.detail {
+            _ if item.topics.is_empty() => None,
+            Detail::Ids => None,
+            Detail::Outline => Some(Content::TOO_LARGE),
+            Detail::Entities => Some(self.content(entity)),
+        };
         Some(item)
     }
 
@@ -188,7 +227,7 @@ impl Listing<'_> {
             entity.remove(self.query.path.version.id_member());
         }
         Content {
-            payload: entity.to_json(),
+            payload: Received::Whole(entity.to_json()),
             stream: self.query.stream_of(&entity),
             digests: entity.digests(self.query.set()),
         }

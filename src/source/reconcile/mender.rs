@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
@@ -16,6 +15,7 @@ use crate::core::Core;
 use crate::model::change::Change;
 use crate::model::event::{NewEvent, Origin};
 use crate::model::ledger::{Entry, Sighting, Verdict, Via};
+use crate::model::received::Received;
 use crate::model::sensorthings::EntityId;
 use crate::model::time::Timestamp;
 use crate::model::topic::escape;
@@ -56,7 +56,7 @@ pub struct Tally {
 
 struct Difference {
     member: Arc<Member>,
-    payload: Bytes,
+    payload: Received,
     sighting: Sighting,
 }
 
@@ -160,7 +160,7 @@ impl Mender<'_> {
             }
             differences.push(Difference {
                 member,
-                payload: payload.to_string().into(),
+                payload: Received::Whole(payload.to_string().into()),
                 sighting: Sighting {
                     key: entry.key,
                     digests: None,
@@ -277,11 +277,12 @@ impl Mender<'_> {
     /// A deletion is the hub's own text, which a topic's schema does not describe.
     async fn event(&self, difference: &Difference) -> Option<NewEvent> {
         let topic = difference.member.topic.clone();
-        let payload = difference.payload.clone();
-        if difference.sighting.digests.is_none() {
-            return Some(NewEvent::new(topic, payload));
+        match difference.payload.clone() {
+            Received::Whole(text) if difference.sighting.digests.is_none() => {
+                Some(NewEvent::new(topic, text))
+            }
+            payload => admit(self.core, topic, payload.into()).await.ok(),
         }
-        admit(self.core, topic, payload.into()).await.ok()
     }
 
     /// Those that the broker has not brought meanwhile, which it also counts.

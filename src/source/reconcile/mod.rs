@@ -37,6 +37,7 @@ mod progress;
 mod query;
 mod ranges;
 mod reconciler;
+mod recounting;
 mod repairs;
 mod saving;
 mod sighting;

@@ -72,18 +72,21 @@ pub struct Frontier {
     pub through: i64,
     pub holes: Holes,
     pub polled_at: Timestamp,
-    pub holes_checked_at: Timestamp,
     /// The ids are not numbers, so new Observations are found by comparing.
     pub is_text: bool,
+    /// Why it cannot poll.
     pub problem: Option<Problem>,
+    pub holes_problem: Option<Problem>,
 }
 
 impl Frontier {
     pub fn checked_through(&self) -> Timestamp {
-        if self.holes.as_slice().is_empty() {
-            return self.polled_at;
-        }
-        self.polled_at.min(self.holes_checked_at)
+        let of_holes = self.holes.checked_through();
+        of_holes.map_or(self.polled_at, |time| time.min(self.polled_at))
+    }
+
+    fn any_problem(&self) -> Option<&Problem> {
+        self.problem.as_ref().or(self.holes_problem.as_ref())
     }
 }
 
@@ -206,7 +209,9 @@ impl PublisherProgress {
             return None;
         }
         let Some(frontier) = self.frontier_of(query) else {
-            return Some(progress.baseline?.began);
+            // A comparison that stopped short in no known order says nothing about new entities.
+            let baseline = progress.baseline?;
+            return (baseline.extent != Extent::Unknown).then_some(baseline.began);
         };
         let seen_through = frontier.checked_through();
         let owed_since = progress.owed.as_ref().map(|owed| owed.since);
@@ -218,7 +223,7 @@ impl PublisherProgress {
         query: &Query,
         progress: &'p QueryProgress,
     ) -> Option<&'p Problem> {
-        let of_frontier = self.frontier_of(query).and_then(|it| it.problem.as_ref());
+        let of_frontier = self.frontier_of(query).and_then(Frontier::any_problem);
         progress.problem.as_ref().or(of_frontier)
     }
 }

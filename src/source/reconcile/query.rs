@@ -181,8 +181,16 @@ impl Query {
 
     /// Whose Observation it is, if this is the query that feeds read.
     pub fn stream_of(&self, entity: &Entity<'_>) -> Option<Stream> {
-        let is_source = self.routing == Routing::ToAll && Layout::is_source(&self.path);
-        is_source.then(|| Stream::of(entity))?
+        self.is_source_of_feeds().then(|| Stream::of(entity))?
+    }
+
+    fn is_source_of_feeds(&self) -> bool {
+        self.routing == Routing::ToAll && Layout::is_source(&self.path)
+    }
+
+    /// Whether it has options that a subscriber chose.
+    pub fn is_made_up(&self) -> bool {
+        self.has_options() && !self.is_source_of_feeds()
     }
 
     pub fn has_options(&self) -> bool {

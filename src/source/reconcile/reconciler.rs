@@ -23,7 +23,7 @@ use super::repairs::Repairs;
 use super::saving::Saved;
 use super::sighting::{self, Sighted};
 use super::starting::Starter;
-use super::{comparing, fetching, frontier, loading};
+use super::{comparing, fetching, frontier, loading, recounting};
 use crate::cluster::Lease;
 use crate::core::Core;
 use crate::model::change::Change;
@@ -113,7 +113,8 @@ impl Reconciler {
         }
         self.load().await;
         let frontiers = Version::ALL.map(|version| frontier::run(context, version));
-        tokio::join!(join_all(frontiers), self.keep_records());
+        let recounts = Version::ALL.map(|version| recounting::run(context, version));
+        tokio::join!(join_all(frontiers), join_all(recounts), self.keep_records());
     }
 
     async fn load(self: &Arc<Self>) {
@@ -238,7 +239,8 @@ impl Reconciler {
         tokio::join!(
             starter.run(),
             fetching::run(context, &group),
-            comparing::run(context, &group)
+            comparing::run(context, &group),
+            comparing::watch(context, &group)
         );
     }
 

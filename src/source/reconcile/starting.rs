@@ -290,13 +290,13 @@ impl Starter<'_> {
 pub fn first_frontier(start: &Start) -> Frontier {
     let mut holes = Holes::default();
     let gaps = start.holes.as_slice().iter();
-    holes.add(gaps.map(|gap| Hole::empty(*gap, start.at)));
+    holes.add(gaps.map(|gap| Hole::empty(*gap, start.at)), start.at);
     Frontier {
         through: start.highest_id.unwrap_or(0),
         holes,
         polled_at: start.at,
-        holes_checked_at: start.at,
         is_text: start.highest_id.is_none(),
         problem: None,
+        holes_problem: None,
     }
 }

@@ -9,7 +9,7 @@ use super::coverage::{StoredProgress, stored_start};
 use super::listing::{Detail, Listing};
 use super::members::{Member, Members};
 use super::mender::{Mender, SETTLE, Tally, Task};
-use super::progress::{Baseline, QueryProgress, ServedBy, floor};
+use super::progress::{Baseline, Compared, QueryProgress, ServedBy, floor};
 use super::query::{Placement, Query};
 use super::ranges::IdRanges;
 use super::start::{Extent, Start};
@@ -118,6 +118,12 @@ impl Part {
     pub fn has_ended(&self) -> bool {
         let comparison = self.comparison.as_ref();
         comparison.is_some_and(|comparison| comparison.extent().is_some())
+    }
+
+    /// How far it went, if it left out older entities.
+    pub fn limit(&self) -> Option<&Compared> {
+        let reach = self.comparison.as_ref()?.reach();
+        (!reach.is_whole).then_some(reach)
     }
 
     /// Compares the next page, and adds to the tally.

@@ -147,6 +147,9 @@ async fn on_a_large_platform_it_says_how_far_back_it_compares() {
         json!([10, false, "2026-01-16T00:00:00.000Z", 16])
     );
 
+    let report = world.run_ok(&["verify"]).await;
+    checks::assert_mentions(report, "back to 2026-01-16T00:00:00.000Z");
+
     // The deletions make room, but older Observations do not pass for new ones.
     frost.patch(&old[3], json!({"result": "too old to be compared"}));
     for observation in &old[19..] {
@@ -226,3 +229,25 @@ async fn one_missed_change_makes_the_hub_search_everywhere() {
     observations.receives(201).await;
     assert_eq!(changes(&observations)[200], change("update", &oldest));
 }
+
+on_both_stores!(
+    async fn with_ids_of_text_a_delete_among_the_newest_is_found_on_a_large_platform(world: World) {
+        let options = Options {
+            ids: Ids::Uuids,
+            ..Options::with_pages_of(5)
+        };
+        let frost = frost(&mut world, options);
+        world.set(&[("STA_COMPARE_DEPTH", "10")]);
+        let gauge = frost.datastream("gauge");
+        let day = |n| format!("2026-01-{n:02}T00:00:00Z");
+        let old: Vec<_> = (1..=25)
+            .map(|n| frost.observe_at(&gauge, n, &day(n)))
+            .collect();
+        let _hub = world.start().await;
+        let subscriber = world.subscribe(ALL, EVERY_CHANGE).await;
+        frost.delete(&old[22]);
+        subscriber.receives(1).await;
+        until_checked(&world, &subscriber).await;
+        assert_eq!(changes(&subscriber), [change("delete", &old[22])]);
+    }
+);

@@ -220,3 +220,73 @@ async fn turned_off_it_asks_for_nothing_and_then_starts_anew() {
     until_checked(&world, &subscriber).await;
     assert_eq!(results(&subscriber), ["live"]);
 }
+
+#[tokio::test]
+async fn an_observation_too_large_for_a_reply_is_rejected_and_holds_up_no_other() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::default());
+    let gauge = frost.datastream("gauge");
+    look_rarely(&mut world);
+    let mut hub = world.start().await;
+    let subscriber = world.subscribe(&observations_of(&gauge), &[]).await;
+    hub.stop().await;
+    frost.observe_many(&gauge, [json!(1), json!("huge"), json!(2)]);
+    let too_large = bytes::Bytes::from(vec![b' '; 17 << 20]);
+    frost.interfere(move |_, answer| {
+        if answer.mentions("huge") {
+            return answer.body(too_large.clone());
+        }
+        answer
+    });
+
+    let _hub = world.start().await;
+    subscriber.receives(2).await;
+    assert_eq!(results(&subscriber), [1, 2]);
+    let incidents = world.lists(1, "/ops/incidents?kind=rejected").await;
+    checks::assert_mentions(&incidents[0]["detail"], "at least 16777216 bytes");
+}
+
+#[tokio::test]
+async fn a_count_of_holes_that_hangs_holds_up_no_new_observation() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::default());
+    world.set(&[("STA_COMPARE_INTERVAL", "1h")]);
+    let gauge = frost.datastream("gauge");
+    let _hub = world.start().await;
+    let subscriber = world.subscribe(ALL, &[]).await;
+    let release = frost.hang("$count=true");
+    let slow = frost.reserve(Kind::Observation);
+    frost.observe(&gauge, 1);
+    until("the hole is being counted", async || {
+        !frost.requests("$count=true").is_empty()
+    })
+    .await;
+    frost.observe(&gauge, 2);
+    subscriber.receives(2).await;
+    assert_eq!(frost.requests("$count=true").len(), 1);
+
+    frost.commit(&slow, bodies::observation(&gauge, 3));
+    release.cancel();
+    subscriber.receives(3).await;
+}
+
+#[tokio::test]
+async fn observations_below_one_very_high_id_are_found_for_longer_than_holes_last() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::default());
+    world.set(&[("STA_LATE_COMMITS", "5s"), ("STA_COMPARE_INTERVAL", "1h")]);
+    let gauge = frost.datastream("gauge");
+    let _hub = world.start().await;
+    let subscriber = world.subscribe(ALL, &[]).await;
+    let mut high = bodies::observation(&gauge, 0);
+    high["@iot.id"] = json!(1_000_000);
+    frost.create(Kind::Observation, high);
+    let first_came_at = subscriber.receives(1).await[0].at;
+    let mut count = 1;
+    while first_came_at.elapsed().as_secs() < 7 {
+        frost.observe(&gauge, count);
+        count += 1;
+        subscriber.receives(count).await;
+    }
+    assert_eq!(subscriber.accepted().len(), count);
+}

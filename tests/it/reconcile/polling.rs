@@ -89,3 +89,29 @@ async fn a_polled_publisher_that_is_down_is_shown_as_that() {
     frost.recover();
     until("it is up", async || is_connected().await).await;
 }
+
+#[tokio::test]
+async fn a_polled_collection_is_watched_while_its_deep_comparison_hangs() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::with_pages_of(2));
+    for _ in 0..5 {
+        frost.station("b", 0);
+    }
+    let _hub = world.start().await;
+    let things = world
+        .subscribe("v1.1/Things?$filter=name eq 'b'", &[])
+        .await;
+    let asked = frost.requests("id lt").len();
+    let _never = frost.hang("id lt");
+    until("a later page hangs", async || {
+        frost.requests("id lt").len() > asked
+    })
+    .await;
+    let thing = frost.station("b", 0).thing;
+    things.receives(1).await;
+    assert_eq!(changes(&things), [change("create", &thing)]);
+    assert_eq!(
+        world.record(&things).await["backfill_limitation"],
+        Value::Null
+    );
+}

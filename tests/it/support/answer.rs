@@ -32,6 +32,10 @@ impl Answer {
         self
     }
 
+    pub fn mentions(&self, text: &str) -> bool {
+        memchr::memmem::find(&self.body, text.as_bytes()).is_some()
+    }
+
     /// Hangs until the token is cancelled.
     pub fn after(mut self, gate: &CancellationToken) -> Self {
         self.gate = Some(gate.clone());
