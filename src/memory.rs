@@ -33,12 +33,31 @@ pub struct Memory {
     waiting: tokio::sync::Mutex<()>,
     has_room_again: Notify,
     parsing_kib: Arc<Semaphore>,
+    /// For the metadata of each publisher's live feeds.
+    pub for_metadata: EvenShare,
+    /// For other caches of metadata, of which there can be many.
+    pub for_more_metadata: EvenShare,
 }
 
 /// Bytes that count against the budget until this is dropped.
 pub struct Charge {
     memory: Arc<Memory>,
     bytes: usize,
+}
+
+/// A part of the budget that is divided evenly among all clones of this, but for the first.
+#[derive(Clone)]
+pub struct EvenShare(Arc<usize>);
+
+impl EvenShare {
+    pub fn of(bytes: usize) -> Self {
+        Self(Arc::new(bytes))
+    }
+
+    pub fn bytes(&self) -> usize {
+        let clones = Arc::strong_count(&self.0) - 1;
+        *self.0 / clones.max(1)
+    }
 }
 
 struct ChargedBytes {
@@ -63,6 +82,8 @@ impl Memory {
             waiting: tokio::sync::Mutex::default(),
             has_room_again: Notify::new(),
             parsing_kib: Arc::new(Semaphore::new(parsing_kib(budget))),
+            for_metadata: EvenShare::of(budget / 4),
+            for_more_metadata: EvenShare::of(budget / 8),
         })
     }
 

@@ -1,10 +1,12 @@
 //! How far a feed has got, as it is stored with its events.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::core::Core;
 use crate::model::event::Position;
-use crate::model::feed::Layout;
+use crate::model::feed::{Layout, Stream};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::store;
@@ -14,12 +16,22 @@ pub struct Header {
     pub layout: Layout,
     /// The Observations up to here have been evaluated.
     pub cursor: Position,
+    /// Except those of these Datastreams.
+    pub undecided: BTreeMap<Stream, Undecided>,
     /// So have all that the publisher had stored by then.
     pub checked_through: Option<Timestamp>,
     /// For `silent`: how many milliseconds the hub has checked without an interruption, in all.
     pub checked_time: i64,
     /// Why the feed is held up, or its Datastreams are out of date.
     pub problem: Option<String>,
+}
+
+/// A new Datastream, of which the publisher has yet to say whether it belongs to the feed.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Undecided {
+    /// Its Observations after this position have been passed over.
+    pub after: Position,
+    pub existed_at: Timestamp,
 }
 
 impl Header {

@@ -7,15 +7,15 @@ use crate::outbound::sensorthings::{Api, ApiError, ApiRequest};
 pub async fn find_layout(api: Api<'_>) -> Result<Layout, ApiError> {
     let [newer, older] = Layout::VERSIONS;
     let version = match list_one(api, newer, StreamKind::Datastream).await {
-        Ok(()) => newer,
+        Ok(_) => newer,
         Err(error) if error.is_transient() => return Err(error),
         Err(error) => match list_one(api, older, StreamKind::Datastream).await {
-            Ok(()) => older,
+            Ok(_) => older,
             Err(_) => return Err(error),
         },
     };
     let has_multi_datastreams = match list_one(api, version, StreamKind::MultiDatastream).await {
-        Ok(()) => true,
+        Ok(_) => true,
         Err(error) if error.is_transient() => return Err(error),
         Err(_) => false,
     };
@@ -25,8 +25,9 @@ pub async fn find_layout(api: Api<'_>) -> Result<Layout, ApiError> {
     })
 }
 
-async fn list_one(api: Api<'_>, version: Version, kind: StreamKind) -> Result<(), ApiError> {
+/// Whether there is any.
+pub async fn list_one(api: Api<'_>, version: Version, kind: StreamKind) -> Result<bool, ApiError> {
     let request = ApiRequest::new(version, kind.set()).with("$select", "id");
-    api.page(&request.top(1)).await?;
-    Ok(())
+    let page = api.page(&request.top(1)).await?;
+    Ok(!page.entities.is_empty())
 }

@@ -9,17 +9,16 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use siphasher::sip::SipHasher13;
 
+use super::selection::id_conditions;
 use crate::core::Core;
+use crate::memory::EvenShare;
 use crate::model::feed::{Layout, Stream, StreamKind};
 use crate::model::sensorthings::Entity;
 use crate::outbound::sensorthings::{Api, ApiError, ApiRequest};
 use crate::store::retry_transient;
 
-/// The cache may take one part in this many of the memory budget.
-const BUDGET_DIVISOR: usize = 4;
 /// What an entry takes up besides its JSON.
 const ENTRY_BYTES: usize = 200;
-const MAX_CONDITION_BYTES: usize = 2400;
 /// More than this many are refreshed by listing all.
 const MOST_BY_ID: usize = 300;
 const STREAMS_PER_PAGE: usize = 1000;
@@ -47,6 +46,7 @@ struct Entries {
 pub struct MetadataCache {
     core: Arc<Core>,
     layout: Layout,
+    share: EvenShare,
     entries: Mutex<Entries>,
     /// Feeds that miss the same Datastream share one request.
     fetching: tokio::sync::Mutex<()>,
@@ -68,10 +68,11 @@ pub fn described(layout: Layout, kind: StreamKind, more: Option<&str>) -> ApiReq
 }
 
 impl MetadataCache {
-    pub fn new(core: &Arc<Core>, layout: Layout) -> Self {
+    pub fn new(core: &Arc<Core>, layout: Layout, share: &EvenShare) -> Self {
         Self {
             core: Arc::clone(core),
             layout,
+            share: share.clone(),
             entries: Mutex::default(),
             fetching: tokio::sync::Mutex::default(),
         }
@@ -139,9 +140,8 @@ impl MetadataCache {
 
     /// Reads all that it has again. A listing of all also brings those that it will need next.
     pub async fn refresh(&self, api: Api<'_>) -> Result<(), ApiError> {
-        let mut cached: Vec<_> = self.entries.lock().by_stream.keys().cloned().collect();
+        let cached: Vec<_> = self.entries.lock().by_stream.keys().cloned().collect();
         if cached.len() <= MOST_BY_ID {
-            cached.sort();
             for (stream, metadata) in self.fetch(api, &cached).await? {
                 self.put(stream, metadata);
             }
@@ -151,7 +151,7 @@ impl MetadataCache {
             let request = self.request(kind).top(STREAMS_PER_PAGE);
             let take = |stream, metadata| {
                 let entries = self.entries.lock();
-                let has_room = entries.bytes < self.max_bytes() / 2;
+                let has_room = entries.bytes < self.share.bytes() / 2;
                 let is_wanted = has_room || entries.by_stream.contains_key(&stream);
                 drop(entries);
                 if is_wanted {
@@ -180,26 +180,18 @@ impl MetadataCache {
         });
     }
 
-    /// The streams are sorted.
     async fn fetch(
         &self,
         api: Api<'_>,
         streams: &[Stream],
     ) -> Result<HashMap<Stream, Arc<Metadata>>, ApiError> {
         let mut fetched = HashMap::new();
-        let mut rest = streams.iter().peekable();
-        while let Some(first) = rest.next() {
-            let mut condition = format!("id eq {}", first.id);
-            while condition.len() < MAX_CONDITION_BYTES / 2
-                && let Some(next) = rest.next_if(|next| next.kind == first.kind)
-            {
-                condition.push_str(&format!(" or id eq {}", next.id));
-            }
-            let request = self.request(first.kind).filter([condition.as_str()]);
+        for (kind, condition) in id_conditions(streams) {
+            let request = self.request(kind).filter([condition.as_str()]);
             let take = |stream, metadata| {
                 fetched.insert(stream, metadata);
             };
-            self.read_all(api, first.kind, request.top(STREAMS_PER_PAGE), take)
+            self.read_all(api, kind, request.top(STREAMS_PER_PAGE), take)
                 .await?;
         }
         Ok(fetched)
@@ -242,10 +234,6 @@ impl MetadataCache {
         })
     }
 
-    fn max_bytes(&self) -> usize {
-        self.core.memory.budget() / BUDGET_DIVISOR
-    }
-
     fn put(&self, stream: Stream, metadata: Arc<Metadata>) {
         let size = |metadata: &Metadata| metadata.member.len() + ENTRY_BYTES;
         let mut entries = self.entries.lock();
@@ -262,7 +250,7 @@ impl MetadataCache {
         if let Some(earlier) = entries.by_stream.insert(stream, entry) {
             entries.bytes -= size(&earlier.metadata);
         }
-        if entries.bytes > self.max_bytes() {
+        if entries.bytes > self.share.bytes() {
             let mut times: Vec<_> = entries.by_stream.values().map(|it| it.used_at).collect();
             let quarter = times.len() / 4;
             let (_, &mut too_old, _) = times.select_nth_unstable(quarter);

@@ -9,7 +9,7 @@ mod metadata;
 mod selection;
 
 pub use condition::Condition;
-pub use header::Header;
-pub use layout::find_layout;
+pub use header::{Header, Undecided};
+pub use layout::{find_layout, list_one};
 pub use metadata::{Metadata, MetadataCache, described};
 pub use selection::{Selection, accepted_filter, is_refusal};

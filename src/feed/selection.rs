@@ -11,13 +11,14 @@ use crate::model::time::Timestamp;
 use crate::outbound::sensorthings::{Api, ApiError, ApiPage, ApiRequest};
 
 const IDS_PER_PAGE: usize = 5000;
+const MAX_CONDITION_BYTES: usize = 1200;
 /// A server whose next links never end must not fill the memory.
 const MAX_STREAMS: usize = 2_000_000;
 
 pub struct Selection {
     pub streams: FxHashSet<Stream>,
-    /// It is right about every Datastream that existed by then.
     pub asked_at: Timestamp,
+    kinds: &'static [StreamKind],
     /// Whether the filter fits Datastreams, and not only MultiDatastreams.
     pub fits_datastreams: bool,
     _charge: Charge,
@@ -59,12 +60,7 @@ impl Selection {
         let mut refusal = None;
         let mut fits_datastreams = false;
         for &kind in layout.kinds() {
-            let request = ApiRequest::new(layout.version, kind.set())
-                .with("$select", "id")
-                .with("$orderby", "id asc")
-                .with("$count", "false")
-                .top(IDS_PER_PAGE);
-            match accepted_filter(api, kind, filter, request).await {
+            match accepted_filter(api, kind, filter, id_request(layout, kind)).await {
                 Ok(page) => {
                     asked_at.get_or_insert(page.asked_at);
                     fits_datastreams |= kind == StreamKind::Datastream;
@@ -83,14 +79,66 @@ impl Selection {
             _charge: core.memory.charge(Self::bytes_for(streams.len())),
             streams,
             asked_at,
+            kinds: layout.kinds(),
             fits_datastreams,
         })
+    }
+
+    /// Those of some Datastreams that a filter selects, without a listing of all that it does. A
+    /// filter that the publisher refuses for a kind selects none of it.
+    pub async fn among(
+        api: Api<'_>,
+        layout: Layout,
+        filter: Option<&str>,
+        streams: &[Stream],
+    ) -> Result<FxHashSet<Stream>, ApiError> {
+        let mut selected = FxHashSet::default();
+        for (kind, of_ids) in id_conditions(streams) {
+            let filter = filter.map_or(of_ids.clone(), |it| format!("({it}) and ({of_ids})"));
+            match accepted_filter(api, kind, Some(&filter), id_request(layout, kind)).await {
+                Ok(page) => add_all(api, layout, kind, page, &mut selected).await?,
+                Err(error) if is_refusal(&error) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(selected)
+    }
+
+    /// Whether it would have a Datastream that the filter selects, and that existed at this time.
+    pub fn speaks_of(&self, stream: &Stream, existed_at: Timestamp) -> bool {
+        existed_at < self.asked_at && self.kinds.contains(&stream.kind)
     }
 
     pub fn bytes_for(streams: usize) -> usize {
         // Half as much again, for the spare room in a set.
         streams * size_of::<Stream>() * 3 / 2
     }
+}
+
+fn id_request(layout: Layout, kind: StreamKind) -> ApiRequest {
+    ApiRequest::new(layout.version, kind.set())
+        .with("$select", "id")
+        .with("$orderby", "id asc")
+        .with("$count", "false")
+        .top(IDS_PER_PAGE)
+}
+
+/// Conditions that name the streams, each short enough for a request.
+pub(super) fn id_conditions(streams: &[Stream]) -> Vec<(StreamKind, String)> {
+    let mut streams: Vec<_> = streams.iter().collect();
+    streams.sort();
+    let mut conditions: Vec<(StreamKind, String)> = Vec::new();
+    for Stream { kind, id } in streams {
+        match conditions.last_mut() {
+            Some((last_kind, condition))
+                if last_kind == kind && condition.len() < MAX_CONDITION_BYTES =>
+            {
+                condition.push_str(&format!(" or id eq {id}"));
+            }
+            _ => conditions.push((*kind, format!("id eq {id}"))),
+        }
+    }
+    conditions
 }
 
 async fn add_all(

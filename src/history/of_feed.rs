@@ -50,7 +50,7 @@ impl FeedHistory {
             client: Arc::clone(client),
             layout,
             selection,
-            metadata: MetadataCache::new(core, layout),
+            metadata: MetadataCache::new(core, layout, &core.memory.for_more_metadata),
             condition: feed
                 .when
                 .as_ref()

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::untold::Untold;
 use crate::delivery::batch::Batch;
 use crate::model::event::{Event, Gap, Missed, Page, Position};
+use crate::model::subscription::Format;
 
 pub struct Backlog {
     /// An event leaves when it is delivered or set aside, in whatever order that happens.
@@ -118,8 +119,15 @@ impl Backlog {
     }
 
     /// The events after a position, up to a count and a size. The first is taken whatever its
-    /// size, one that is not JSON goes alone, and deletes go only with deletes.
-    pub fn batch(&self, after: Position, count: usize, max_bytes: usize) -> Option<Batch> {
+    /// size, one that is not JSON goes alone, and deletes go only with deletes, unless each event is
+    /// wrapped with its type.
+    pub fn batch(
+        &self,
+        after: Position,
+        count: usize,
+        max_bytes: usize,
+        format: Format,
+    ) -> Option<Batch> {
         let start = self.index_after(after);
         let first = self.queue.get(start)?;
         let mut events = vec![Arc::clone(first)];
@@ -128,7 +136,8 @@ impl Backlog {
             let mut bytes = first.payload.len() + 2;
             for event in self.queue.range(start + 1..).take(count - 1) {
                 bytes += event.payload.len() + 1;
-                if bytes > max_bytes || !event.is_json() || event.is_delete() != first.is_delete() {
+                let is_other_kind = format == Format::Raw && event.is_delete() != first.is_delete();
+                if bytes > max_bytes || !event.is_json() || is_other_kind {
                     break;
                 }
                 events.push(Arc::clone(event));

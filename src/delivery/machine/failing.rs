@@ -52,10 +52,7 @@ impl Machine {
                 return self.post(batch, self.call_class());
             }
         }
-        let Some(batch) =
-            self.backlog
-                .batch(Position::BEFORE_HISTORY, length, self.batch_bytes(now))
-        else {
+        let Some(batch) = self.batch(Position::BEFORE_HISTORY, length, now) else {
             return self.next_while_idle(log, now);
         };
         self.phase = Phase::Retrying;

@@ -42,13 +42,14 @@ use protocol::{FailedBatch, Turn};
 use resting::LastPost;
 use retry::RetryState;
 
+use super::batch::Batch;
 use crate::log::{ReadLimit, WithoutRoom};
 use crate::memory::SMALL;
 use crate::model::event::{GapCause, Page, Position};
 use crate::model::history::Mark;
 use crate::model::incident::IncidentKind;
 use crate::model::state::State;
-use crate::model::subscription::{Progress, Subscription};
+use crate::model::subscription::{Format, Progress, Subscription};
 use crate::model::time::Timestamp;
 use crate::store::progress::Checkpoint;
 
@@ -327,12 +328,14 @@ impl Machine {
         self.ask_store(read, log, now)
     }
 
-    fn batch_bytes(&self, now: Now) -> usize {
+    fn batch(&self, after: Position, count: usize, now: Now) -> Option<Batch> {
+        let mut max_bytes = self.rules.batch_bytes;
         if now.memory_is_tight {
-            self.rules.batch_bytes.min(SMALL)
-        } else {
-            self.rules.batch_bytes
+            max_bytes = max_bytes.min(SMALL);
         }
+        let format = self.subscription.terms.options.format;
+        let format = format.unwrap_or(Format::Raw);
+        self.backlog.batch(after, count, max_bytes, format)
     }
 
     /// The step, or a pause if the store has just failed.

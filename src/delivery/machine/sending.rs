@@ -44,7 +44,7 @@ impl Machine {
             self.phase = Phase::Splitting;
         }
         let after = self.in_flight.through.unwrap_or(Position::BEFORE_HISTORY);
-        let batch = self.backlog.batch(after, size, self.batch_bytes(now));
+        let batch = self.batch(after, size, now);
         let is_full = batch.as_ref().is_some_and(|batch| {
             now.memory_is_tight
                 || batch.events.len() == size

@@ -69,6 +69,10 @@ impl<'j> Entity<'j> {
         self.members.push(Member { name, json });
     }
 
+    pub fn keep_only(&mut self, names: &[&str]) {
+        self.members.retain(|it| names.contains(&it.name.as_ref()));
+    }
+
     /// Also takes out the member's own count and next link, which only an expanded one has.
     pub fn remove(&mut self, name: &str) {
         self.members.retain(|member| {

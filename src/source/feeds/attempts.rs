@@ -25,11 +25,11 @@ impl Attempts {
         tokio::time::sleep(self.backoff.next_wait()).await;
     }
 
-    pub fn purpose(&self) -> Purpose {
+    pub fn purpose(&self, usual: Purpose) -> Purpose {
         if self.have_failed {
             Purpose::Retry
         } else {
-            Purpose::Begin
+            usual
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What the feeds of one publisher know of its Datastreams.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -10,13 +10,13 @@ use rustc_hash::FxHashMap;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
-use super::roster::Roster;
+use super::roster::{Listed, Roster};
 use crate::cluster::Lease;
 use crate::compute::Cache;
 use crate::core::Core;
-use crate::feed::{MetadataCache, Selection};
+use crate::feed::{MetadataCache, Selection, list_one};
 use crate::model::event::{Event, EventId};
-use crate::model::feed::{Layout, Stream};
+use crate::model::feed::{Layout, Stream, StreamKind};
 use crate::model::sensorthings::Entity;
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
@@ -52,6 +52,7 @@ pub struct Directory {
     rosters: Mutex<HashMap<Option<String>, Weak<Roster>>>,
     existed_at: Mutex<FxHashMap<Stream, Timestamp>>,
     has_listed_all: OnceCell<()>,
+    has_seen_multi_datastream: AtomicBool,
     /// `None` for an event that is no stored Observation, such as a sensor's raw message.
     observed: RwLock<Cache<EventId, Option<Arc<Observed>>>>,
     reserved_bytes: AtomicUsize,
@@ -85,10 +86,11 @@ impl Directory {
             reconciler: Arc::clone(reconciler),
             layout,
             source: layout.source(&client.publisher.root),
-            metadata: MetadataCache::new(core, layout),
+            metadata: MetadataCache::new(core, layout, &core.memory.for_metadata),
             rosters: Mutex::default(),
             existed_at: Mutex::default(),
             has_listed_all: OnceCell::new(),
+            has_seen_multi_datastream: AtomicBool::new(false),
             observed: RwLock::new(Cache::new(core.memory.budget() / OBSERVED_DIVISOR)),
             reserved_bytes: AtomicUsize::new(0),
         }
@@ -115,16 +117,55 @@ impl Directory {
         roster
     }
 
-    /// Call it before the first listing of a filter. Without it, the first Observation of each
-    /// Datastream would pass for that of a new one, and have every filter listed again.
-    pub async fn list_all_once(&self, purpose: Purpose) -> Result<(), ApiError> {
+    /// The roster's Datastreams, from a listing that was asked for after a time.
+    pub async fn list(
+        &self,
+        roster: &Roster,
+        purpose: Purpose,
+        asked_after: Timestamp,
+    ) -> Result<Arc<Listed>, ApiError> {
+        self.list_all_once(purpose).await?;
+        let in_use = Layout {
+            has_multi_datastreams: self.has_seen_multi_datastream.load(Ordering::Relaxed),
+            ..self.layout
+        };
+        let api = self.api(purpose);
+        roster
+            .asked_after(&self.core, api, in_use, asked_after)
+            .await
+    }
+
+    /// Without it, the first Observation of each Datastream would pass for that of a new one, and
+    /// every feed would ask about it.
+    async fn list_all_once(&self, purpose: Purpose) -> Result<(), ApiError> {
         let list = || async {
             let all = Selection::list(&self.core, self.api(purpose), self.layout, None).await?;
             let mut existed_at = self.existed_at.lock();
-            existed_at.extend(all.streams.iter().map(|it| (it.clone(), Timestamp(0))));
+            for stream in &all.streams {
+                self.note_kind(stream.kind);
+                existed_at.insert(stream.clone(), Timestamp(0));
+            }
             Ok(())
         };
         self.has_listed_all.get_or_try_init(list).await.copied()
+    }
+
+    fn note_kind(&self, kind: StreamKind) {
+        if kind == StreamKind::MultiDatastream && self.layout.has_multi_datastreams {
+            self.has_seen_multi_datastream
+                .store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// The first may never have an Observation, and has to join the feeds of silent sensors.
+    async fn look_for_multi_datastream(&self) {
+        let kind = StreamKind::MultiDatastream;
+        if self.layout.has_multi_datastreams
+            && !self.has_seen_multi_datastream.load(Ordering::Relaxed)
+            && let Ok(true) = list_one(self.api(Purpose::Refresh), self.layout.version, kind).await
+        {
+            self.note_kind(kind);
+        }
     }
 
     /// For each of the events. Each is parsed once for all feeds.
@@ -147,6 +188,7 @@ impl Directory {
         let entity = Entity::parse(self.layout.version, &event.payload)?;
         entity.id()?;
         let stream = Stream::of(&entity)?;
+        self.note_kind(stream.kind);
         let mut existed_at = self.existed_at.lock();
         let stream_existed_at = *existed_at
             .entry(stream.clone())
@@ -176,6 +218,7 @@ impl Directory {
         let mut rest = self.refresh_every();
         loop {
             tokio::time::sleep(rest).await;
+            self.look_for_multi_datastream().await;
             let began = Instant::now();
             if let Err(error) = self.metadata.refresh(self.api(Purpose::Refresh)).await {
                 tracing::debug!(%error, "the metadata of feeds could not be refreshed");

@@ -1,6 +1,6 @@
 //! Runs an evaluator for each of a publisher's feeds that somebody wants, and for no others.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -249,12 +249,9 @@ impl Manager {
         roster: Option<&Roster>,
     ) -> Result<Header, StartError> {
         if let Some(roster) = roster {
-            directory.list_all_once(Purpose::Begin).await?;
-            let api = directory.api(Purpose::Begin);
-            let selection = roster
-                .asked_after(&self.core, api, Timestamp::now())
-                .await?;
-            if !directory.has_room_for(bytes_for(feed, selection.streams.len())) {
+            let listed = directory.list(roster, Purpose::Begin, Timestamp::now());
+            let streams = listed.await?.selection.streams.len();
+            if !directory.has_room_for(bytes_for(feed, streams)) {
                 return Err(StartError::Refused(
                     "the feeds have too many Datastreams for the memory (HUB_MEMORY_BUDGET)".into(),
                 ));
@@ -275,6 +272,7 @@ impl Manager {
         Ok(Header {
             layout: directory.layout,
             cursor: self.core.log.head().await?,
+            undecided: BTreeMap::new(),
             checked_through: None,
             checked_time: 0,
             problem: None,

@@ -11,9 +11,11 @@
 
 mod attempts;
 mod directory;
+mod edge;
 mod evaluator;
 mod manager;
 mod members;
+mod reading;
 mod refresh;
 mod roster;
 mod rules;

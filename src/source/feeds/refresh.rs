@@ -1,42 +1,91 @@
-//! Lists a feed's Datastreams again and again.
+//! Asks the publisher for a feed's Datastreams, beside the evaluation, which goes on meanwhile.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 
+use super::attempts::Attempts;
 use super::directory::Directory;
-use super::roster::Roster;
+use super::roster::{Newcomer, Roster};
 use crate::model::time::Timestamp;
-use crate::outbound::sensorthings::Purpose;
+use crate::outbound::sensorthings::{ApiError, Purpose};
 
-/// Beside the evaluation, which goes on with the last answer meanwhile.
-pub async fn refresh_roster(
+pub struct Refresher {
     directory: Arc<Directory>,
-    roster: Option<Arc<Roster>>,
-    problem: Arc<Mutex<Option<String>>>,
-) {
-    let Some(roster) = roster else {
-        return;
-    };
-    let every = directory.refresh_every();
-    loop {
-        let is_failing = problem.lock().is_some();
-        let age = roster
-            .latest()
-            .map(|it| Timestamp::now().since(it.asked_at));
-        let wait = age
-            .filter(|_| !is_failing)
-            .map_or(every, |age| every.saturating_sub(age));
-        sleep(wait).await;
-        let purpose = if is_failing {
-            Purpose::Retry
-        } else {
-            Purpose::Refresh
-        };
-        let recently = Timestamp::now().minus(every / 2);
-        let listed = roster.asked_after(&directory.core, directory.api(purpose), recently);
-        let error = Box::pin(listed).await.err();
-        *problem.lock() = error.map(|it| format!("its Datastreams cannot be listed: {it}"));
+    pub roster: Arc<Roster>,
+    /// Those that the evaluation is waiting for.
+    pub newcomers: watch::Sender<Vec<Newcomer>>,
+    pub has_answered: Notify,
+    listing_problem: Mutex<Option<String>>,
+    lookup_problem: Mutex<Option<String>>,
+}
+
+fn describe(error: &ApiError) -> String {
+    format!("its Datastreams cannot be listed: {error}")
+}
+
+impl Refresher {
+    pub fn new(directory: &Arc<Directory>, roster: Arc<Roster>) -> Arc<Self> {
+        Arc::new(Self {
+            directory: Arc::clone(directory),
+            roster,
+            newcomers: watch::Sender::default(),
+            has_answered: Notify::new(),
+            listing_problem: Mutex::default(),
+            lookup_problem: Mutex::default(),
+        })
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        let of_listing = self.listing_problem.lock().clone();
+        of_listing.or_else(|| self.lookup_problem.lock().clone())
+    }
+
+    /// It never returns.
+    pub async fn run(&self) {
+        tokio::join!(self.list_again(), self.look_up_newcomers());
+    }
+
+    async fn list_again(&self) {
+        let every = self.directory.refresh_every();
+        let mut purpose = Purpose::Refresh;
+        loop {
+            let wait = match self.roster.latest() {
+                Some(listed) if purpose == Purpose::Refresh => {
+                    every.saturating_sub(Timestamp::now().since(listed.selection.asked_at))
+                }
+                _ => every,
+            };
+            sleep(wait).await;
+            let recently = Timestamp::now().minus(every / 2);
+            let listed = self.directory.list(&self.roster, purpose, recently);
+            let error = Box::pin(listed).await.err();
+            purpose = match error {
+                Some(_) => Purpose::Retry,
+                None => Purpose::Refresh,
+            };
+            *self.listing_problem.lock() = error.as_ref().map(describe);
+        }
+    }
+
+    async fn look_up_newcomers(&self) {
+        let mut wanted = self.newcomers.subscribe();
+        loop {
+            let mut attempts = Attempts::default();
+            loop {
+                let newcomers = wanted.borrow_and_update().clone();
+                let api = self.directory.api(attempts.purpose(Purpose::Lookup));
+                let error = Box::pin(self.roster.look_up(api, &newcomers)).await.err();
+                *self.lookup_problem.lock() = error.as_ref().map(describe);
+                if error.is_none() {
+                    break;
+                }
+                attempts.wait_after_failure().await;
+            }
+            self.has_answered.notify_one();
+            let _ = wanted.changed().await;
+        }
     }
 }

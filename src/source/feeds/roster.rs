@@ -1,26 +1,70 @@
 //! The latest answer to one OData filter, shared by the feeds that have it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::time::{Instant, sleep_until};
 
 use crate::core::Core;
 use crate::feed::Selection;
-use crate::model::feed::Layout;
+use crate::model::feed::{Layout, Stream};
 use crate::model::time::Timestamp;
 use crate::outbound::sensorthings::{Api, ApiError};
 
-/// While many Datastreams are being created, each would otherwise bring a listing of its own.
+/// While many Datastreams are being created, each would otherwise bring a request of its own.
 const LEAST_PAUSE: Duration = Duration::from_millis(250);
+
+/// A Datastream that may be newer than the latest listing.
+#[derive(Clone)]
+pub struct Newcomer {
+    pub stream: Stream,
+    pub existed_at: Timestamp,
+}
+
+#[derive(Clone, Copy)]
+struct Answer {
+    is_member: bool,
+    existed_at: Timestamp,
+}
+
+/// A listing, with what the publisher has said since of Datastreams that came after it.
+pub struct Listed {
+    pub selection: Selection,
+    later: RwLock<HashMap<Stream, Answer>>,
+}
+
+impl Listed {
+    /// `None` if the publisher has to be asked.
+    pub fn membership(&self, stream: &Stream, existed_at: Timestamp) -> Option<bool> {
+        if self.selection.streams.contains(stream) {
+            return Some(true);
+        }
+        if self.selection.speaks_of(stream, existed_at) {
+            return Some(false);
+        }
+        Some(self.later.read().get(stream)?.is_member)
+    }
+
+    pub fn has(&self, stream: &Stream) -> bool {
+        self.membership(stream, Timestamp(i64::MAX)) == Some(true)
+    }
+
+    pub fn later_members(&self) -> Vec<Stream> {
+        let later = self.later.read();
+        let members = later.iter().filter(|(_, answer)| answer.is_member);
+        members.map(|(stream, _)| stream.clone()).collect()
+    }
+}
 
 pub struct Roster {
     layout: Layout,
     filter: Option<String>,
-    latest: Mutex<Option<Arc<Selection>>>,
-    /// Holds the time from which the publisher may be asked again.
-    asking: tokio::sync::Mutex<Instant>,
+    latest: Mutex<Option<Arc<Listed>>>,
+    listing: tokio::sync::Mutex<()>,
+    /// Holds the time from which the publisher may be asked about newcomers again.
+    looking_up: tokio::sync::Mutex<Instant>,
 }
 
 impl Roster {
@@ -29,34 +73,72 @@ impl Roster {
             layout,
             filter,
             latest: Mutex::default(),
-            asking: tokio::sync::Mutex::new(Instant::now()),
+            listing: tokio::sync::Mutex::default(),
+            looking_up: tokio::sync::Mutex::new(Instant::now()),
         }
     }
 
-    pub fn latest(&self) -> Option<Arc<Selection>> {
+    pub fn latest(&self) -> Option<Arc<Listed>> {
         self.latest.lock().clone()
     }
 
-    /// An answer that was asked for after a time.
+    /// A listing that was asked for after a time. `in_use` lacks the kinds of which the publisher
+    /// has none, which saves most publishers half of the requests.
     pub async fn asked_after(
         &self,
         core: &Core,
         api: Api<'_>,
+        in_use: Layout,
         time: Timestamp,
-    ) -> Result<Arc<Selection>, ApiError> {
-        let is_fresh = |selection: &Arc<Selection>| selection.asked_at > time;
-        if let Some(selection) = self.latest().filter(is_fresh) {
-            return Ok(selection);
+    ) -> Result<Arc<Listed>, ApiError> {
+        let is_fresh = |listed: &Arc<Listed>| listed.selection.asked_at > time;
+        if let Some(listed) = self.latest().filter(is_fresh) {
+            return Ok(listed);
         }
-        let mut not_before = self.asking.lock().await;
-        if let Some(selection) = self.latest().filter(is_fresh) {
-            return Ok(selection);
+        let _turn = self.listing.lock().await;
+        let layout = match self.latest() {
+            Some(listed) if is_fresh(&listed) => return Ok(listed),
+            Some(listed) if listed.selection.fits_datastreams => in_use,
+            _ => self.layout,
+        };
+        let selection = Selection::list(core, api, layout, self.filter.as_deref()).await?;
+
+        let mut latest = self.latest.lock();
+        let earlier = latest.as_ref().map(|listed| listed.later.read().clone());
+        let mut later = earlier.unwrap_or_default();
+        later.retain(|stream, answer| !selection.speaks_of(stream, answer.existed_at));
+        let later = RwLock::new(later);
+        Ok(Arc::clone(
+            latest.insert(Arc::new(Listed { selection, later })),
+        ))
+    }
+
+    /// Asks about those that it has no answer for, and only about them.
+    pub async fn look_up(&self, api: Api<'_>, newcomers: &[Newcomer]) -> Result<(), ApiError> {
+        let mut not_before = self.looking_up.lock().await;
+        let Some(listed) = self.latest() else {
+            return Ok(());
+        };
+        let is_open = |it: &&Newcomer| listed.membership(&it.stream, it.existed_at).is_none();
+        let open: Vec<_> = newcomers.iter().filter(is_open).collect();
+        let streams: Vec<_> = open.iter().map(|it| it.stream.clone()).collect();
+        let selected = match self.filter.as_deref() {
+            Some(filter) if !streams.is_empty() => {
+                sleep_until(*not_before).await;
+                *not_before = Instant::now() + LEAST_PAUSE;
+                Selection::among(api, self.layout, Some(filter), &streams).await?
+            }
+            _ => streams.into_iter().collect(),
+        };
+        if let Some(listed) = &*self.latest.lock() {
+            for Newcomer { stream, existed_at } in open {
+                let answer = Answer {
+                    is_member: selected.contains(stream),
+                    existed_at: *existed_at,
+                };
+                listed.later.write().insert(stream.clone(), answer);
+            }
         }
-        sleep_until(*not_before).await;
-        let listed = Selection::list(core, api, self.layout, self.filter.as_deref()).await;
-        *not_before = Instant::now() + LEAST_PAUSE;
-        let selection = Arc::new(listed?);
-        *self.latest.lock() = Some(Arc::clone(&selection));
-        Ok(selection)
+        Ok(())
     }
 }

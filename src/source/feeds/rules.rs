@@ -8,26 +8,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::change::Change;
-use crate::model::event::Origin;
+use super::edge::Edge;
+use super::reading::{Reading, Value};
 use crate::model::feed::{Feed, Stream};
-use crate::model::reference::Reference;
 use crate::model::time::Timestamp;
-
-/// An Observation as a feed would send it.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Value {
-    pub reference: Reference,
-    pub change: Option<Change>,
-    pub origin: Origin,
-}
-
-#[derive(Clone, Copy)]
-pub struct Reading {
-    pub value: Value,
-    pub phenomenon_time: Option<Timestamp>,
-    pub satisfies_when: bool,
-}
 
 /// When a sensor was last heard, by the calendar and by the clock of checked time.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,18 +37,6 @@ pub struct StreamState {
     presence: Option<Presence>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Edge {
-    is_true: bool,
-    /// The phenomenon time of the newest Observation.
-    newest: Option<Timestamp>,
-    /// Any Observation up to this time that satisfies `when` belongs to an alarm that was raised.
-    alarmed_through: Option<Timestamp>,
-    /// While it is true: the phenomenon time of the alarm, and the newest Observation.
-    raised_at: Option<Timestamp>,
-    latest: Option<Value>,
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Pace {
     sent_at: Timestamp,
@@ -78,46 +50,6 @@ struct Presence {
     is_silent: bool,
 }
 
-impl Edge {
-    /// The alarm, if the Observation shows a crossing.
-    fn alarm(&mut self, reading: Reading) -> Option<Value> {
-        let time = reading.phenomenon_time;
-        if time.is_some() && time < self.newest {
-            // A correction of the past is no crossing.
-            if reading.value.change == Some(Change::Update) {
-                return None;
-            }
-            return self.missed_alarm(reading);
-        }
-        self.newest = time;
-        self.latest = reading.satisfies_when.then_some(reading.value);
-        if std::mem::replace(&mut self.is_true, reading.satisfies_when) {
-            self.alarmed_through = time;
-            return None;
-        }
-        self.raised_at = time;
-        self.latest
-    }
-
-    /// For an Observation that is older than the newest.
-    fn missed_alarm(&mut self, reading: Reading) -> Option<Value> {
-        let time = reading.phenomenon_time;
-        match (self.is_true, reading.satisfies_when) {
-            // It rose and fell while Observations were missing.
-            (false, true) if time > self.alarmed_through => {
-                self.alarmed_through = self.newest;
-                Some(reading.value)
-            }
-            // It fell and rose again.
-            (true, false) if time > self.raised_at => {
-                self.raised_at = self.newest;
-                self.latest
-            }
-            _ => None,
-        }
-    }
-}
-
 pub struct Rules {
     feed: Feed,
     states: HashMap<Stream, StreamState>,
@@ -129,7 +61,13 @@ pub struct Rules {
 
 impl Rules {
     /// What it takes in memory for each Datastream, about.
-    pub const BYTES_PER_STREAM: usize = (size_of::<Stream>() + size_of::<StreamState>()) * 3 / 2;
+    pub fn bytes_per_stream(feed: &Feed) -> usize {
+        if feed.is_plain() {
+            return 0;
+        }
+        let of_edge = if feed.edge { Edge::USUAL_BYTES } else { 0 };
+        (size_of::<Stream>() + size_of::<StreamState>()) * 3 / 2 + of_edge
+    }
 
     pub fn new(feed: &Feed, mut states: HashMap<Stream, StreamState>) -> Self {
         states.retain(|_, state| *state != StreamState::default());
@@ -160,7 +98,7 @@ impl Rules {
         if self.feed.edge {
             let edge = self.state_mut(stream).edge.get_or_insert_default();
             reading.value = edge.alarm(reading)?;
-            reading.phenomenon_time = edge.newest;
+            reading.phenomenon_time = edge.newest();
         } else if !reading.satisfies_when {
             return None;
         }
@@ -292,61 +230,9 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::event::Position;
 
     fn stream() -> Stream {
         Stream::parse("Datastreams(1)").unwrap()
-    }
-
-    fn rules(query: &str) -> Rules {
-        Rules::new(&Feed::parse(query).unwrap(), HashMap::new())
-    }
-
-    /// Its position is its phenomenon time.
-    fn reading(time: i64, satisfies_when: bool) -> Reading {
-        let reference = Reference {
-            observation: Position(time),
-            metadata: 0,
-            bytes: 0,
-        };
-        Reading {
-            value: Value {
-                reference,
-                change: None,
-                origin: Origin::Live,
-            },
-            phenomenon_time: Some(Timestamp(time)),
-            satisfies_when,
-        }
-    }
-
-    fn alarms(readings: &[(i64, bool)]) -> Vec<i64> {
-        let mut rules = rules("when=exists(a)&edge=true");
-        let fired = readings.iter().filter_map(|(time, is_true)| {
-            rules.take(&stream(), reading(*time, *is_true), Timestamp(0))
-        });
-        fired.map(|value| value.reference.observation.0).collect()
-    }
-
-    #[test]
-    fn a_repair_raises_only_an_alarm_that_was_missed() {
-        let missed = [(1, false), (4, false), (2, true), (3, true), (5, true)];
-        assert_eq!(alarms(&missed), [2, 5]);
-        let within_an_alarm = [(1, true), (3, false), (2, true), (4, false)];
-        assert_eq!(alarms(&within_an_alarm), [1]);
-        let missed_dip = [(1, true), (4, true), (2, false), (3, false), (5, true)];
-        assert_eq!(alarms(&missed_dip), [1, 4]);
-        let old_calm = [(2, true), (1, false), (3, true)];
-        assert_eq!(alarms(&old_calm), [2]);
-    }
-
-    #[test]
-    fn a_correction_of_an_old_value_raises_no_alarm() {
-        let mut rules = rules("when=exists(a)&edge=true");
-        rules.take(&stream(), reading(9, false), Timestamp(0));
-        let mut correction = reading(1, true);
-        correction.value.change = Some(Change::Update);
-        assert_eq!(rules.take(&stream(), correction, Timestamp(0)), None);
     }
 
     proptest! {
@@ -363,7 +249,7 @@ mod tests {
             let mut sent = Vec::new();
             for (number, (pause, restarts)) in (1..).zip(&steps) {
                 now += pause;
-                let mut values = Vec::from_iter(rules.take(&stream(), reading(number, true), Timestamp(now)));
+                let mut values = Vec::from_iter(rules.take(&stream(), Reading::at(number, true), Timestamp(now)));
                 values.extend(rules.release(Timestamp(now), 10));
                 sent.extend(values.iter().map(|it| (now, it.reference.observation.0)));
                 stored.extend(rules.take_changed());

@@ -197,3 +197,79 @@ async fn a_feed_whose_filter_fails_waits_and_holds_up_no_other() {
     frost.recover();
     failing.receives(1).await;
 }
+
+on_both_stores!(
+    async fn a_question_about_a_new_datastream_holds_up_no_other_and_outlasts_a_crash(
+        world: World,
+    ) {
+        let frost = frost(&mut world);
+        world.set(&[("STA_BACKFILL", "false"), ("STA_BACKFILL_INTERVAL", "1h")]);
+        let old = frost.datastream("west");
+        let hub = world.start().await;
+        let subscriber = world.subscribe(&feed(&world, &[WEST]), &[]).await;
+        let listings = frost.requests("name eq 'west'").len();
+        let _never = frost.hang("name eq 'west'");
+        let new = frost.datastream("west");
+        for (gauge, level) in [(&new, 1), (&old, 2), (&new, 3), (&old, 4)] {
+            observe(&frost, gauge, level).await;
+        }
+        until_result(&subscriber, 4).await;
+        world.shows(&subscriber, "lag", 0).await;
+        assert_eq!(results(&subscriber), [2, 4]);
+        assert_eq!(frost.requests("name eq 'west'").len(), listings + 1);
+        assert_eq!(frost.requests("'west') and (id eq 2)").len(), 1);
+        drop(hub);
+
+        frost.recover();
+        let _hub = world.start().await;
+        observe(&frost, &new, 5).await;
+        until_result(&subscriber, 5).await;
+        assert_eq!(results(&subscriber), [2, 4, 1, 3, 5]);
+    }
+);
+
+#[tokio::test]
+async fn the_first_multi_datastream_joins_although_none_were_being_listed() {
+    let mut world = World::new(Store::Sqlite).await;
+    let options = Options {
+        multi_datastreams: true,
+        ..Options::default()
+    };
+    let frost = frost_with(&mut world, options);
+    let thing = frost.station("west", 1).thing;
+    let _hub = world.start().await;
+    let subscriber = world.subscribe(&feed(&world, &[WEST]), &[]).await;
+    until("it has been listed again and again", async || {
+        frost.requests("/Datastreams?$select=id&$orderby").len() > 4
+    })
+    .await;
+    assert_eq!(
+        frost.requests("MultiDatastreams?$select=id&$orderby").len(),
+        2
+    );
+    let multi = frost.create(Kind::MultiDatastream, bodies::multi_datastream("m", &thing));
+    frost.observe(&multi, json!([1, 1]));
+    subscriber.receives(1).await;
+}
+
+#[tokio::test]
+async fn a_correction_that_fails_the_condition_takes_the_observation_out_of_a_mirror() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world);
+    let gauge = frost.datastream("west");
+    let _hub = world.start().await;
+    let high = feed(&world, &[("when", "gt(result,3)")]);
+    let every_change = [("hub.changes", "create,update,delete")];
+    let mirror = world.subscribe(&high, &every_change).await;
+    let alarms = world.subscribe(&high, &[]).await;
+    let observation = observe(&frost, &gauge, 9).await;
+    mirror.receives(1).await;
+    frost.patch(&observation, json!({"result": 1}));
+    let delete = mirror.receives(2).await.remove(1);
+    assert_eq!(delete.header("x-hub-change"), "delete");
+    assert_eq!(delete.json()["@iot.id"], observation.id.json());
+    assert_eq!(delete.json().get("result"), None);
+    observe(&frost, &gauge, 5).await;
+    until_result(&alarms, 5).await;
+    assert_eq!(results(&alarms), [9, 5]);
+}

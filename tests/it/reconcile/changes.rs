@@ -251,3 +251,26 @@ on_both_stores!(
         assert_eq!(changes(&subscriber), [change("delete", &old[22])]);
     }
 );
+
+#[tokio::test]
+async fn a_batch_of_cloudevents_has_deletes_among_the_other_changes() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::default());
+    let gauge = frost.datastream("gauge");
+    let _hub = world.start().await;
+    let mut options = vec![("hub.format", "cloudevents"), ("hub.batch_size", "10")];
+    options.extend(EVERY_CHANGE);
+    let digest = world.subscribe(ALL, &options).await;
+    world.act(&digest, "pause", None).await;
+    let deleted = frost.observe(&gauge, 1);
+    world.shows(&digest, "lag", 1).await;
+    frost.delete(&deleted);
+    world.shows(&digest, "lag", 2).await;
+    world.act(&digest, "resume", None).await;
+    let batch = digest.receives(1).await[0].json();
+    let types = ["create", "delete"].map(|it| format!("org.ogc.api.collection.item.{it}"));
+    assert_eq!(
+        checks::column(batch.as_array().unwrap(), "type"),
+        json!(types)
+    );
+}

@@ -2,29 +2,33 @@
 
 mod notices;
 mod saving;
+mod selecting;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use futures_util::future::OptionFuture;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::attempts::Attempts;
 use super::directory::{Directory, Observed, Reservation};
 use super::members::Members;
-use super::refresh::refresh_roster;
+use super::reading::{Reading, Value};
+use super::refresh::Refresher;
 use super::roster::Roster;
-use super::rules::{Heard, Reading, Rules, Value};
+use super::rules::Rules;
 use super::silence::CheckedClock;
 use crate::feed::{Condition, Header, Metadata, Selection};
 use crate::log::{ReadLimit, Reader, Selector};
 use crate::model::change::Change;
 use crate::model::event::{Event, GapCause, NewEvent, Page, Position};
-use crate::model::feed::{Feed, Stream};
+use crate::model::feed::{Feed, Stream, StreamKind};
 use crate::model::reference::Reference;
+use crate::model::sensorthings::Entity;
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
+use crate::outbound::sensorthings::Purpose;
 use crate::source::reconcile::{Checked, possible_gap};
 use crate::store::feeds::FeedState;
 use crate::store::retry_transient;
@@ -44,15 +48,13 @@ pub struct Evaluator {
     reader: Reader,
     condition: Option<Condition>,
     /// Both are `None` for a feed that takes every Observation, and so need not know whose.
-    roster: Option<Arc<Roster>>,
+    refresher: Option<Arc<Refresher>>,
     members: Option<Members>,
     rules: Rules,
     clock: CheckedClock,
     header: Header,
     saved: Option<Header>,
     saved_at: Instant,
-    /// Why the Datastreams could not be listed again.
-    refresh_problem: Arc<Mutex<Option<String>>>,
     _reservation: Reservation,
 }
 
@@ -64,8 +66,7 @@ struct Selected {
 
 /// What a feed needs in memory if it has that many Datastreams.
 pub fn bytes_for(feed: &Feed, streams: usize) -> usize {
-    let remembered = if feed.is_plain() { 0 } else { streams };
-    Selection::bytes_for(streams) + remembered * Rules::BYTES_PER_STREAM
+    Selection::bytes_for(streams) + streams * Rules::bytes_per_stream(feed)
 }
 
 impl Evaluator {
@@ -90,26 +91,27 @@ impl Evaluator {
             feed: feed.clone(),
             reader: core.log.reader(Selector::of(source)),
             condition: when.map(|when| Condition::new(core, source, when)),
-            roster,
+            refresher: roster.map(|roster| Refresher::new(directory, roster)),
             members: None,
             rules: Rules::new(feed, states.collect()),
             clock: CheckedClock::new(header.checked_time),
             header,
             saved: None,
             saved_at: Instant::now(),
-            refresh_problem: Arc::default(),
             _reservation: directory.reserve(0),
         }
     }
 
     /// It never returns.
     pub async fn run(mut self) {
-        let refresh = refresh_roster(
-            Arc::clone(&self.directory),
-            self.roster.clone(),
-            Arc::clone(&self.refresh_problem),
-        );
-        tokio::join!(refresh, self.evaluate());
+        match self.refresher.clone() {
+            Some(refresher) => {
+                self.update_members().await;
+                self.announce_newcomers();
+                tokio::join!(refresher.run(), self.evaluate());
+            }
+            None => self.evaluate().await,
+        }
     }
 
     async fn evaluate(&mut self) {
@@ -128,8 +130,11 @@ impl Evaluator {
             let until_due = self.rules.next_due().map(|due| due.since(Timestamp::now()));
             let due =
                 until_due.map_or(checks_are_due, |it| checks_are_due.min(Instant::now() + it));
+            let may_read = self.may_read_on();
+            let has_answered = self.refresher.as_ref().map(|it| it.has_answered.notified());
             tokio::select! {
-                () = self.reader.woken() => {}
+                () = self.reader.woken(), if may_read => {}
+                Some(()) = OptionFuture::from(has_answered) => {}
                 () = sleep_until(due) => {}
             }
         }
@@ -137,30 +142,35 @@ impl Evaluator {
 
     /// True if there may be more to do at once.
     async fn step(&mut self, checked: &mut Option<Checked>) -> bool {
-        self.update_members(Timestamp(0)).await;
-        let limit = ReadLimit::events(EVENTS_AT_ONCE);
-        let page = match self.reader.read_after(self.header.cursor, limit).await {
-            Ok(page) => page,
-            Err(error) => {
-                warn_store_failed("reading a feed's source", &error);
-                sleep(LOOK_AT_CHECKS_EVERY).await;
-                return true;
-            }
+        self.update_members().await;
+        self.header.problem = self.refresher.as_ref().and_then(|it| it.problem());
+        if Box::pin(self.catch_up_with_newcomers()).await {
+            return true;
+        }
+        if !self.may_read_on() {
+            *checked = None;
+            self.commit(Vec::new()).await;
+            return false;
+        }
+        let Some(page) = read_after(&mut self.reader, self.header.cursor).await else {
+            return true;
         };
         let has_read = page.scanned > self.header.cursor;
         let is_at_head = !has_read || self.reader.has_nothing_after(page.scanned);
         self.pass_on_gaps(&page).await;
-        let mut events = self.events_for(&page).await;
+        let selected = self.select(&page);
+        let mut events = self.events_for(selected).await;
         self.header.cursor = page.scanned;
         if is_at_head {
             // Not while it is behind, when a later value may be waiting.
             let due = self.rules.release(Timestamp::now(), EVENTS_AT_ONCE);
             events.extend(due.into_iter().map(|value| self.event_of(value)));
-            if let Some(checked) = checked.take() {
+            if let Some(checked) = checked.take()
+                && self.header.undecided.is_empty()
+            {
                 events.extend(self.take_checked(checked).await);
             }
         }
-        self.header.problem = self.refresh_problem.lock().clone();
         let has_events = !events.is_empty();
         if has_events || self.saved_at.elapsed() >= SAVE_EVERY {
             self.commit(events).await;
@@ -189,47 +199,11 @@ impl Evaluator {
         }
     }
 
-    /// Waits for a selection that was asked for after a time, and takes any later one.
-    async fn update_members(&mut self, asked_after: Timestamp) {
-        let Some(roster) = self.roster.clone() else {
-            return;
-        };
-        let directory = Arc::clone(&self.directory);
-        let mut attempts = Attempts::default();
-        let selection = loop {
-            let purpose = attempts.purpose();
-            let list = async {
-                directory.list_all_once(purpose).await?;
-                let api = directory.api(purpose);
-                roster.asked_after(&directory.core, api, asked_after).await
-            };
-            match list.await {
-                Ok(selection) => break selection,
-                Err(error) => self.wait_after(&error, &mut attempts).await,
-            }
-        };
-        if let Some(members) = &mut self.members
-            && !members.replace(Arc::clone(&selection))
-        {
-            return;
-        }
-        let members = self.members.get_or_insert_with(|| Members::new(selection));
-        let now = Timestamp::now();
-        let heard = Heard {
-            at: now,
-            checked_time: self.clock.time_at(now),
-        };
-        let streams = &members.selection().streams;
-        self.rules
-            .set_members(streams.iter(), |it| members.has(it), heard);
-        self._reservation = directory.reserve(bytes_for(&self.feed, streams.len()));
-    }
-
     async fn metadata_of(&mut self, streams: Vec<Stream>) -> HashMap<Stream, Arc<Metadata>> {
         let directory = Arc::clone(&self.directory);
         let mut attempts = Attempts::default();
         loop {
-            let api = directory.api(attempts.purpose());
+            let api = directory.api(attempts.purpose(Purpose::Begin));
             match directory.metadata.get(api, streams.clone()).await {
                 Ok(metadata) => return metadata,
                 Err(error) => self.wait_after(&error, &mut attempts).await,
@@ -237,32 +211,7 @@ impl Evaluator {
         }
     }
 
-    async fn select(&mut self, page: &Page) -> Vec<Selected> {
-        let observed = self.directory.observe(&page.events);
-        let members = self.members.as_ref();
-        let all = observed.iter().flatten().map(Arc::as_ref);
-        if let Some(time) = members.and_then(|members| members.outdated_by(all)) {
-            self.update_members(time).await;
-        }
-        let selected = page
-            .events
-            .iter()
-            .zip(observed)
-            .filter_map(|(event, observed)| {
-                let observed = observed?;
-                let is_selected = match &self.members {
-                    None => true,
-                    Some(members) if event.is_delete() => members.has_or_had(&observed.stream),
-                    Some(members) => members.has(&observed.stream),
-                };
-                let event = is_selected.then(|| Arc::clone(event))?;
-                Some(Selected { event, observed })
-            });
-        selected.collect()
-    }
-
-    async fn events_for(&mut self, page: &Page) -> Vec<NewEvent> {
-        let mut selected = self.select(page).await;
+    async fn events_for(&mut self, mut selected: Vec<Selected>) -> Vec<NewEvent> {
         if self.feed.silent.is_some() {
             // A correction is no sign of life.
             selected.retain(|it| matches!(it.event.change, None | Some(Change::Create)));
@@ -276,6 +225,10 @@ impl Evaluator {
             if event.is_delete() {
                 events.extend(self.deletion(event));
                 continue;
+            }
+            let satisfies_when = satisfying.contains(&event.position);
+            if !satisfies_when && event.change == Some(Change::Update) {
+                events.extend(self.deletion(event));
             }
             let metadata = &metadata[&observed.stream];
             let bytes = event.payload.len() + metadata.member.len();
@@ -291,7 +244,7 @@ impl Evaluator {
                 },
                 // One time in the future must not make all that follow look old.
                 phenomenon_time: observed.phenomenon_time.min(Some(event.received_at)),
-                satisfies_when: satisfying.contains(&event.position),
+                satisfies_when,
             };
             let value = self.rules.take(&observed.stream, reading, now);
             events.extend(value.map(|value| self.event_of(value)));
@@ -325,12 +278,34 @@ impl Evaluator {
         }
     }
 
-    /// A deletion has no value to judge, so only a feed without rules can pass it on.
+    /// For an Observation that is deleted, or that a correction has taken out of `when`. Only a
+    /// feed without rules mirrors its Observations.
     fn deletion(&self, event: &Event) -> Option<NewEvent> {
-        self.feed.is_plain().then(|| NewEvent {
-            change: event.change,
+        if !self.feed.is_plain() {
+            return None;
+        }
+        let version = self.directory.layout.version;
+        let mut observation = Entity::parse(version, &event.payload)?;
+        let [datastream, multi_datastream] = StreamKind::ALL.map(StreamKind::relation);
+        let link = version.self_link_member();
+        observation.keep_only(&[version.id_member(), link, datastream, multi_datastream]);
+        Some(NewEvent {
+            change: Some(Change::Delete),
             origin: event.origin,
-            ..NewEvent::new(self.topic.clone(), event.payload.clone())
+            ..NewEvent::new(self.topic.clone(), observation.to_json())
         })
+    }
+}
+
+/// `None` after a failure of the store, and a pause.
+async fn read_after(reader: &mut Reader, after: Position) -> Option<Page> {
+    let limit = ReadLimit::events(EVENTS_AT_ONCE);
+    match reader.read_after(after, limit).await {
+        Ok(page) => Some(page),
+        Err(error) => {
+            warn_store_failed("reading a feed's source", &error);
+            sleep(LOOK_AT_CHECKS_EVERY).await;
+            None
+        }
     }
 }
