@@ -16,6 +16,7 @@ use crate::compute::Compute;
 use crate::core::Core;
 use crate::delivery::Dispatcher;
 use crate::journal::Journal;
+use crate::keys::Keys;
 use crate::line;
 use crate::listener::Port;
 use crate::log::{History, Log};
@@ -164,6 +165,7 @@ impl Process {
             settings: settings.clone(),
             hub_id: store.hub_id().await?,
             catalogue: Catalogue::load(&store, &self.compute).await?,
+            keys: Keys::load(&store).await?,
             views: Views::new(&store, &self.compute, &self.memory, &journal),
             compute: Arc::clone(&self.compute),
             signals: Arc::clone(signals),
@@ -312,7 +314,8 @@ impl Node {
             tokio::join!(
                 core.signals.relay(),
                 core.callbacks.tidy(),
-                core.catalogue.follow(&core.signals)
+                core.catalogue.follow(&core.signals),
+                core.keys.follow(&core.signals)
             );
         }));
         tasks.spawn(must_not_end(Arc::clone(&self.dispatcher).run()));
@@ -328,6 +331,9 @@ impl Node {
         }
         let listener = ports.http.listen()?;
         log_start(&self.core.settings, listener.local_addr()?);
+        if let Some(warning) = self.services.keys.open_hub_warning() {
+            tracing::warn!("{warning}");
+        }
         let services = Arc::clone(&self.services);
         servers.spawn(crate::http::serve(listener, services, stop.clone()));
         Ok(servers)
@@ -341,7 +347,10 @@ impl Node {
                 self.services.verification.hold(*shard, lease);
             }
             Duty::Publisher(publisher) => self.sources.of_publisher(publisher.id).start(lease),
-            Duty::Upkeep => lease.spawn_until_resigning(Upkeep::new(&self.core).run()),
+            Duty::Upkeep => {
+                lease.spawn_until_resigning(Upkeep::new(&self.core).run());
+                lease.spawn_until_resigning(Arc::clone(&self.services.enforcement).run());
+            }
         }
     }
 }

@@ -7,6 +7,7 @@ use crate::catalogue::Catalogue;
 use crate::cluster::{Signal, Signals};
 use crate::compute::Compute;
 use crate::journal::Journal;
+use crate::keys::Keys;
 use crate::log::Log;
 use crate::memory::Memory;
 use crate::model::feed::Feed;
@@ -32,6 +33,7 @@ pub struct Core {
     pub compute: Arc<Compute>,
     pub views: Arc<Views>,
     pub catalogue: Catalogue,
+    pub keys: Keys,
     pub callbacks: CallbackClient,
     /// One for each publisher in the settings.
     pub publishers: Vec<Arc<PublisherClient>>,
@@ -62,11 +64,7 @@ impl Core {
 
     /// Reads a publisher's SensorThings API, within this node's budget for it.
     pub fn api<'c>(&'c self, client: &'c PublisherClient, purpose: Purpose) -> Api<'c> {
-        Api {
-            client,
-            budget: &self.budgets[&client.publisher.id],
-            purpose,
-        }
+        Api::new(client, &self.budgets[&client.publisher.id], purpose)
     }
 
     /// Roots can lie inside one another, and a topic belongs to the longest.

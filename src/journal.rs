@@ -77,6 +77,12 @@ impl Journal {
         self.record(line.about(subscription.id));
     }
 
+    /// A history line that is about no topic.
+    pub fn note_of_hub(&self, line: &str) {
+        let whole_hub = TopicKey::from_stored("/");
+        self.record(Incident::new(IncidentKind::History, &whole_hub, line));
+    }
+
     pub fn reject(&self, topic: &TopicKey, reason: Rejection, detail: &str) {
         self.metrics.received.inc();
         self.metrics.rejected(reason).inc();

@@ -15,6 +15,7 @@ pub mod fuzz;
 mod history;
 mod http;
 mod journal;
+mod keys;
 mod line;
 mod listener;
 mod log;

@@ -168,7 +168,8 @@ fn read_declaration(path: &Path, file: String) -> anyhow::Result<Declaration> {
             _ => bail!(
                 "{key:?} is not one of notifyUrl, match, secretEnv, topic, changes, history, since, \
                  batchSize, maxInFlight, minInterval, format, signatureAlgorithm, apiKeyEnv, \
-                 xApiKeyEnv, accepts and description"
+                 xApiKeyEnv, authorizationEnv, oauth2TokenUrl, oauth2ClientId, \
+                 oauth2ClientSecretEnv, oauth2Scope, accepts and description"
             ),
         }
     }

@@ -315,11 +315,8 @@ async fn advertised_brokers(client: &PublisherClient) -> Option<String> {
     if !client.publisher.is_sensorthings {
         return None;
     }
-    let api = Api {
-        client,
-        budget: &Budget::new(&client.publisher),
-        purpose: Purpose::Begin,
-    };
+    let budget = Budget::new(&client.publisher);
+    let api = Api::new(client, &budget, Purpose::Begin);
     for version in [Version::V1_1, Version::V2_0] {
         let page = LandingPages::default().get(api, version).await;
         if !page.broker_endpoints.is_empty() {
@@ -340,11 +337,8 @@ async fn examine_topic(settings: &Settings, url: &str) -> Finding {
     let Some(Ok(client)) = settings.publishers.of(&topic).map(PublisherClient::new) else {
         return Finding::ok("topic", "it needs no discovery");
     };
-    let api = Api {
-        client: &client,
-        budget: &Budget::new(&client.publisher),
-        purpose: Purpose::Begin,
-    };
+    let budget = Budget::new(&client.publisher);
+    let api = Api::new(&client, &budget, Purpose::Begin);
     let pages = LandingPages::default();
     if let Err(error) = discover(
         api,

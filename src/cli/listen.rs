@@ -47,7 +47,7 @@ pub struct Options {
     /// The URL at which the hub reaches that address, such as a tunnel's
     #[arg(long, value_name = "URL", requires = "bind")]
     callback: Option<Url>,
-    /// The hub's subscribe token [default: HUB_SUBSCRIBE_TOKEN]
+    /// A key, or the hub's subscribe token [default: HUB_SUBSCRIBE_TOKEN]
     #[arg(long)]
     token: Option<String>,
     /// Start after this position, or at this RFC 3339 time

@@ -134,6 +134,10 @@ impl Stream {
                 "the hub ended the stream: {}",
                 one_line(text("error"), 2000)
             ),
+            "denied" => bail!(
+                "the hub denied the stream: {}",
+                one_line(text("reason"), 2000)
+            ),
             _ => {}
         }
         Ok(())

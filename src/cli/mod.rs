@@ -5,6 +5,7 @@ mod check;
 mod export;
 mod health;
 mod import;
+mod keys;
 mod listen;
 mod listen_callback;
 mod listen_output;
@@ -13,6 +14,7 @@ mod listen_subscriber;
 mod output;
 pub mod remote;
 mod subscriptions;
+mod trace;
 mod typecheck;
 mod verify;
 
@@ -56,6 +58,10 @@ enum Command {
     Check(check::Options),
     /// Look at a running hub's subscriptions, and act on them
     Subscriptions(subscriptions::Options),
+    /// Make, change and revoke a running hub's keys
+    Keys(Box<keys::Options>),
+    /// Say whether an event was sent, when, and what each callback answered
+    Trace(trace::Options),
     /// Subscribe to a topic, and print its events
     Listen(Box<listen::Options>),
     /// Make a running hub's declared subscriptions match a directory
@@ -115,6 +121,8 @@ async fn run(command: Command, as_json: bool, open_files: usize) -> anyhow::Resu
         Command::Subscriptions(options) => {
             subscriptions::run(options, &Settings::load()?, as_json).await
         }
+        Command::Keys(options) => keys::run(*options, &Settings::load()?, as_json).await,
+        Command::Trace(options) => trace::run(options, &Settings::load()?, as_json).await,
         Command::Listen(options) => {
             listen::run(*options, &Settings::load()?, as_json, stop_on_signal()?).await
         }

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use crate::model::incident::one_line;
+use crate::model::time::Timestamp;
 
 /// A longer cell is printed whole, but does not widen its column.
 const MAX_COLUMN_WIDTH: usize = 80;
@@ -35,4 +36,11 @@ pub fn table<const COLUMNS: usize>(rows: &[[String; COLUMNS]]) -> io::Result<()>
         line(text.trim_end())?;
     }
     Ok(())
+}
+
+pub fn time_or_never(time: Option<Timestamp>) -> String {
+    match time {
+        Some(time) => time.to_string(),
+        None => "never".to_owned(),
+    }
 }

@@ -9,19 +9,33 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::{Url, form_urlencoded};
 
+use crate::model::credentials::Secret;
 use crate::model::incident::one_line;
+use crate::model::key::looks_like_token;
 use crate::outbound::{client_builder, status_text, tls};
 use crate::settings::{HUB_PATH, Settings, TlsFiles};
 
 #[derive(clap::Args)]
 pub struct Remote {
     /// Where the hub answers [default: as HUB_URL says, or else on this machine]. The token is
-    /// HUB_OPS_TOKEN
+    /// HUB_OPS_TOKEN, which may hold a key
     #[arg(long, global = true, value_name = "URL")]
     url: Option<Url>,
 }
 
+/// For the subcommands that a key's owner can use too.
+#[derive(clap::Args)]
+pub struct RemoteOrOwn {
+    #[command(flatten)]
+    remote: Remote,
+    /// Act as the owner of the key in HUB_SUBSCRIBE_TOKEN, on its subscriptions alone
+    #[arg(long, global = true)]
+    own: bool,
+}
+
 pub struct OpsClient {
+    /// `/ops`, or `/api` for an owner.
+    pub root: &'static str,
     http: Client,
     /// At least one, in the order in which they are tried.
     base_urls: Vec<String>,
@@ -57,18 +71,41 @@ pub fn hub_base_url(url: &Url) -> &str {
 impl Remote {
     pub fn connect(&self, settings: &Settings) -> anyhow::Result<OpsClient> {
         let Some(token) = &settings.ops_token else {
-            bail!("set HUB_OPS_TOKEN to the hub's ops token");
+            bail!("set HUB_OPS_TOKEN to the hub's ops token, or to a key with an ops scope");
         };
+        self.connect_at("/ops", token, settings)
+    }
+
+    fn connect_at(
+        &self,
+        root: &'static str,
+        token: &Secret,
+        settings: &Settings,
+    ) -> anyhow::Result<OpsClient> {
         let base_urls = match &self.url {
             Some(url) => vec![hub_base_url(url).to_owned()],
             // From inside its container, a hub's public URL is often out of reach.
             None => vec![settings.base_url(), settings.local_url()],
         };
         Ok(OpsClient {
+            root,
             http: http_client()?,
             base_urls,
             token: token.expose_text(),
         })
+    }
+}
+
+impl RemoteOrOwn {
+    pub fn connect(&self, settings: &Settings) -> anyhow::Result<OpsClient> {
+        if !self.own {
+            return self.remote.connect(settings);
+        }
+        let token = settings.subscribe_token.as_ref();
+        let Some(key) = token.filter(|token| looks_like_token(token.expose())) else {
+            bail!("set HUB_SUBSCRIBE_TOKEN to the key that owns the subscriptions");
+        };
+        self.remote.connect_at("/api", key, settings)
     }
 }
 

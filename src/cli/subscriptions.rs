@@ -4,12 +4,11 @@ use anyhow::ensure;
 use http::Method;
 use serde_json::{Value, json};
 
-use super::output;
-use super::remote::{OpsClient, Remote, query};
+use super::output::{self, time_or_never};
+use super::remote::{OpsClient, RemoteOrOwn, query};
 use crate::http::ops::paging::Page;
 use crate::model::event::Since;
 use crate::model::state::Standing;
-use crate::model::time::Timestamp;
 use crate::service::subscriptions::{Done, SubscriptionRecord};
 use crate::settings::Settings;
 
@@ -18,7 +17,7 @@ pub struct Options {
     #[command(subcommand)]
     verb: Verb,
     #[command(flatten)]
-    remote: Remote,
+    remote: RemoteOrOwn,
 }
 
 #[derive(clap::Subcommand)]
@@ -46,6 +45,8 @@ enum Verb {
     Resume { id: i64 },
     /// Send a marked test event, and say how the callback answered
     Test { id: i64 },
+    /// Set its first waiting event aside, and go on with the next
+    Skip { id: i64 },
     /// Try its set-aside events once more
     Retry { id: i64 },
     /// End it, and tell its subscriber
@@ -63,6 +64,7 @@ pub async fn run(options: Options, settings: &Settings, as_json: bool) -> anyhow
         Verb::Pause { id } => act(&hub, id, "pause", None).await?,
         Verb::Resume { id } => act(&hub, id, "resume", None).await?,
         Verb::Test { id } => act(&hub, id, "test", None).await?,
+        Verb::Skip { id } => act(&hub, id, "skip", None).await?,
         Verb::Retry { id } => act(&hub, id, "set-aside/retry", None).await?,
         Verb::Remove { id } => remove(&hub, id).await?,
     };
@@ -77,12 +79,12 @@ pub async fn run(options: Options, settings: &Settings, as_json: bool) -> anyhow
 }
 
 async fn act(hub: &OpsClient, id: i64, action: &str, body: Option<&Value>) -> anyhow::Result<Done> {
-    let path = format!("/ops/subscriptions/{id}/{action}");
+    let path = format!("{}/subscriptions/{id}/{action}", hub.root);
     hub.json(Method::POST, &path, body).await
 }
 
 async fn remove(hub: &OpsClient, id: i64) -> anyhow::Result<Done> {
-    let path = format!("/ops/subscriptions/{id}");
+    let path = format!("{}/subscriptions/{id}", hub.root);
     hub.send(Method::DELETE, &path, None).await?;
     Ok(Done {
         ok: true,
@@ -102,7 +104,7 @@ async fn list(
         ("q", search),
     ]);
     let mut records = Vec::new();
-    let mut next_page = Some(format!("/ops/subscriptions?{filter}"));
+    let mut next_page = Some(format!("{}/subscriptions?{filter}", hub.root));
     while let Some(path) = next_page {
         let page: Page<SubscriptionRecord> = hub.json(Method::GET, &path, None).await?;
         records.extend(page.items);
@@ -141,7 +143,7 @@ fn list_rows(records: Vec<SubscriptionRecord>) -> Vec<[String; 6]> {
 }
 
 async fn show(hub: &OpsClient, id: i64, as_json: bool) -> anyhow::Result<()> {
-    let path = format!("/ops/subscriptions/{id}");
+    let path = format!("{}/subscriptions/{id}", hub.root);
     let record: SubscriptionRecord = hub.json(Method::GET, &path, None).await?;
     if as_json {
         output::json(&record)?;
@@ -165,6 +167,10 @@ fn detail_rows(record: &SubscriptionRecord) -> Vec<[String; 2]> {
         row("last delivery", time_or_never(record.last_delivery_at)),
         row("lease ends", time_or_never(record.expires_at)),
     ];
+    if let Some(owner) = record.owner {
+        let name = record.owner_name.as_deref().unwrap_or("revoked");
+        rows.push(row("owner", format!("key {owner} ({name})")));
+    }
     if let Some(gap) = &record.gap {
         let text = format!("undelivered events among positions {gap} were trimmed");
         rows.push(row("gap", text));
@@ -177,11 +183,4 @@ fn detail_rows(record: &SubscriptionRecord) -> Vec<[String; 2]> {
         rows.push(row("failed", text));
     }
     rows
-}
-
-fn time_or_never(time: Option<Timestamp>) -> String {
-    match time {
-        Some(time) => time.to_string(),
-        None => "never".to_owned(),
-    }
 }

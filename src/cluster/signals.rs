@@ -25,6 +25,7 @@ word_enum! {
         Pings = "pings",
         Catalogue = "catalogue",
         ReplayStarted = "replay_started",
+        Keys = "keys",
     }
 }
 

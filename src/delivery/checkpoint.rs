@@ -8,9 +8,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::handle::WorkerHandle;
-use super::machine::Urgency;
+use super::machine::{Machine, Urgency};
 use crate::cluster::Signal;
 use crate::core::Core;
+use crate::model::attempt::{TaggedAttempt, TopicTag};
 use crate::store::{self, retry_transient};
 
 /// Also how much a killed hub may deliver a second time. It stretches when many cursors move.
@@ -19,11 +20,17 @@ const MAX_INTERVAL: Duration = Duration::from_secs(1);
 const INTERVAL_PER_CURSOR: Duration = Duration::from_millis(2);
 const AT_ONCE: usize = 2000;
 
+/// It stays here until it is stored, whoever is cancelled meanwhile.
+#[derive(Default)]
+struct Writing {
+    workers: Vec<Arc<WorkerHandle>>,
+    attempts: Vec<TaggedAttempt>,
+}
+
 pub struct Checkpointer {
     core: Arc<Core>,
     queued: Mutex<Vec<Arc<WorkerHandle>>>,
-    /// Those being written. They stay here until that has worked, whoever is cancelled meanwhile.
-    writing: tokio::sync::Mutex<Vec<Arc<WorkerHandle>>>,
+    writing: tokio::sync::Mutex<Writing>,
     has_queued: Notify,
     has_urgent: Notify,
 }
@@ -67,28 +74,44 @@ impl Checkpointer {
     }
 
     async fn write_queued(&self) -> store::Result<()> {
-        let mut writing = self.writing.lock().await;
-        writing.append(&mut self.queued.lock());
+        let Writing { workers, attempts } = &mut *self.writing.lock().await;
+        workers.append(&mut self.queued.lock());
         // After a failure a worker can be here twice.
-        writing.sort_unstable_by_key(|worker| Arc::as_ptr(worker).addr());
-        writing.dedup_by_key(|worker| Arc::as_ptr(worker).addr());
-        while !writing.is_empty() {
-            let rest = writing.len().saturating_sub(AT_ONCE);
-            self.write(&writing[rest..]).await?;
-            writing.truncate(rest);
+        workers.sort_unstable_by_key(|worker| Arc::as_ptr(worker).addr());
+        workers.dedup_by_key(|worker| Arc::as_ptr(worker).addr());
+        while !workers.is_empty() {
+            let rest = workers.len().saturating_sub(AT_ONCE);
+            self.write(&workers[rest..], attempts).await?;
+            workers.truncate(rest);
         }
         Ok(())
     }
 
-    async fn write(&self, workers: &[Arc<WorkerHandle>]) -> store::Result<()> {
+    /// The attempts go first, so that a trace finds those of every event before a stored cursor.
+    async fn store_attempts(&self, attempts: &mut Vec<TaggedAttempt>) -> store::Result<()> {
+        self.core.store.attempts().add(attempts).await?;
+        *attempts = Vec::new();
+        Ok(())
+    }
+
+    async fn write(
+        &self,
+        workers: &[Arc<WorkerHandle>],
+        attempts: &mut Vec<TaggedAttempt>,
+    ) -> store::Result<()> {
+        // Those of a failed try, so that no more pile up here while the store is away.
+        self.store_attempts(attempts).await?;
         let mut checkpoints = Vec::with_capacity(workers.len());
         for worker in workers {
             // Cleared first, so that a change from here on queues the worker again.
             worker
                 .is_queued_for_checkpoint
                 .store(false, Ordering::SeqCst);
-            checkpoints.push((worker.machine.lock().checkpoint(), &worker.lease.fence));
+            let mut machine = worker.machine.lock();
+            checkpoints.push((machine.checkpoint(), &worker.lease.fence));
+            take_attempts(&mut machine, attempts);
         }
+        self.store_attempts(attempts).await?;
         self.core.store.progress().checkpoint(&checkpoints).await?;
         let has_replay = checkpoints
             .iter()
@@ -98,4 +121,20 @@ impl Checkpointer {
         }
         Ok(())
     }
+}
+
+fn take_attempts(machine: &mut Machine, into: &mut Vec<TaggedAttempt>) {
+    let attempts = machine.take_attempts();
+    let subscription = machine.subscription();
+    let options = &subscription.terms.options;
+    let mut topic = TopicTag::FILTERED;
+    if !attempts.is_empty() && !options.has_filter() {
+        topic = TopicTag::of(&subscription.terms.topic);
+    }
+    into.extend(attempts.into_iter().map(|attempt| TaggedAttempt {
+        subscription: subscription.id,
+        topic,
+        changes: options.changes,
+        attempt,
+    }));
 }

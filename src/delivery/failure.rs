@@ -44,6 +44,7 @@ impl Failure {
             CallError::Forbidden(_)
             | CallError::Dns
             | CallError::Connect(_)
+            | CallError::Token(_)
             | CallError::Shortage => Outcome::Unreachable,
         };
         Self {

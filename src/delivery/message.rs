@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::batch::Batch;
 use super::cloudevents::Envelope;
 use crate::model::change::Change;
-use crate::model::event::{Gap, Missed, NewEvent, Origin, Position};
+use crate::model::event::{EventId, Gap, Missed, NewEvent, Origin, Position};
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 const CLOUD_EVENT: HeaderValue = HeaderValue::from_static("application/cloudevents+json");
@@ -86,8 +86,7 @@ impl Message {
         packing: &Packing,
         provenance: Provenance,
     ) -> Self {
-        let ids = events.clone().map(|event| event.id.0.as_u128());
-        let id = Uuid::from_u128(ids.fold(0, |all, id| all ^ id));
+        let id = EventId::of_batch(events.clone().map(|event| event.id)).0;
         let length = events.len();
         let only = events.clone().next().filter(|_| length == 1);
         let is_unbatched = packing.batch_size == 1;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::handle::WorkerHandle;
 use super::machine::Input;
+use super::permit::deny;
 use crate::core::Core;
 use crate::history::{HistoryReader, Interruption, ReaderKind, Repeats};
 use crate::log::ReadLimit;
@@ -11,7 +12,7 @@ use crate::model::change::Changes;
 use crate::model::event::{Page, Position};
 use crate::model::subscription::Subscription;
 use crate::reading::Reader;
-use crate::store::{self, retry_transient};
+use crate::store;
 
 pub struct Reads {
     reader: Reader,
@@ -86,23 +87,10 @@ impl Reads {
             Err(Interruption::Delayed(reason)) => Input::HistoryDelayed(reason),
             Err(Interruption::Failed(reason)) => {
                 let subscription = handle.machine.lock().subscription().clone();
+                // Going on to the live events would hide that a part of the history is missing.
                 deny(core, subscription, reason.clone()).await;
                 Input::HistoryDelayed(reason)
             }
         }
     }
-}
-
-/// Going on to the live events would hide that a part of the history is missing.
-async fn deny(core: &Arc<Core>, subscription: Subscription, reason: String) {
-    let core = Arc::clone(core);
-    // A task of its own, since the removal ends this worker.
-    let task = tokio::spawn(async move {
-        let deny = || core.deny(&subscription, &reason);
-        tokio::select! {
-            _ = retry_transient("ending a subscription", deny) => {}
-            () = core.store.continuity().broken() => {}
-        }
-    });
-    let _ = task.await;
 }

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use http::header::{AUTHORIZATION, LINK};
+use http::header::LINK;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::json;
 use uuid::Uuid;
@@ -15,17 +15,14 @@ use super::signature::{Signer, StandardSigner};
 use crate::cluster::Lease;
 use crate::core::Core;
 use crate::memory::Charge;
-use crate::model::credentials::Secret;
 use crate::model::event::NewEvent;
 use crate::model::outcome::Outcome;
 use crate::model::subscription::{Algorithm, Format, Terms};
 use crate::model::time::Timestamp;
 use crate::model::topic::link_header;
-use crate::outbound::{Call, CallClass, CallError, Endpoint, Reply};
+use crate::outbound::{Authentication, Call, CallClass, CallError, Endpoint, Pass, Reply};
 use crate::settings::DeliverySettings;
 
-const API_KEY: HeaderName = HeaderName::from_static("api-key");
-const X_API_KEY: HeaderName = HeaderName::from_static("x-api-key");
 const HUB_SIGNATURE: HeaderName = HeaderName::from_static("x-hub-signature");
 const WEBHOOK_ID: HeaderName = HeaderName::from_static("webhook-id");
 const WEBHOOK_SIGNATURE: HeaderName = HeaderName::from_static("webhook-signature");
@@ -36,21 +33,17 @@ pub async fn send_test(core: &Core, terms: &Terms) -> Result<(), Failure> {
     let payload = json!({"test": true, "topic": terms.topic_url, "time": Timestamp::now()});
     let event = NewEvent::new(terms.topic.clone(), payload.to_string().into());
     let target = Target::new(core, terms);
-    let message = Message::test(&event, &target.packing);
-    let call = target.take_slot(core, CallClass::Failing).await?;
-    judge(core, target.post(call, &message).await)
-}
-
-pub fn secret_header(secret: &Secret) -> Option<HeaderValue> {
-    let mut value = HeaderValue::from_bytes(secret.expose()).ok()?;
-    value.set_sensitive(true);
-    Some(value)
+    let make_message = || Message::test(&event, &target.packing);
+    target
+        .post(core, None, CallClass::Failing, make_message)
+        .await
 }
 
 /// All that can be worked out once for a subscription, instead of for each POST.
 pub struct Target {
     endpoint: Endpoint,
-    fixed_headers: Vec<(HeaderName, HeaderValue)>,
+    links: Option<HeaderValue>,
+    authentication: Authentication,
     signer: Option<Signer>,
     standard_signer: Option<Box<StandardSigner>>,
     packing: Packing,
@@ -62,9 +55,11 @@ impl Target {
         let algorithm = signature_algorithm(&core.settings.delivery, terms);
         let standard_signer = secret.and_then(|secret| StandardSigner::new(secret)?.ok());
         let is_wrapped = terms.options.format == Some(Format::CloudEvents);
+        let links = link_header(&terms.topic_url, &core.settings.hub_url.to_string());
         Self {
             endpoint: core.callbacks.endpoint(&terms.callback),
-            fixed_headers: fixed_headers(terms, &core.settings.hub_url.to_string()),
+            links: links.parse().ok(),
+            authentication: Authentication::new(&core.callbacks, &terms.credentials),
             signer: secret.map(|secret| Signer::new(algorithm, secret)),
             standard_signer: standard_signer.map(Box::new),
             packing: Packing {
@@ -90,7 +85,8 @@ impl Target {
         class: CallClass,
     ) -> Result<(), Failure> {
         let started = Instant::now();
-        let result = self.post_under_lease(core, lease, batch, class).await;
+        let make_message = || Message::of_batch(batch, &self.packing);
+        let result = self.post(core, Some(lease), class, make_message).await;
 
         let metrics = &core.metrics;
         metrics
@@ -114,52 +110,58 @@ impl Target {
         Ok(())
     }
 
-    /// The wait for a slot can outlast the lease, and by then another node may be sending.
-    async fn post_under_lease(
+    /// A token that is refused is replaced once, and that does not count as a failure.
+    async fn post(
         &self,
         core: &Core,
-        lease: &Lease,
-        batch: &Batch,
+        lease: Option<&Lease>,
         class: CallClass,
+        make_message: impl Fn() -> Message,
     ) -> Result<(), Failure> {
+        let client = &core.callbacks;
+        let failed = |error| Failure::of_error(&error);
+        let mut has_new_token = false;
         loop {
-            let call = self.take_slot(core, class).await?;
-            if !lease.is_valid() {
+            let pass = self.authentication.pass(client, class).await;
+            let pass = pass.map_err(failed)?;
+            let call = client.take_slot(&self.endpoint, class).await;
+            let call = call.map_err(failed)?;
+            // The wait for a slot can outlast the lease, and by then another node may be sending.
+            if let Some(lease) = lease.filter(|lease| !lease.is_valid()) {
                 drop(call);
                 Box::pin(lease.until_valid()).await;
                 continue;
             }
             // Built and boxed only now, so that a POST that waits holds little memory.
-            let posting = async {
-                self.post(call, &Message::of_batch(batch, &self.packing))
-                    .await
-            };
-            match Box::pin(posting).await {
-                // The hub's own trouble, for which the callback is not blamed.
-                Err(CallError::Shortage) => {}
-                reply => return judge(core, reply),
+            let reply = Box::pin(self.send(call, &pass, make_message())).await;
+            if !has_new_token && pass.is_outdated(&reply).await {
+                has_new_token = true;
+                continue;
+            }
+            // A shortage is the hub's own trouble, for which the callback is not blamed.
+            if !matches!(reply, Err(CallError::Shortage)) {
+                return judge(core, reply);
             }
         }
     }
 
-    async fn take_slot<'c>(
-        &'c self,
-        core: &'c Core,
-        class: CallClass,
-    ) -> Result<Call<'c>, Failure> {
-        let call = core.callbacks.take_slot(&self.endpoint, class).await;
-        call.map_err(|error| Failure::of_error(&error))
-    }
-
-    async fn post(&self, call: Call<'_>, message: &Message) -> Result<Reply, CallError> {
-        let add_headers = |headers: &mut HeaderMap| self.add_headers(headers, message);
+    async fn send(
+        &self,
+        call: Call<'_>,
+        pass: &Pass<'_>,
+        message: Message,
+    ) -> Result<Reply, CallError> {
+        let add_headers = |headers: &mut HeaderMap| {
+            pass.add_to(headers);
+            self.add_headers(headers, &message);
+        };
         call.send(add_headers, Some(&message.body)).await
     }
 
     fn add_headers(&self, headers: &mut HeaderMap, message: &Message) {
         message.add_headers(headers);
-        for (name, value) in &self.fixed_headers {
-            headers.insert(name, value.clone());
+        if let Some(links) = &self.links {
+            headers.insert(LINK, links.clone());
         }
         let mut buffer = Uuid::encode_buffer();
         let id = message.id.hyphenated().encode_lower(&mut buffer);
@@ -192,22 +194,4 @@ fn signature_algorithm(settings: &DeliverySettings, terms: &Terms) -> Algorithm 
     let pinned = pins.find(|(host, _)| host == terms.callback.host());
     let fallback = pinned.map_or(settings.signature_algorithm, |(_, algorithm)| *algorithm);
     terms.options.signature_algorithm.unwrap_or(fallback)
-}
-
-fn fixed_headers(terms: &Terms, hub_url: &str) -> Vec<(HeaderName, HeaderValue)> {
-    let mut headers = Vec::new();
-    if let Ok(links) = link_header(&terms.topic_url, hub_url).parse() {
-        headers.push((LINK, links));
-    }
-    for (name, secret) in [
-        (AUTHORIZATION, &terms.credentials.authorization),
-        (API_KEY, &terms.credentials.api_key),
-        (X_API_KEY, &terms.credentials.x_api_key),
-    ] {
-        if let Some(value) = secret.as_ref().and_then(secret_header) {
-            headers.push((name, value));
-        }
-    }
-    headers.shrink_to_fit();
-    headers
 }

@@ -13,6 +13,7 @@ use super::batch::Batch;
 use super::checkpoint::Checkpointer;
 use super::handle::WorkerHandle;
 use super::machine::{Input, Machine, Note, Now, Phase, Removal, Step, StoreStep, Wait};
+use super::permit::Permit;
 use super::reads::Reads;
 use super::target::Target;
 use crate::cluster::Signal;
@@ -31,6 +32,8 @@ pub struct Worker {
     handle: Arc<WorkerHandle>,
     id: SubscriptionId,
     reads: Reads,
+    /// For a subscription that a key owns.
+    permit: Option<Permit>,
     /// Built for the first POST, since most subscriptions are idle most of the time.
     target: Option<Arc<Target>>,
 }
@@ -49,6 +52,7 @@ impl Worker {
             handle: Arc::clone(handle),
             id: subscription.id,
             reads: Reads::new(core, subscription),
+            permit: Permit::of(subscription),
             target: None,
         })
     }
@@ -74,6 +78,13 @@ impl Worker {
                 Box::pin(posts.during(self.until_lease_is_valid())).await?;
             }
             let (step, span) = self.decide(input);
+            if matches!(step, Step::Post { .. } | Step::StartPost { .. })
+                && let Some(permit) = &mut self.permit
+                && !permit.is_unchanged(&self.core)
+                && !Box::pin(posts.during(permit.check(&self.core, &self.handle))).await
+            {
+                return None;
+            }
             input = match step {
                 Step::Stop => return None,
                 Step::Wait(wait) => {

@@ -10,9 +10,11 @@ use parking_lot::Mutex;
 use siphasher::sip::SipHasher13;
 
 use super::selection::id_conditions;
+use super::viewpoint::Viewpoint;
 use crate::core::Core;
 use crate::memory::EvenShare;
 use crate::model::feed::{Layout, Stream, StreamKind};
+use crate::model::key::Viewer;
 use crate::model::sensorthings::Entity;
 use crate::outbound::sensorthings::{Api, ApiError, ApiRequest};
 use crate::store::retry_transient;
@@ -46,6 +48,7 @@ struct Entries {
 pub struct MetadataCache {
     core: Arc<Core>,
     layout: Layout,
+    viewer: Option<Viewer>,
     share: EvenShare,
     entries: Mutex<Entries>,
     /// Feeds that miss the same Datastream share one request.
@@ -68,10 +71,16 @@ pub fn described(layout: Layout, kind: StreamKind, more: Option<&str>) -> ApiReq
 }
 
 impl MetadataCache {
-    pub fn new(core: &Arc<Core>, layout: Layout, share: &EvenShare) -> Self {
+    pub fn new(
+        core: &Arc<Core>,
+        layout: Layout,
+        viewer: Option<Viewer>,
+        share: &EvenShare,
+    ) -> Self {
         Self {
             core: Arc::clone(core),
             layout,
+            viewer,
             share: share.clone(),
             entries: Mutex::default(),
             fetching: tokio::sync::Mutex::default(),
@@ -207,7 +216,8 @@ impl MetadataCache {
         let mut next = Some(request);
         let mut last = None;
         while let Some(request) = next {
-            let page = api.page(&request).await?;
+            let viewpoint = Viewpoint::of(&self.core, self.viewer)?;
+            let page = viewpoint.api(api).page(&request).await?;
             let last_before = last.clone();
             for json in &page.entities {
                 let entity = Entity::parse(self.layout.version, json.get().as_bytes());

@@ -7,9 +7,11 @@ mod header;
 mod layout;
 mod metadata;
 mod selection;
+mod viewpoint;
 
 pub use condition::Condition;
 pub use header::{Header, Undecided};
 pub use layout::{find_layout, list_one};
 pub use metadata::{Metadata, MetadataCache, described};
 pub use selection::{Selection, accepted_filter, is_refusal};
+pub use viewpoint::Viewpoint;

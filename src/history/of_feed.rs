@@ -7,9 +7,9 @@ use super::error::HistoryError;
 use super::listing::Listed;
 use super::scope::{Datastreams, NoHistory, Scope};
 use crate::core::Core;
-use crate::feed::{Condition, Header, MetadataCache, Selection};
+use crate::feed::{Condition, Header, MetadataCache, Selection, Viewpoint};
 use crate::model::event::{NewEvent, Position};
-use crate::model::feed::{Feed, Layout, Stream, StreamKind};
+use crate::model::feed::{Layout, Stream, StreamKind};
 use crate::model::history::Wanted;
 use crate::model::reference::attach;
 use crate::model::sensorthings::Entity;
@@ -23,7 +23,8 @@ const MAX_CONDITION_BYTES: usize = 1600;
 pub struct FeedHistory {
     core: Arc<Core>,
     client: Arc<PublisherClient>,
-    feed: Feed,
+    /// Picks its Datastreams, or a few more.
+    filter: Option<String>,
     layout: Layout,
     /// `None` if the feed has all.
     selection: Option<Selection>,
@@ -39,10 +40,15 @@ impl FeedHistory {
         };
         let header = Header::load(core, topic).await?;
         let layout = header.ok_or(NoHistory::NotObservations)?.layout;
+        if feed.viewer.is_some() {
+            core.keys.refresh().await?;
+        }
+        let viewpoint = Viewpoint::of(core, feed.viewer)?;
+        let filter = viewpoint.filter(feed.datastreams.as_deref());
         let mut selection = None;
-        if let Some(filter) = &feed.datastreams {
-            let api = core.api(client, Purpose::Bulk);
-            selection = Some(Selection::list(core, api, layout, Some(filter)).await?);
+        if !feed.has_all_datastreams() {
+            let api = viewpoint.api(core.api(client, Purpose::Bulk));
+            selection = Some(Selection::list(core, api, layout, filter.as_deref()).await?);
         }
         let source = layout.source(&client.publisher.root);
         Ok(Some(Self {
@@ -50,12 +56,14 @@ impl FeedHistory {
             client: Arc::clone(client),
             layout,
             selection,
-            metadata: MetadataCache::new(core, layout, &core.memory.for_more_metadata),
+            metadata: MetadataCache::new(core, layout, feed.viewer, &core.memory.for_more_metadata),
             condition: feed
                 .when
                 .as_ref()
                 .map(|when| Condition::new(core, &source, when)),
-            feed,
+            // Observations are listed with the hub's account, and that must not answer the filter
+            // of a key which may see less.
+            filter: filter.filter(|_| !viewpoint.has_own_account()),
         }))
     }
 
@@ -82,7 +90,7 @@ impl FeedHistory {
             scope.filter = selection.and_then(by_name);
             scope.is_wider = selection.is_some() && scope.filter.is_none();
         } else if selection.is_some_and(|selection| selection.fits_datastreams) {
-            scope.datastream_filter.clone_from(&self.feed.datastreams);
+            scope.datastream_filter.clone_from(&self.filter);
         }
         scope
     }

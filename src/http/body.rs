@@ -92,8 +92,25 @@ pub async fn read_json<T: DeserializeOwned>(
     services: &Services,
 ) -> Reply<T> {
     let read = read_bytes(body, max_bytes, services).await?;
+    parse_json(&require_whole(read.received, max_bytes)?)
+}
+
+/// No body stands for the default.
+pub async fn read_optional_json<T: DeserializeOwned + Default>(
+    body: Body,
+    max_bytes: usize,
+    services: &Services,
+) -> Reply<T> {
+    let read = read_bytes(body, max_bytes, services).await?;
     let bytes = require_whole(read.received, max_bytes)?;
-    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    if bytes.is_empty() {
+        return Ok(T::default());
+    }
+    parse_json(&bytes)
+}
+
+fn parse_json<T: DeserializeOwned>(bytes: &[u8]) -> Reply<T> {
+    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     serde_json::from_slice(json)
         .map_err(|error| Problem::bad(format!("the request's JSON is not valid: {error}")))
 }

@@ -1,8 +1,8 @@
 //! Who is asking, as extractors.
 //!
-//! `Operator` and `Sender` need only a bearer token. Name them first among a handler's arguments,
-//! so that a 401 comes before any other answer. A subscriber's token can be in the body and is
-//! checked after the rate limit, so those handlers take a `Caller` and ask for the proof.
+//! Most proofs need only a bearer token. Name them first among a handler's arguments, so that a 401
+//! comes before any other answer. A subscriber's token can be in the body and is checked after the
+//! rate limit, so those handlers take a `Caller` and ask for the proof.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -16,7 +16,16 @@ use ipnet::IpNet;
 use super::problem::{Problem, Reply};
 use crate::model::credentials::Secret;
 use crate::service::Services;
-use crate::service::access::{Caller, Operator, Sender};
+use crate::service::access::{
+    Administrator, Caller, Identity, Inspector, Manager, Observer, Sender,
+};
+
+/// Marks the routes at which a key's owner gets what an operator gets at others.
+#[derive(Clone, Copy)]
+pub struct ForOwners;
+
+/// Whoever looks at the catalogue. It need not be anyone.
+pub struct Visitor(pub Identity);
 
 impl FromRequestParts<Arc<Services>> for Caller {
     type Rejection = Problem;
@@ -34,12 +43,44 @@ impl FromRequestParts<Arc<Services>> for Caller {
     }
 }
 
-impl FromRequestParts<Arc<Services>> for Operator {
+impl FromRequestParts<Arc<Services>> for Observer {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, services: &Arc<Services>) -> Reply<Self> {
         let caller = Caller::from_request_parts(parts, services).await?;
-        Ok(services.access.operator(&caller)?)
+        Ok(services.access.observer(&caller).await?)
+    }
+}
+
+impl FromRequestParts<Arc<Services>> for Administrator {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, services: &Arc<Services>) -> Reply<Self> {
+        let observer = Observer::from_request_parts(parts, services).await?;
+        Ok(observer.administrator()?)
+    }
+}
+
+impl FromRequestParts<Arc<Services>> for Inspector {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, services: &Arc<Services>) -> Reply<Self> {
+        let caller = Caller::from_request_parts(parts, services).await?;
+        let access = &services.access;
+        if parts.extensions.get::<ForOwners>().is_none() {
+            return Ok(Self::Observer(access.observer(&caller).await?));
+        }
+        access.check_rate(&caller)?;
+        Ok(Self::Owner(access.owner(&caller).await?))
+    }
+}
+
+impl FromRequestParts<Arc<Services>> for Manager {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, services: &Arc<Services>) -> Reply<Self> {
+        let inspector = Inspector::from_request_parts(parts, services).await?;
+        Ok(inspector.manager()?)
     }
 }
 
@@ -48,7 +89,16 @@ impl FromRequestParts<Arc<Services>> for Sender {
 
     async fn from_request_parts(parts: &mut Parts, services: &Arc<Services>) -> Reply<Self> {
         let caller = Caller::from_request_parts(parts, services).await?;
-        Ok(services.access.sender(&caller)?)
+        Ok(services.access.sender(&caller).await?)
+    }
+}
+
+impl FromRequestParts<Arc<Services>> for Visitor {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, services: &Arc<Services>) -> Reply<Self> {
+        let caller = Caller::from_request_parts(parts, services).await?;
+        Ok(Self(services.access.visitor(&caller).await?))
     }
 }
 

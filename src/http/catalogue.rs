@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
+use super::caller::Visitor;
 use crate::service::Services;
 use crate::service::catalogue::NamedEvent;
 
@@ -44,7 +45,7 @@ impl Catalogue {
     }
 }
 
-/// The topics whose events have a description and a schema.
+/// The topics whose events have a description and a schema. A key is shown those that it covers.
 #[utoipa::path(
     get,
     path = "/api/events",
@@ -52,8 +53,8 @@ impl Catalogue {
     tag = "events",
     responses((status = 200, body = Catalogue)),
 )]
-pub async fn show(State(services): State<Arc<Services>>) -> Json<Catalogue> {
-    Json(Catalogue::of(services.catalogue.list()))
+pub async fn show(Visitor(who): Visitor, State(services): State<Arc<Services>>) -> Json<Catalogue> {
+    Json(Catalogue::of(services.catalogue.list(&who).await))
 }
 
 /// The same catalogue as AsyncAPI 3.
@@ -63,11 +64,11 @@ pub async fn show(State(services): State<Arc<Services>>) -> Json<Catalogue> {
     tag = "events",
     responses((status = 200, description = "AsyncAPI 3.0")),
 )]
-pub async fn asyncapi(State(services): State<Arc<Services>>) -> Json<Value> {
+pub async fn asyncapi(Visitor(who): Visitor, State(services): State<Arc<Services>>) -> Json<Value> {
     let mut channels = Map::new();
     let mut operations = Map::new();
     let mut schemas = Map::new();
-    for mut event in services.catalogue.list() {
+    for mut event in services.catalogue.list(&who).await {
         let id = format!("event-{:016x}", event.topic.hash64());
         let schema_pointer = format!("#/components/schemas/{id}");
         let operation = json!({"action": "send", "channel": {"$ref": format!("#/channels/{id}")}});

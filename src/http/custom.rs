@@ -40,7 +40,7 @@ pub struct CustomEventRequest {
     attribute_paths: Option<Vec<String>>,
     /// Fire only when a value that the filter looks at differs from the source's previous event.
     only_on_change: Option<bool>,
-    /// The subscribe token, if the hub has one and it is not sent as a bearer token.
+    /// A key or the subscribe token, if it is not sent as a bearer token.
     #[serde(alias = "hub.token")]
     token: Option<String>,
     #[serde(flatten)]
@@ -125,7 +125,7 @@ async fn try_define(
     reply.replying_to_message = request.identifier;
 
     let token = request.token.as_deref().map(str::as_bytes);
-    let subscriber = services.access.subscriber(caller, token)?;
+    let subscriber = services.access.subscriber(caller, token).await?;
     for field in request.others.keys() {
         check_spelling(field)?;
     }

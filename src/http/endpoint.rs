@@ -59,7 +59,28 @@ struct HubForm {
     /// An Ampersand `SERVICE … ENDSERVICE` block that has to fit the topic's schema.
     #[schema(rename = "hub.accepts")]
     accepts: Option<String>,
-    /// The subscribe token, if the hub has one and it is not sent as a bearer token.
+    /// Sent as `Authorization` with the challenge and each delivery.
+    #[schema(rename = "hub.authorization")]
+    authorization: Option<String>,
+    /// Where the hub gets a bearer token for the callback, with OAuth 2 client credentials.
+    #[schema(rename = "hub.oauth2_token_url")]
+    oauth2_token_url: Option<String>,
+    #[schema(rename = "hub.oauth2_client_id")]
+    oauth2_client_id: Option<String>,
+    #[schema(rename = "hub.oauth2_client_secret")]
+    oauth2_client_secret: Option<String>,
+    #[schema(rename = "hub.oauth2_scope")]
+    oauth2_scope: Option<String>,
+    /// With `auto`, the hub sends the challenge again before the lease ends, and renews.
+    #[schema(rename = "hub.renew")]
+    renew: Option<crate::model::subscription::Renew>,
+    /// Which of create, update and delete to send; the first two by default.
+    #[schema(rename = "hub.changes")]
+    changes: Option<String>,
+    /// First send the publisher's Observations: from a time on, or `latest`.
+    #[schema(rename = "hub.history")]
+    history: Option<String>,
+    /// A key or the subscribe token, if it is not sent as a bearer token.
     #[schema(rename = "hub.token")]
     token: Option<String>,
 }
@@ -77,7 +98,8 @@ struct HubForm {
             headers(("Location" = String, description = "The status URL")),
         ),
         (status = 400, description = "A parameter is missing or wrong"),
-        (status = 401, description = "The subscribe token is missing or wrong"),
+        (status = 401, description = "The key or the subscribe token is missing or wrong"),
+        (status = 403, description = "The key does not cover the topic, or the subscription is another's"),
         (status = 413, description = "The request or a parameter is too long"),
         (status = 415, description = "The body is not a form"),
         (status = 429, description = "A rate limit or a quota is reached"),
@@ -101,7 +123,7 @@ pub async fn subscribe(
     }
 
     let offered_token = form.bytes("hub.token")?;
-    let subscriber = services.access.subscriber(&caller, offered_token)?;
+    let subscriber = services.access.subscriber(&caller, offered_token).await?;
     let request = request::parse(&form, settings)?;
     let status_token = services.requests.accept(&subscriber, request).await?;
 

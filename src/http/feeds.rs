@@ -37,7 +37,8 @@ const MAX_LIMIT: usize = 500;
     responses(
         (status = 200, description = "The preview", body = Preview),
         (status = 400, description = "An option is wrong, or the publisher refuses the filter"),
-        (status = 401, description = "The preview needs the subscribe token, but the links do not"),
+        (status = 401, description = "The preview needs a key or the subscribe token, but the links do not"),
+        (status = 403, description = "The key does not cover the feed"),
         (status = 404, description = "There is no such publisher"),
     ),
 )]
@@ -76,7 +77,7 @@ pub async fn show(
 
 async fn preview(services: &Services, caller: &Caller, topic: &TopicKey, window: Window) -> Reply {
     services.access.check_rate(caller)?;
-    let subscriber = services.access.subscriber(caller, None)?;
+    let subscriber = services.access.subscriber(caller, None).await?;
     match services.topics.preview(&subscriber, topic, window).await {
         Ok(preview) => Ok(([(CACHE_CONTROL, "no-cache")], Json(preview)).into_response()),
         Err(error @ PreviewError::Filter(_)) => Err(Problem::bad(error)),

@@ -10,6 +10,7 @@ use http::HeaderMap;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::caller::Visitor;
 use super::catalogue::Catalogue;
 use super::pages::{self, Frame};
 use super::problem::Reply;
@@ -43,12 +44,16 @@ struct FrontPage {
     tag = "about",
     responses((status = 200, body = About)),
 )]
-pub async fn show(State(services): State<Arc<Services>>, headers: HeaderMap) -> Reply {
+pub async fn show(
+    Visitor(who): Visitor,
+    State(services): State<Arc<Services>>,
+    headers: HeaderMap,
+) -> Reply {
     let settings = services.settings();
     let about = About {
         hub_url: settings.hub_url.to_string(),
         topic_roots: settings.topic_roots(),
-        token_required: settings.subscribe_token.is_some(),
+        token_required: !settings.is_open(),
         default_lease_seconds: granted_lifetime(None, &settings.limits),
         max_lease_seconds: settings.limits.max_lease_seconds,
     };
@@ -58,7 +63,7 @@ pub async fn show(State(services): State<Arc<Services>>, headers: HeaderMap) -> 
     pages::render(&FrontPage {
         frame: Frame::public("WebSub hub", "/"),
         about,
-        catalogue: Catalogue::of(services.catalogue.list()),
-        has_console: services.access.console().is_ok(),
+        catalogue: Catalogue::of(services.catalogue.list(&who).await),
+        has_console: services.access.has_console(),
     })
 }

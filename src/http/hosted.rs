@@ -22,11 +22,8 @@ use crate::service::access::Caller;
     responses(
         (status = 200, description = "The latest event, with its own content type"),
         (status = 204, description = "There is no event yet"),
-        (
-            status = 401,
-            description = "The hub has a subscribe token, which is needed for the event but not \
-                           for the links",
-        ),
+        (status = 401, description = "The event needs a key or the subscribe token, but the links do not"),
+        (status = 403, description = "The key does not cover the topic"),
     ),
 )]
 pub async fn show(
@@ -51,7 +48,7 @@ pub async fn show(
 
 async fn latest_event(services: &Services, caller: &Caller, topic: &TopicKey) -> Reply {
     services.access.check_rate(caller)?;
-    let subscriber = services.access.subscriber(caller, None)?;
+    let subscriber = services.access.subscriber(caller, None).await?;
     let Some(event) = services.streams.latest(&subscriber, topic).await? else {
         return Ok(StatusCode::NO_CONTENT.into_response());
     };

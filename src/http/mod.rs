@@ -11,6 +11,7 @@ mod front;
 mod health;
 mod hosted;
 mod openapi;
+mod operations;
 pub mod ops;
 mod pages;
 mod problem;

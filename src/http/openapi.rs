@@ -9,12 +9,11 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, Secur
 use utoipa::openapi::{OpenApi, Server};
 use utoipa_axum::router::OpenApiRouter;
 
+use super::operations::operations_of;
 use super::ops::export::Format;
 use crate::model::incident::IncidentKind;
 use crate::service::Services;
 use crate::settings::Settings;
-
-const OPS_TOKEN: &str = "ops_token";
 
 #[derive(utoipa::OpenApi)]
 #[openapi(
@@ -32,22 +31,46 @@ pub fn base() -> OpenApi {
     Base::openapi()
 }
 
-/// Gives each operation the tag and the token of the ops API.
-pub fn mark_as_ops(mut routes: OpenApiRouter<Arc<Services>>) -> OpenApiRouter<Arc<Services>> {
-    let no_scopes: [&str; 0] = [];
-    for item in routes.get_openapi_mut().paths.paths.values_mut() {
-        let operations = [
-            &mut item.get,
-            &mut item.post,
-            &mut item.put,
-            &mut item.delete,
-        ];
-        for operation in operations.into_iter().flatten() {
-            operation.tags = Some(vec!["ops".to_owned()]);
-            operation.security = Some(vec![SecurityRequirement::new(OPS_TOKEN, no_scopes)]);
+/// Routes that need a bearer token of one kind.
+#[derive(Clone, Copy)]
+pub enum Guarded {
+    Ops,
+    SelfService,
+}
+
+impl Guarded {
+    fn scheme(self) -> &'static str {
+        match self {
+            Self::Ops => "ops_token",
+            Self::SelfService => "key",
         }
     }
-    routes
+
+    /// Gives each operation the tag, the token and the refusals of its kind.
+    pub fn mark(self, mut routes: OpenApiRouter<Arc<Services>>) -> OpenApiRouter<Arc<Services>> {
+        let no_scopes: [&str; 0] = [];
+        let tag = match self {
+            Self::Ops => "ops",
+            Self::SelfService => "self-service",
+        };
+        let refusals = [
+            ("401", "The bearer token is missing or wrong"),
+            ("403", "The key lacks the scope, or a grant for the topic"),
+        ];
+        let items = routes.get_openapi_mut().paths.paths.values_mut();
+        for operation in items.flat_map(operations_of) {
+            operation.tags = Some(vec![tag.to_owned()]);
+            operation.security = Some(vec![SecurityRequirement::new(self.scheme(), no_scopes)]);
+            for (status, description) in refusals {
+                let responses = &mut operation.responses.responses;
+                responses.insert(
+                    status.to_owned(),
+                    utoipa::openapi::Response::new(description).into(),
+                );
+            }
+        }
+        routes
+    }
 }
 
 pub fn finish(mut document: OpenApi, settings: &Settings) -> Arc<OpenApi> {
@@ -58,7 +81,8 @@ pub fn finish(mut document: OpenApi, settings: &Settings) -> Arc<OpenApi> {
     document.servers = Some(vec![Server::new(settings.base_url())]);
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     let components = document.components.get_or_insert_default();
-    components.add_security_scheme(OPS_TOKEN, bearer);
+    components.add_security_scheme(Guarded::Ops.scheme(), bearer.clone());
+    components.add_security_scheme(Guarded::SelfService.scheme(), bearer);
     Arc::new(document)
 }
 

@@ -7,17 +7,19 @@ use http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode};
 
 use crate::service::StoreError;
-use crate::service::access::AccessError;
+use crate::service::access::{AccessError, Refusal};
 use crate::service::catalogue::CatalogueError;
 use crate::service::custom_events::DefineError;
 use crate::service::declared::ApplyError;
 use crate::service::export::ExportError;
 use crate::service::health::NotReady;
+use crate::service::keys::KeyError;
 use crate::service::obstacle::Obstacle;
 use crate::service::publishing::SendError;
 use crate::service::requests::IntakeError;
 use crate::service::streams::StreamError;
 use crate::service::subscriptions::SubscriptionError;
+use crate::service::trace::TraceError;
 use crate::telemetry::warn_store_failed;
 use crate::websub::form::BadRequest;
 
@@ -29,7 +31,7 @@ pub type Reply<T = Response> = Result<T, Problem>;
 
 #[derive(Debug)]
 pub struct Problem {
-    status: StatusCode,
+    pub status: StatusCode,
     pub text: String,
     retry_after: Option<Duration>,
 }
@@ -110,10 +112,51 @@ impl From<AccessError> for Problem {
     fn from(error: AccessError) -> Self {
         match error {
             AccessError::RouteOff { .. } | AccessError::ConsoleOff => Self::not_found(error),
-            AccessError::WrongBearer { .. } | AccessError::WrongSubscribeToken => {
-                Self::new(StatusCode::UNAUTHORIZED, error)
+            AccessError::WrongBearer { .. }
+            | AccessError::WrongSubscribeToken
+            | AccessError::NoKey
+            | AccessError::UnknownKey => Self::new(StatusCode::UNAUTHORIZED, error),
+            AccessError::Limited => Self::new(StatusCode::FORBIDDEN, error),
+            AccessError::Refused(refusal) => refusal.into(),
+            AccessError::TooOften { retry_after } | AccessError::KeyTooOften { retry_after } => {
+                Self::too_many(error, retry_after)
             }
-            AccessError::TooOften { retry_after } => Self::too_many(error, retry_after),
+            AccessError::Store(error) => error.into(),
+        }
+    }
+}
+
+impl From<Refusal> for Problem {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::NotPublic | Refusal::Revoked | Refusal::Rotated | Refusal::Expired(_) => {
+                Self::new(StatusCode::UNAUTHORIZED, refusal)
+            }
+            _ => Self::new(StatusCode::FORBIDDEN, refusal),
+        }
+    }
+}
+
+impl From<KeyError> for Problem {
+    fn from(error: KeyError) -> Self {
+        match error {
+            KeyError::Bad(_) => Self::bad(error),
+            KeyError::NotFound(_) => Self::not_found(error),
+            KeyError::TooMany | KeyError::ChangedMeanwhile => {
+                Self::new(StatusCode::CONFLICT, error)
+            }
+            KeyError::Unchecked(_) => Self::unavailable(error),
+            KeyError::Store(error) => error.into(),
+        }
+    }
+}
+
+impl From<TraceError> for Problem {
+    fn from(error: TraceError) -> Self {
+        match error {
+            TraceError::NotAnEntity { .. } => Self::bad(error),
+            TraceError::Busy => Self::unavailable(error),
+            TraceError::Store(error) => error.into(),
         }
     }
 }
@@ -122,6 +165,7 @@ impl From<Obstacle> for Problem {
     fn from(error: Obstacle) -> Self {
         match error {
             Obstacle::Permanent(_) => Self::new(StatusCode::FORBIDDEN, error),
+            Obstacle::Refused(refusal) => refusal.into(),
             Obstacle::Transient(_) => Self::unavailable(error),
         }
     }
@@ -132,7 +176,7 @@ impl From<IntakeError> for Problem {
         match error {
             IntakeError::Bad(error) => error.into(),
             IntakeError::Topic(Obstacle::Permanent(_)) => Self::bad(error),
-            IntakeError::Topic(transient) => transient.into(),
+            IntakeError::Topic(obstacle) => obstacle.into(),
             IntakeError::ServerBlocked { retry_after } => Self::too_many(error, retry_after),
             IntakeError::ServerFull | IntakeError::HubFull => Self::too_many(error, RETRY_SOON),
             IntakeError::Store(error) => error.into(),
@@ -144,6 +188,8 @@ impl From<SubscriptionError> for Problem {
     fn from(error: SubscriptionError) -> Self {
         match error {
             SubscriptionError::NotFound(_) => Self::not_found(error),
+            SubscriptionError::NotNow(_) => Self::new(StatusCode::CONFLICT, error),
+            SubscriptionError::Obstacle(obstacle) => obstacle.into(),
             SubscriptionError::Store(error) => error.into(),
         }
     }
@@ -152,7 +198,7 @@ impl From<SubscriptionError> for Problem {
 impl From<StreamError> for Problem {
     fn from(error: StreamError) -> Self {
         match error {
-            StreamError::Full => Self::too_many(error, RETRY_STREAM),
+            StreamError::Full(_) => Self::too_many(error, RETRY_STREAM),
             StreamError::NoHistory(_) => Self::bad(error),
             StreamError::Obstacle(obstacle) => obstacle.into(),
             StreamError::Store(error) => error.into(),
@@ -165,6 +211,7 @@ impl From<SendError> for Problem {
         match error {
             SendError::TooLarge { .. } => Self::too_large(error),
             SendError::Source(_) | SendError::Rejected(_) | SendError::NotJson => Self::bad(error),
+            SendError::Refused(refusal) => refusal.into(),
             SendError::KeyReused => Self::new(StatusCode::CONFLICT, error),
             SendError::Unconfirmed => Self::unavailable(error),
         }

@@ -16,6 +16,7 @@ use tracing::Instrument;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::openapi::Guarded;
 use super::problem::Problem;
 use super::{
     catalogue, console, custom, endpoint, feeds, front, health, hosted, openapi, ops, pages, send,
@@ -36,7 +37,8 @@ pub fn router(services: &Arc<Services>) -> Router {
         .routes(routes!(health::readyz))
         .routes(routes!(openapi::document))
         .merge(cross_origin_routes().layer(cors(settings)))
-        .merge(openapi::mark_as_ops(ops::routes()))
+        .merge(Guarded::Ops.mark(ops::routes()))
+        .merge(Guarded::SelfService.mark(ops::owners_routes()))
         .split_for_parts();
 
     let nosniff = HeaderValue::from_static("nosniff");

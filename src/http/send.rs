@@ -14,7 +14,7 @@ use crate::service::Services;
 use crate::service::access::Sender;
 use crate::service::publishing::{Message, Receipt};
 
-/// Publish a message. It needs `HUB_PUBLISH_TOKEN` as a bearer token.
+/// Publish a message. It needs a key with the scope `publish`, or `HUB_PUBLISH_TOKEN`.
 #[utoipa::path(
     post,
     path = "/send",
@@ -31,7 +31,8 @@ use crate::service::publishing::{Message, Receipt};
             status = 400,
             description = "It is no JSON object with a source, or it breaks its topic's schema",
         ),
-        (status = 401),
+        (status = 401, description = "The bearer token is missing or wrong"),
+        (status = 403, description = "The key does not cover the topic"),
         (status = 409, description = "The key was used with another body"),
         (status = 413),
         (

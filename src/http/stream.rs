@@ -61,7 +61,7 @@ const EVENTS_AT_ONCE: usize = 64;
             Query,
             description = "Which of create, update and delete to send; the first two by default",
         ),
-        ("token" = Option<String>, Query, description = "The subscribe token, if the hub has one"),
+        ("token" = Option<String>, Query, description = "A key or the subscribe token"),
         ("Last-Event-ID" = Option<String>, Header, description = "Resume after this id"),
     ),
     responses(
@@ -83,7 +83,7 @@ pub async fn open(
     let query = Form::parse(uri.query().unwrap_or_default().as_bytes());
     services.access.check_rate(&caller)?;
     let token = query.bytes("token")?.or(query.bytes("hub.token")?);
-    let subscriber = services.access.subscriber(&caller, token)?;
+    let subscriber = services.access.subscriber(&caller, token).await?;
     let url = query.required("topic", settings.limits.topic_size)?;
     let topic = served_topic(url, settings).map_err(|problem| invalid("topic", problem))?;
     let last_id = last_event_id(&headers)?;
@@ -179,7 +179,7 @@ impl Encoder {
             if self.has_ended {
                 return None;
             }
-            let stop = self.stream.stop.clone();
+            let stop = self.stream.stop();
             if self.stream.reader.is_in_history() {
                 let write = Box::pin(self.write_history(keep_alive_at));
                 if stop.run_until_cancelled(write).await.is_none() {
@@ -255,16 +255,22 @@ impl Encoder {
 
     /// Returns when there may be events, or it has written a comment.
     async fn wait(&mut self, keep_alive_at: Instant) {
+        let stop = self.stream.stop();
         tokio::select! {
             () = self.stream.reader.woken() => {}
-            () = self.stream.stop.cancelled() => self.end(),
+            () = stop.cancelled() => self.end(),
             () = sleep_until(keep_alive_at) => self.comment("keep-alive"),
         }
     }
 
     fn end(&mut self) {
         self.has_ended = true;
-        self.comment("reconnect");
+        let Some(refusal) = self.stream.denial() else {
+            return self.comment("reconnect");
+        };
+        let data = json!({"reason": refusal.to_string()});
+        let output = &mut self.stream.output;
+        output.text(format!("event: denied\ndata: {data}\n\n"));
     }
 
     /// A client that has had no id yet gets one with the comment. An id without data is no event,

@@ -6,6 +6,7 @@
 //! | tell readers of events that never came | [`Log::note_missed`] |
 //! | read after a position | [`Log::reader`] |
 //! | find the last event, or count | [`Log::last`], [`Log::count`] |
+//! | find an event by its id or its entity | [`Log::search`] |
 //! | find a position | [`Log::head`], [`Log::cursor_at`] |
 //! | append entities, or see which it has | [`Log::append_entities`], [`Log::ledger`] |
 //! | trim | [`Log::trim`], and [`Log::trimmed`] and [`Log::size`] for its effect |
@@ -24,6 +25,7 @@ mod reader;
 mod repeats;
 mod resume;
 mod retention;
+mod search;
 mod selector;
 mod shared;
 mod tables;
@@ -42,6 +44,7 @@ pub use limit::{ReadLimit, WithoutRoom};
 pub use reader::Reader;
 pub use resume::Resumption;
 pub use retention::trim_interval;
+pub use search::Search;
 pub use selector::{Selector, Span};
 use shared::Shared;
 use tables::Tables;
@@ -147,6 +150,10 @@ impl Log {
 
     pub fn ledger(&self) -> Ledger<'_> {
         Ledger(self.tables())
+    }
+
+    pub fn search(&self) -> Search<'_> {
+        Search(self.tables())
     }
 
     /// Commits a source's events and its progress together, if it still holds its lease. Events

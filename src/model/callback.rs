@@ -2,11 +2,10 @@
 
 use std::fmt;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
 use url::{Url, form_urlencoded};
 
-use super::credentials::Secret;
+use super::credentials::{Secret, basic_authorization};
 use super::topic::{escape, split_origin};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -36,7 +35,7 @@ impl Callback {
             return Err(CallbackError::NotHttp);
         }
         let authorization = if origin.contains('@') {
-            Some(basic_authorization(&url))
+            Some(authorization_in(&url))
         } else {
             None
         };
@@ -93,10 +92,10 @@ impl fmt::Display for Callback {
     }
 }
 
-fn basic_authorization(url: &Url) -> Secret {
+fn authorization_in(url: &Url) -> Secret {
     let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
     let login: Vec<u8> = percent_decode_str(&login).collect();
-    Secret::from(format!("Basic {}", BASE64_STANDARD.encode(login)))
+    basic_authorization(&login)
 }
 
 #[cfg(test)]

@@ -32,6 +32,10 @@ impl Changes {
         update: true,
         delete: false,
     };
+    pub const ALL: Self = Self {
+        delete: true,
+        ..Self::DATA
+    };
     const NONE: Self = Self {
         create: false,
         update: false,
@@ -45,6 +49,19 @@ impl Changes {
             Some(Change::Update) => self.update,
             Some(Change::Delete) => self.delete,
             None => self.create || self.update,
+        }
+    }
+
+    /// For storage.
+    pub fn to_bits(self) -> u8 {
+        u8::from(self.create) | u8::from(self.update) << 1 | u8::from(self.delete) << 2
+    }
+
+    pub fn from_bits(bits: u8) -> Self {
+        Self {
+            create: bits & 1 != 0,
+            update: bits & 2 != 0,
+            delete: bits & 4 != 0,
         }
     }
 

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::fmt;
 use std::str::FromStr;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
@@ -62,7 +63,16 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// A subscription's secrets. They are stored together, sealed when the hub has a key.
+/// A client of OAuth 2's client credentials grant.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OAuth2Client {
+    pub token_url: String,
+    pub client_id: String,
+    pub client_secret: Secret,
+    pub scope: Option<String>,
+}
+
+/// A subscription's secrets, or a key's for a publisher. They are stored together, sealed when the hub has a key.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Credentials {
@@ -72,8 +82,16 @@ pub struct Credentials {
     pub api_key: Option<Secret>,
     /// Sent to the callback as `X-Api-Key`.
     pub x_api_key: Option<Secret>,
-    /// From a user and password in the callback URL.
+    /// That header's value, as given or from a user and password in the callback URL.
     pub authorization: Option<Secret>,
+    /// Gets the tokens for that header instead.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oauth2: Option<Box<OAuth2Client>>,
+}
+
+/// The value of an `Authorization` header. `login` is a user, a colon and a password.
+pub fn basic_authorization(login: &[u8]) -> Secret {
+    Secret::from(format!("Basic {}", BASE64_STANDARD.encode(login)))
 }
 
 /// An unguessable value that is safe in a URL.

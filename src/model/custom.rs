@@ -43,6 +43,12 @@ impl CustomEvent {
         }
     }
 
+    /// What its events' ids are mixed with. It takes the name or the digest.
+    pub fn salt_of(name: &str) -> u128 {
+        let digest = name.rsplit('.').next().unwrap_or_default();
+        u128::from_str_radix(digest, 16).unwrap_or_default()
+    }
+
     /// S3I's topic for it, and the last segment of its URL.
     pub fn name(&self) -> String {
         format!("{}.{}", self.sender, self.digest)

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
+use uuid::{Builder, Uuid};
 
 use super::change::Change;
 use super::json;
@@ -86,13 +86,73 @@ impl fmt::Display for Position {
     }
 }
 
-/// Random, so it stays unique where a restored database reuses positions.
+/// A UUID of version 7. Its time lets a trace find the event without an index, and its random rest
+/// keeps it unique where a restored database reuses positions. Format 1 has ids of version 4.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct EventId(pub Uuid);
 
 impl EventId {
+    const TIME_SHIFT: u32 = 80;
+
     pub fn random() -> Self {
-        Self(Uuid::new_v4())
+        Self::at(Timestamp::now())
+    }
+
+    fn at(time: Timestamp) -> Self {
+        let builder = Builder::from_unix_timestamp_millis(time.0 as u64, &rand::random());
+        Self(builder.into_uuid())
+    }
+
+    pub fn has_time(self) -> bool {
+        self.0.get_version() == Some(uuid::Version::SortRand)
+    }
+
+    /// What stands where an id of version 7 has its time.
+    pub fn time(self) -> Timestamp {
+        Timestamp((self.0.as_u128() >> Self::TIME_SHIFT) as i64)
+    }
+
+    /// The id of one POST with these events. A single event keeps its own, and the same events
+    /// always give the same. It has the time of the first, if that has one.
+    pub fn of_batch(mut ids: impl Iterator<Item = Self>) -> Self {
+        let first = ids.next().unwrap_or(Self(Uuid::nil()));
+        if first.has_time() {
+            return ids.fold(first, Self::joined_by);
+        }
+        let mixed = ids.fold(first.0.as_u128(), |all, id| all ^ id.0.as_u128());
+        Self(Uuid::from_u128(mixed))
+    }
+
+    /// For a batch whose first event has a time: its id with one more event.
+    pub fn joined_by(self, next: Self) -> Self {
+        let without_time = next.0.as_u128() & !(u128::MAX << Self::TIME_SHIFT);
+        Self(Uuid::from_u128(self.0.as_u128() ^ without_time))
+    }
+
+    /// The id of what a custom event makes of this event.
+    pub fn salted(self, salt: u128) -> Self {
+        let mixed = self.0.as_u128() ^ salt;
+        Self(Builder::from_random_bytes(mixed.to_be_bytes()).into_uuid())
+    }
+
+    /// The reverse of `salted`, for an event whose id has a time.
+    pub fn unsalted(self, salt: u128) -> Self {
+        let builder = Builder::from_u128(self.0.as_u128() ^ salt)
+            .with_variant(uuid::Variant::RFC4122)
+            .with_version(uuid::Version::SortRand);
+        Self(builder.into_uuid())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("expected a Webhook-Id, which is a UUID")]
+pub struct BadEventId;
+
+impl FromStr for EventId {
+    type Err = BadEventId;
+
+    fn from_str(text: &str) -> Result<Self, BadEventId> {
+        text.trim().parse().map(Self).map_err(|_| BadEventId)
     }
 }
 
@@ -137,10 +197,11 @@ pub struct NewEvent {
 impl NewEvent {
     /// A live event that is JSON, received now.
     pub fn new(topic: TopicKey, payload: Bytes) -> Self {
+        let received_at = Timestamp::now();
         Self {
-            id: EventId::random(),
+            id: EventId::at(received_at),
             topic,
-            received_at: Timestamp::now(),
+            received_at,
             origin: Origin::Live,
             change: None,
             content_type: None,

@@ -5,5 +5,5 @@ mod spelling;
 mod stream;
 
 pub use definition::Feed;
-pub use spelling::replace_outside_quotes;
+pub use spelling::{Language, replace_outside_quotes, tidy};
 pub use stream::{Layout, Stream, StreamKind};

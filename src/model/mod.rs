@@ -1,5 +1,6 @@
 //! The hub's nouns. Nothing here does I/O.
 
+pub mod attempt;
 pub mod callback;
 pub mod change;
 pub mod credentials;
@@ -9,7 +10,9 @@ pub mod feed;
 pub mod history;
 pub mod incident;
 pub mod json;
+pub mod key;
 pub mod ledger;
+pub mod moment;
 pub mod outcome;
 pub mod phenomenon_time;
 pub mod received;

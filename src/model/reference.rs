@@ -9,7 +9,7 @@ use crate::model::feed::StreamKind;
 use crate::model::sensorthings::{Entity, Version};
 use crate::model::topic::TopicKey;
 
-const CONTENT_TYPE: &str = "reference";
+pub const CONTENT_TYPE: &str = "reference";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reference {

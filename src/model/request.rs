@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::event::Since;
 use super::history::Wanted;
 use super::subscription::Terms;
+use super::time::Timestamp;
 use super::word::word_enum;
 
 word_enum! {
@@ -39,6 +40,8 @@ pub struct RequestParams {
     pub verify_token: Option<String>,
     /// For `Mode::Denied`: what to tell the subscriber.
     pub reason: Option<String>,
+    /// For a renewal by the hub itself: the expiry that it is to put off.
+    pub extends: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

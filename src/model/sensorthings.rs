@@ -9,5 +9,5 @@ mod version;
 pub use digest::Digests;
 pub use entity::Entity;
 pub use id::EntityId;
-pub use path::{Path, Segment};
+pub use path::{Path, Segment, split_outside_parentheses};
 pub use version::Version;

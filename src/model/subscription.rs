@@ -12,6 +12,7 @@ use super::credentials::Credentials;
 use super::custom::CustomEvent;
 use super::event::{Gap, Position};
 use super::history::History;
+use super::key::KeyId;
 use super::shortfall::Shortfall;
 use super::state::{Health, Standing, State};
 use super::time::Timestamp;
@@ -84,6 +85,14 @@ word_enum! {
     }
 }
 
+word_enum! {
+    /// Who renews a subscription.
+    Renew {
+        Manual = "manual",
+        Auto = "auto",
+    }
+}
+
 /// What a subscriber asked for. Where it did not ask, the operator's settings apply.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -112,9 +121,26 @@ pub struct Options {
     /// An Ampersand service: what the subscriber can store.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accepts: Option<Box<str>>,
+    /// Set if the hub renews it, to the seconds for which it does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub renewed_for: Option<u32>,
+    /// For such a renewal: tells whether the subscribe token that it came with is still the hub's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_mark: Option<u32>,
 }
 
 impl Options {
+    pub fn has_filter(&self) -> bool {
+        self.custom.is_some() || self.matching.is_some()
+    }
+
+    /// When the hub begins to renew a subscription that ends at this time. Half of its lifetime is
+    /// then left for retries.
+    pub fn renewal_due(&self, expires_at: Timestamp) -> Option<Timestamp> {
+        let lifetime = Duration::from_secs(self.renewed_for?.into());
+        Some(expires_at.minus(lifetime / 2))
+    }
+
     /// The URL to discover for a topic that was asked for as `topic_url`.
     pub fn source_url<'o>(&'o self, topic_url: &'o str) -> &'o str {
         self.custom
@@ -144,6 +170,8 @@ pub struct Terms {
     pub callback: Callback,
     pub credentials: Credentials,
     pub options: Options,
+    /// The key that asked, and that alone may renew or end it.
+    pub owner: Option<KeyId>,
 }
 
 word_enum! {
@@ -221,6 +249,8 @@ pub struct Subscription {
     /// Where the latest of those is to start, until the worker has stored that it took it up.
     pub pending_replay: Option<Position>,
     pub paused: bool,
+    /// The events up to here were set aside by hand, wherever the cursor is.
+    pub skipped_through: Position,
     /// Whether set-aside events are waiting to be tried again.
     pub retry_set_aside: bool,
     pub created_at: Timestamp,
@@ -242,6 +272,11 @@ impl Subscription {
             Some(replay) => replay.min(self.progress.cursor),
             None => self.progress.cursor,
         }
+    }
+
+    /// Unlike the cursor, it is past a skipped event before the worker has heard of that.
+    pub fn waiting_after(&self) -> Position {
+        self.cursor().max(self.skipped_through)
     }
 
     /// Positions from before its topic was collected, until a delivery has told of them.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use rustls::CertificateError;
 
 use super::guard::{Refusal, ResolveError};
+use super::oauth2::TokenError;
 use super::shortage::is_shortage;
 
 /// Safe to show to whoever sent the request: it holds nothing that the other end wrote.
@@ -21,9 +22,19 @@ pub enum CallError {
     Timeout(Duration),
     #[error("the callback closed the connection or did not answer in HTTP")]
     Broken,
+    #[error(transparent)]
+    Token(#[from] TokenError),
     /// Nothing was sent, and the callback is not at fault. The call is to be made again.
     #[error("the hub has run out of open files or local ports")]
     Shortage,
+}
+
+impl CallError {
+    /// The text for a call to something other than a callback.
+    pub(super) fn about(&self, subject: &str) -> String {
+        let text = self.to_string().replace("the callback's", "its");
+        text.replace("the callback", subject)
+    }
 }
 
 #[derive(Clone, Debug, thiserror::Error)]

@@ -18,6 +18,7 @@ use super::connection::Writing;
 use super::connector::Connector;
 use super::guard::Guard;
 use super::http_client::USER_AGENT;
+use super::oauth2::TokenSources;
 use super::origin::Origin;
 use super::pool::{Pool, Pooled};
 use super::reply::{Reply, retry_after};
@@ -46,6 +47,7 @@ struct Target {
 
 pub struct CallbackClient {
     pub guard: Guard,
+    pub(super) tokens: TokenSources,
     connector: Connector,
     /// From when a call has its slot until the reply's headers have come.
     timeout: Duration,
@@ -62,6 +64,7 @@ impl CallbackClient {
     pub fn new(settings: &CallbackSettings) -> Result<Self, TlsFileError> {
         Ok(Self {
             guard: Guard::new(settings),
+            tokens: TokenSources::default(),
             connector: Connector::new(settings)?,
             timeout: settings.timeout,
             node_slots: Slots::new(settings.max_connections),
@@ -173,6 +176,29 @@ impl Call<'_> {
         add_headers: impl Fn(&mut HeaderMap),
         body: Option<&Bytes>,
     ) -> Result<Reply, CallError> {
+        let body_timeout = match body {
+            Some(_) => DELIVERY_BODY_TIMEOUT,
+            None => self.client.timeout,
+        };
+        self.call(add_headers, body, body_timeout).await
+    }
+
+    /// A POST whose reply's body is what it is made for.
+    pub(super) async fn ask(
+        self,
+        add_headers: impl Fn(&mut HeaderMap),
+        body: &Bytes,
+    ) -> Result<Reply, CallError> {
+        let body_timeout = self.client.timeout;
+        self.call(add_headers, Some(body), body_timeout).await
+    }
+
+    async fn call(
+        self,
+        add_headers: impl Fn(&mut HeaderMap),
+        body: Option<&Bytes>,
+        body_timeout: Duration,
+    ) -> Result<Reply, CallError> {
         let make_request = |mut headers| {
             add_headers(&mut headers);
             self.request(headers, body)
@@ -180,10 +206,6 @@ impl Call<'_> {
         let exchange = self
             .exchange(make_request, Writing::suited_to(body))
             .await?;
-        let body_timeout = match body {
-            Some(_) => DELIVERY_BODY_TIMEOUT,
-            None => self.client.timeout,
-        };
         Ok(self.read_reply(exchange, body_timeout).await)
     }
 

@@ -2,7 +2,9 @@
 
 use std::error::Error;
 
-use http::StatusCode;
+use http::{HeaderValue, StatusCode};
+
+use crate::model::credentials::Secret;
 
 pub const USER_AGENT: &str = concat!("websub-hub/", env!("CARGO_PKG_VERSION"));
 
@@ -13,6 +15,12 @@ pub fn client_builder(tls: rustls::ClientConfig) -> reqwest::ClientBuilder {
         .user_agent(USER_AGENT)
         .redirect(reqwest::redirect::Policy::none())
         .no_proxy()
+}
+
+pub fn secret_header(secret: &Secret) -> Option<HeaderValue> {
+    let mut value = HeaderValue::from_bytes(secret.expose()).ok()?;
+    value.set_sensitive(true);
+    Some(value)
 }
 
 /// Such as `404 Not Found`. The phrase is the standard one, never the other end's.

@@ -4,6 +4,7 @@
 //! allows. Operators choose the addresses of publishers, brokers and the proxy, which are not
 //! guarded.
 
+mod authentication;
 mod call_error;
 mod callbacks;
 mod connection;
@@ -11,6 +12,7 @@ mod connector;
 pub mod dial;
 pub mod guard;
 mod http_client;
+mod oauth2;
 mod origin;
 mod pool;
 mod priority;
@@ -24,10 +26,11 @@ mod slots;
 mod special_addresses;
 pub mod tls;
 
+pub use authentication::{Authentication, Pass};
 pub use call_error::CallError;
 pub use callbacks::{Call, CallbackClient, Endpoint};
 pub use http_client::{client_builder, root_cause, status_text};
 pub use priority::{ByPriority, Priority};
-pub use publisher::{Fetched, PublisherClient, Unreachable};
+pub use publisher::{Account, Fetched, PublisherClient, Unreachable};
 pub use reply::Reply;
 pub use slots::CallClass;

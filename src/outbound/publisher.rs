@@ -3,17 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+use http::header::AUTHORIZATION;
 use http::{HeaderMap, Method, StatusCode};
 use tokio::sync::Semaphore;
 
-use super::http_client::{client_builder, root_cause};
+use super::http_client::{client_builder, root_cause, secret_header};
+use super::oauth2::{TokenError, TokenSources, TokenTransport};
 use super::priority::{ByPriority, Priority};
 use super::tls::{TlsFileError, client_config};
+use crate::model::credentials::Credentials;
 use crate::settings::Publisher;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// For each priority.
 const MAX_CONCURRENT_REQUESTS: usize = 16;
+const MAX_TOKEN_REPLY_BYTES: usize = 64 << 10;
 
 /// Says why without naming the address, which may be an internal one.
 #[derive(Debug, thiserror::Error)]
@@ -22,6 +27,16 @@ pub enum Unreachable {
     Timeout,
     #[error("{}", root_cause(.0))]
     Failed(reqwest::Error),
+    #[error(transparent)]
+    Token(#[from] TokenError),
+}
+
+/// Whose credentials a request carries.
+#[derive(Clone, Copy)]
+pub enum Account<'a> {
+    Hub,
+    /// A key's. None of the hub's own headers go with them, since any may name the hub's account.
+    Key(&'a Credentials),
 }
 
 impl From<reqwest::Error> for Unreachable {
@@ -53,6 +68,7 @@ pub struct PublisherClient {
     /// For the publisher's broker too.
     pub tls: Arc<rustls::ClientConfig>,
     http: reqwest::Client,
+    tokens: TokenSources,
     request_permits: ByPriority<Semaphore>,
 }
 
@@ -60,7 +76,6 @@ impl PublisherClient {
     pub fn new(publisher: &Arc<Publisher>) -> Result<Self, TlsFileError> {
         let tls = client_config(&publisher.tls)?;
         let http = client_builder(tls.clone())
-            .default_headers(publisher.headers.clone())
             .timeout(TIMEOUT)
             .build()
             .expect("a client with its own TLS configuration builds");
@@ -68,6 +83,7 @@ impl PublisherClient {
             publisher: Arc::clone(publisher),
             tls: Arc::new(tls),
             http,
+            tokens: TokenSources::default(),
             request_permits: ByPriority::new(|| Semaphore::new(MAX_CONCURRENT_REQUESTS)),
         })
     }
@@ -84,25 +100,93 @@ impl PublisherClient {
         url: &str,
         limit: usize,
     ) -> Result<Fetched, Unreachable> {
-        self.fetch_as(Priority::Ordinary, method, url, limit).await
+        self.fetch_as(Account::Hub, Priority::Ordinary, method, url, limit)
+            .await
+    }
+
+    /// Gets a key's token ahead of its request, so that a token URL which hangs or fails takes none
+    /// of the turns that all accounts share.
+    pub async fn prepare(&self, account: Account<'_>) -> Result<(), Unreachable> {
+        if let Account::Key(login) = account
+            && let Some(client) = &login.oauth2
+        {
+            self.tokens.of(client).token(self).await?;
+        }
+        Ok(())
     }
 
     pub async fn fetch_as(
         &self,
+        account: Account<'_>,
         priority: Priority,
         method: Method,
         url: &str,
         limit: usize,
     ) -> Result<Fetched, Unreachable> {
-        let _permit = self.request_permits.of(priority).acquire().await;
-        let mut response = self.http.request(method, url).send().await?;
-        let body = read_body(&mut response, limit).await?;
-        Ok(Fetched {
-            status: response.status(),
-            headers: std::mem::take(response.headers_mut()),
-            body,
-        })
+        let mut headers = HeaderMap::new();
+        let oauth2 = match account {
+            Account::Hub => {
+                headers.clone_from(&self.publisher.headers);
+                self.publisher.oauth2.as_ref()
+            }
+            Account::Key(login) => {
+                let authorization = login.authorization.as_ref().and_then(secret_header);
+                headers.extend(authorization.map(|value| (AUTHORIZATION, value)));
+                login.oauth2.as_deref()
+            }
+        };
+        let send_with = |headers| {
+            let request = self.http.request(method.clone(), url).headers(headers);
+            self.send_in_turn(request, priority, limit)
+        };
+        let Some(tokens) = oauth2.map(|client| self.tokens.of(client)) else {
+            return send_with(headers).await;
+        };
+
+        let token = tokens.token(self).await?;
+        headers.insert(AUTHORIZATION, token.clone());
+        let fetched = send_with(headers.clone()).await?;
+        if fetched.status != StatusCode::UNAUTHORIZED || !tokens.replace(&token).await {
+            return Ok(fetched);
+        }
+        headers.insert(AUTHORIZATION, tokens.token(self).await?);
+        send_with(headers).await
     }
+
+    async fn send_in_turn(
+        &self,
+        request: reqwest::RequestBuilder,
+        priority: Priority,
+        limit: usize,
+    ) -> Result<Fetched, Unreachable> {
+        let _permit = self.request_permits.of(priority).acquire().await;
+        send(request, limit).await
+    }
+}
+
+impl TokenTransport for PublisherClient {
+    async fn post(
+        &self,
+        url: &str,
+        headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<(StatusCode, Vec<u8>), TokenError> {
+        let request = self.http.post(url).headers(headers).body(body);
+        match send(request, MAX_TOKEN_REPLY_BYTES).await {
+            Ok(fetched) => Ok((fetched.status, fetched.body.unwrap_or_default())),
+            Err(error) => Err(TokenError::Unreachable(error.to_string())),
+        }
+    }
+}
+
+async fn send(request: reqwest::RequestBuilder, limit: usize) -> Result<Fetched, Unreachable> {
+    let mut response = request.send().await?;
+    let body = read_body(&mut response, limit).await?;
+    Ok(Fetched {
+        status: response.status(),
+        headers: std::mem::take(response.headers_mut()),
+        body,
+    })
 }
 
 /// `None` if the body is longer than `limit`, in which case the rest is not read.

@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::access::Operator;
+use super::access::{Administrator, Grants, Identity};
 use super::obstacle::Obstacle;
 use crate::catalogue::{Entries, Entry, governing};
 use crate::cluster::Signal;
 use crate::compute::Compute;
 use crate::core::Core;
+use crate::model::incident::{Incident, IncidentKind};
 use crate::model::subscription::{Options, Subscription, Terms};
 use crate::model::topic::TopicKey;
 use crate::store::StoreError;
@@ -87,25 +88,32 @@ impl Conflict {
 
 pub struct NamedEvents {
     core: Arc<Core>,
+    grants: Arc<Grants>,
 }
 
 impl NamedEvents {
-    pub(super) fn new(core: &Arc<Core>) -> Self {
+    pub(super) fn new(core: &Arc<Core>, grants: &Arc<Grants>) -> Self {
         Self {
             core: Arc::clone(core),
+            grants: Arc::clone(grants),
         }
     }
 
-    /// The catalogue is public.
-    pub fn list(&self) -> Vec<NamedEvent> {
-        let entries = self.core.catalogue.entries();
-        entries.values().map(|entry| entry.event.clone()).collect()
+    /// Those that are about topics which the caller may read.
+    pub async fn list(&self, who: &Identity) -> Vec<NamedEvent> {
+        let mut events = Vec::new();
+        for entry in self.core.catalogue.entries().values() {
+            if self.grants.admit(who, &entry.event.topic).await.is_ok() {
+                events.push(entry.event.clone());
+            }
+        }
+        events
     }
 
     /// Declares or replaces all of them or none, and returns them with their versions.
     pub async fn declare(
         &self,
-        _: &Operator,
+        by: &Administrator,
         drafts: Vec<Draft>,
         on_conflict: OnConflict,
     ) -> Result<Vec<NamedEvent>, CatalogueError> {
@@ -133,13 +141,16 @@ impl NamedEvents {
         }
         self.commit(&Arc::new(proposed), &events, &[], on_conflict)
             .await?;
+        for event in &events {
+            self.note_history(by, &event.topic, "an operator declared its schema");
+        }
         Ok(events)
     }
 
     /// Takes a topic out of the catalogue, so that its events are not checked.
     pub async fn withdraw(
         &self,
-        _: &Operator,
+        by: &Administrator,
         topic: TopicKey,
         on_conflict: OnConflict,
     ) -> Result<(), CatalogueError> {
@@ -147,8 +158,20 @@ impl NamedEvents {
         if proposed.remove(&topic).is_none() {
             return Err(CatalogueError::NotFound);
         }
-        self.commit(&Arc::new(proposed), &[], &[topic], on_conflict)
-            .await
+        self.commit(
+            &Arc::new(proposed),
+            &[],
+            std::slice::from_ref(&topic),
+            on_conflict,
+        )
+        .await?;
+        self.note_history(by, &topic, "an operator withdrew its schema");
+        Ok(())
+    }
+
+    fn note_history(&self, by: &Administrator, topic: &TopicKey, line: &str) {
+        let incident = Incident::new(IncidentKind::History, topic, &by.sign(line));
+        self.core.journal.record(incident);
     }
 
     fn check_draft(&self, draft: Draft) -> Result<NamedEvent, CatalogueError> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
 
-use super::access::Subscriber;
+use super::access::{Grants, Identity, Subscriber};
 use super::obstacle::Obstacle;
 use super::quotas::{Counted, Quotas, Reservation};
 use super::topics::Topics;
@@ -71,14 +71,21 @@ impl ResolvedTopic {
 
 pub struct CustomEvents {
     core: Arc<Core>,
+    grants: Arc<Grants>,
     quotas: Arc<Quotas>,
     topics: Arc<Topics>,
 }
 
 impl CustomEvents {
-    pub(super) fn new(core: &Arc<Core>, quotas: &Arc<Quotas>, topics: &Arc<Topics>) -> Self {
+    pub(super) fn new(
+        core: &Arc<Core>,
+        quotas: &Arc<Quotas>,
+        topics: &Arc<Topics>,
+        grants: &Arc<Grants>,
+    ) -> Self {
         Self {
             core: Arc::clone(core),
+            grants: Arc::clone(grants),
             quotas: Arc::clone(quotas),
             topics: Arc::clone(topics),
         }
@@ -87,7 +94,7 @@ impl CustomEvents {
     /// The same definition always gives the same event.
     pub async fn define(
         &self,
-        _: &Subscriber,
+        subscriber: &Subscriber,
         definition: Definition,
     ) -> Result<CustomEvent, DefineError> {
         let settings = &self.core.settings;
@@ -116,21 +123,25 @@ impl CustomEvents {
             definition.only_on_change,
         );
         event.source_url = source_url.to_owned();
-        Ok(self.add(&source, event).await?)
+        Ok(self.add(subscriber, &source, event).await?)
     }
 
     /// The source passes what a subscription to it would.
     async fn add(
         &self,
+        subscriber: &Subscriber,
         source: &TopicKey,
         mut event: CustomEvent,
     ) -> Result<CustomEvent, Obstacle> {
         let store = &self.core.store;
         let settings = &self.core.settings;
         let linger = settings.limits.custom_event_linger;
+        let granted = self.grants.admit(subscriber, source).await?;
         self.check_allowed(source)?;
         let _room = self.reserve_if_new(&event).await?;
-        self.topics.open(&event.source_url, source, linger).await?;
+        self.topics
+            .open(&event.source_url, &granted, linger)
+            .await?;
         let stored = store.custom_events().add(&event, source, linger).await?;
 
         // One source has many spellings. Any other difference is a collision, which MD5 allows to
@@ -183,9 +194,20 @@ impl CustomEvents {
         Ok(found.map(|stored| stored.definition))
     }
 
+    /// Where a caller reads a topic, if it may.
+    pub(super) async fn resolve_for(
+        &self,
+        who: &Identity,
+        key: &TopicKey,
+    ) -> Result<ResolvedTopic, Obstacle> {
+        let mut resolved = self.resolve(key).await?;
+        resolved.topic = self.grants.admit(who, &resolved.topic).await?;
+        Ok(resolved)
+    }
+
     /// Looks behind the key of a custom event, which also keeps that event for a while longer. Any
     /// other key stands for itself.
-    pub(super) async fn resolve(&self, key: &TopicKey) -> Result<ResolvedTopic, Obstacle> {
+    async fn resolve(&self, key: &TopicKey) -> Result<ResolvedTopic, Obstacle> {
         let store = &self.core.store;
         let settings = &self.core.settings;
         let Some(name) = settings.custom_root.below(key) else {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::access::Operator;
+use super::access::Observer;
 use super::custom_events::{CustomEvents, ResolvedTopic};
 use super::obstacle::Obstacle;
 use super::output::Output;
@@ -12,6 +12,8 @@ use crate::core::Core;
 use crate::log::{Selector, Span};
 use crate::model::change::Changes;
 use crate::model::event::{Event, Gap, Position, Since};
+use crate::model::key::Key;
+use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::store::StoreError;
 use crate::websub::terms::{UnservedTopic, served_topic};
@@ -36,6 +38,8 @@ pub enum ExportError {
 pub enum BrokenOff {
     #[error("retention overtook the export")]
     Overtaken,
+    #[error("its key was changed, or has ended")]
+    KeyChanged,
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -62,9 +66,13 @@ impl Exports {
     }
 
     /// What an export of this URL would read.
-    pub async fn source(&self, _: &Operator, url: &str) -> Result<ResolvedTopic, ExportError> {
+    pub async fn source(
+        &self,
+        observer: &Observer,
+        url: &str,
+    ) -> Result<ResolvedTopic, ExportError> {
         let topic = self.exportable_topic(url).await?;
-        Ok(self.custom_events.resolve(&topic).await?)
+        Ok(self.custom_events.resolve_for(observer, &topic).await?)
     }
 
     /// Stored events outlast their publisher's settings. Any other URL under no root is a mistake,
@@ -87,7 +95,7 @@ impl Exports {
 
     pub async fn start(
         &self,
-        _: &Operator,
+        observer: &Observer,
         source: &ResolvedTopic,
         range: Range,
         changes: Changes,
@@ -104,6 +112,8 @@ impl Exports {
         let trimmed = log.trimmed(&Selector::of(&source.topic)).await?;
         Ok(Export {
             gap: Gap::between(cursor, trimmed),
+            core: Arc::clone(&self.core),
+            key: observer.key().cloned(),
             reader: EventReader::new(&self.core, source, cursor).picking(changes),
             output: Output::new(&self.core.memory),
             range,
@@ -116,6 +126,9 @@ pub struct Export {
     /// What retention had dropped from the range when the export began.
     pub gap: Option<Gap>,
     pub output: Output,
+    core: Arc<Core>,
+    /// As it was when the export was allowed.
+    key: Option<Arc<Key>>,
     reader: EventReader,
     range: Range,
     /// No later than the head when it began, so that it ends however fast events come.
@@ -127,6 +140,11 @@ impl Export {
     pub async fn next_events(&mut self) -> Result<Option<Vec<Arc<Event>>>, BrokenOff> {
         if self.reader.cursor() >= self.end {
             return Ok(None);
+        }
+        if let Some(key) = &self.key
+            && (self.core.keys.table().get(key.id) != Some(key) || key.is_expired(Timestamp::now()))
+        {
+            return Err(BrokenOff::KeyChanged);
         }
         let Some(page) = self.reader.read(EVENTS_AT_ONCE).await? else {
             return Ok(None);

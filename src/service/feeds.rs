@@ -9,10 +9,9 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use super::access::Subscriber;
 use super::obstacle::Obstacle;
 use crate::core::Core;
-use crate::feed::{accepted_filter, described, find_layout, is_refusal};
+use crate::feed::{Viewpoint, accepted_filter, described, find_layout, is_refusal};
 use crate::model::feed::{Feed, Layout};
 use crate::model::sensorthings::Entity;
 use crate::model::topic::TopicKey;
@@ -68,6 +67,9 @@ pub struct Feeds {
 fn obstacle(error: &ApiError) -> Obstacle {
     if error.is_transient() {
         return Obstacle::transient(error);
+    }
+    if error.is_unauthorized() {
+        return Obstacle::permanent(error);
     }
     Obstacle::Permanent(format!(
         "a feed needs the API of SensorThings 1.x, and {error}"
@@ -128,7 +130,6 @@ impl Feeds {
     /// It does not start the feed. Datastreams come before MultiDatastreams.
     pub(super) async fn preview(
         &self,
-        _: &Subscriber,
         topic: &TopicKey,
         window: Window,
     ) -> Result<Preview, PreviewError> {
@@ -136,7 +137,9 @@ impl Feeds {
         let _turn = turn.map_err(|_| PreviewError::Busy)?;
         let (client, feed) = self.allowed(topic)?;
         let layout = self.layout(client).await?;
-        let api = self.core.api(client, Purpose::Bulk);
+        let viewpoint = Viewpoint::of(&self.core, feed.viewer)?;
+        let api = viewpoint.api(self.core.api(client, Purpose::Bulk));
+        let filter = viewpoint.filter(feed.datastreams.as_deref());
         let mut preview = Preview {
             count: Some(0),
             datastreams: Vec::new(),
@@ -155,8 +158,7 @@ impl Feeds {
                 .with("$count", "true")
                 .with("$skip", &offset.to_string())
                 .top(room);
-            let page = match accepted_filter(api, kind, feed.datastreams.as_deref(), request).await
-            {
+            let page = match accepted_filter(api, kind, filter.as_deref(), request).await {
                 Ok(page) => page,
                 Err(error) if is_refusal(&error) => {
                     refusals.push(error);

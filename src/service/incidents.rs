@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::access::Operator;
+use super::access::{Grants, Observer, Refusal};
 use super::paging::{Listing, PageRequest};
 use crate::core::Core;
 use crate::model::incident::IncidentKind;
@@ -31,25 +31,34 @@ pub struct IncidentRecord {
 
 pub struct Incidents {
     core: Arc<Core>,
+    grants: Arc<Grants>,
 }
 
 impl Incidents {
-    pub(super) fn new(core: &Arc<Core>) -> Self {
+    pub(super) fn new(core: &Arc<Core>, grants: &Arc<Grants>) -> Self {
         Self {
             core: Arc::clone(core),
+            grants: Arc::clone(grants),
         }
     }
 
     /// Newest first.
     pub async fn list(
         &self,
-        _: &Operator,
+        observer: &Observer,
         filter: IncidentFilter<'_>,
         page: PageRequest,
     ) -> Result<Listing<IncidentRecord>, StoreError> {
         let incidents = self.core.store.incidents();
         let mut records = Vec::new();
-        for StoredIncident { id, incident } in incidents.list(filter, page.paging()).await? {
+        for StoredIncident { id, mut incident } in incidents.list(filter, page.paging()).await? {
+            let may_quote_event = matches!(
+                incident.kind,
+                IncidentKind::Rejected | IncidentKind::Warning
+            );
+            if may_quote_event && !self.grants.shows(observer, &incident.topic) {
+                incident.detail = Refusal::NotGranted.to_string();
+            }
             records.push(IncidentRecord {
                 id,
                 at: incident.at,

@@ -13,6 +13,7 @@ pub mod feeds;
 pub mod health;
 pub mod import;
 pub mod incidents;
+pub mod keys;
 pub mod obstacle;
 pub mod output;
 pub mod paging;
@@ -22,23 +23,26 @@ mod quotas;
 mod rate_limit;
 pub mod reader;
 pub mod recovery;
+mod renewals;
 pub mod requests;
 pub mod streams;
 pub mod subscriptions;
 pub mod topics;
+pub mod trace;
 pub mod upkeep;
 pub mod verification;
 pub mod verify;
 
 use std::sync::Arc;
 
-use access::Access;
+use access::{Access, Grants};
 use catalogue::NamedEvents;
 use custom_events::CustomEvents;
 use declared::Declared;
 use export::Exports;
 use health::Health;
 use incidents::Incidents;
+use keys::{Enforcement, Keys};
 use publishing::Publishing;
 use quotas::Quotas;
 use requests::Requests;
@@ -46,8 +50,8 @@ use streams::Streams;
 use subscriptions::Subscriptions;
 use tokio_util::sync::CancellationToken;
 use topics::Topics;
-use verification::{Queue, Steps, Verifier};
-
+use trace::Traces;
+use verification::{Queue, StepServices, Steps, Verifier};
 use verify::Comparisons;
 
 use crate::core::Core;
@@ -64,14 +68,17 @@ pub struct Services {
     pub catalogue: Arc<NamedEvents>,
     pub custom_events: Arc<CustomEvents>,
     pub declared: Declared,
+    pub enforcement: Arc<Enforcement>,
     pub exports: Exports,
     pub health: Health,
     pub incidents: Incidents,
+    pub keys: Keys,
     pub publishing: Publishing,
     pub requests: Requests,
     pub streams: Streams,
     pub subscriptions: Arc<Subscriptions>,
     pub topics: Arc<Topics>,
+    pub traces: Traces,
     pub verification: Arc<Queue>,
     pub comparisons: Comparisons,
 }
@@ -86,22 +93,41 @@ impl Services {
     ) -> Self {
         let quotas = Arc::new(Quotas::new(core));
         let servers = Arc::new(ServerLimiter::new(&core.settings.limits));
-        let catalogue = Arc::new(NamedEvents::new(core));
-        let topics = Arc::new(Topics::new(core, sources, &quotas));
-        let custom_events = Arc::new(CustomEvents::new(core, &quotas, &topics));
-        let subscriptions = Arc::new(Subscriptions::new(core, sources));
-        let steps = Steps::new(core, &quotas, &catalogue, &topics, &servers);
-        let verifier = Verifier::new(core, steps, &servers);
+        let grants = Arc::new(Grants::new(core));
+        let enforcement = Arc::new(Enforcement::new(core, &grants));
+        let catalogue = Arc::new(NamedEvents::new(core, &grants));
+        let topics = Arc::new(Topics::new(core, sources, &quotas, &grants));
+        let custom_events = Arc::new(CustomEvents::new(core, &quotas, &topics, &grants));
+        let subscriptions = Arc::new(Subscriptions::new(core, sources, &grants));
+        let for_steps = StepServices {
+            quotas: Arc::clone(&quotas),
+            catalogue: Arc::clone(&catalogue),
+            topics: Arc::clone(&topics),
+            servers: Arc::clone(&servers),
+            grants: Arc::clone(&grants),
+            enforcement: Arc::clone(&enforcement),
+        };
+        let verifier = Verifier::new(core, Steps::new(core, for_steps), &servers);
         Self {
             core: Arc::clone(core),
-            access: Access::new(&core.settings),
+            access: Access::new(core),
             declared: Declared::new(core, &catalogue, &topics, &custom_events),
             exports: Exports::new(core, &custom_events),
             health: Health::new(core, sources, dispatcher),
-            incidents: Incidents::new(core),
-            publishing: Publishing::new(core),
-            requests: Requests::new(core, &quotas, &servers, &custom_events, &subscriptions),
-            streams: Streams::new(core, &topics, &custom_events, stop),
+            incidents: Incidents::new(core, &grants),
+            keys: Keys::new(core, &grants, &enforcement),
+            publishing: Publishing::new(core, &grants),
+            requests: Requests::new(
+                core,
+                &quotas,
+                &servers,
+                &custom_events,
+                &subscriptions,
+                &grants,
+            ),
+            streams: Streams::new(core, &topics, &custom_events, &grants, stop),
+            traces: Traces::new(core, &grants),
+            enforcement,
             verification: Arc::new(Queue::new(core, verifier)),
             comparisons: Comparisons::new(core),
             catalogue,
@@ -124,6 +150,8 @@ impl Services {
         tokio::join!(
             self.verification.run(),
             self.streams.keep_topics(),
+            self.streams.end_uncovered(),
+            renewals::request_when_due(&self.core),
             self.health.record_samples()
         );
     }

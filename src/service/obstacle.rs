@@ -1,6 +1,7 @@
 //! Why a topic's events cannot be had.
 
 use crate::history::HistoryError;
+use crate::keys::Refusal;
 use crate::source::OpenTopicError;
 use crate::store::StoreError;
 use crate::telemetry::warn_store_failed;
@@ -12,6 +13,9 @@ pub enum Obstacle {
     /// A subscription is denied for it.
     #[error("{0}")]
     Permanent(String),
+    /// Likewise, because of who is asking.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
     /// Worth another try.
     #[error("{0}")]
     Transient(String),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use utoipa::ToSchema;
 
-use super::access::Sender;
+use super::access::{Grants, Refusal, Sender};
 use crate::cluster::Signal;
 use crate::core::Core;
 use crate::delivery::RESERVED_PATH;
@@ -43,6 +43,8 @@ pub enum SendError {
     TooLarge { limit: usize },
     #[error(transparent)]
     Source(SourceError),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
     #[error("the event is rejected: {0}")]
     Rejected(String),
     #[error("the body must be JSON in UTF-8")]
@@ -89,12 +91,14 @@ pub enum PushError {
 
 pub struct Publishing {
     core: Arc<Core>,
+    grants: Arc<Grants>,
 }
 
 impl Publishing {
-    pub(super) fn new(core: &Arc<Core>) -> Self {
+    pub(super) fn new(core: &Arc<Core>, grants: &Arc<Grants>) -> Self {
         Self {
             core: Arc::clone(core),
+            grants: Arc::clone(grants),
         }
     }
 
@@ -102,7 +106,7 @@ impl Publishing {
     /// committed. A repeat with the same key gets the first receipt.
     pub async fn send(
         &self,
-        _: &Sender,
+        sender: &Sender,
         body: Received,
         idempotency_key: Option<&[u8]>,
     ) -> Result<Receipt, SendError> {
@@ -113,6 +117,7 @@ impl Publishing {
         };
         let topic = source_of(&body, limits.topic_size)
             .map_err(|problem| self.reject(Rejection::BadTopic, SendError::Source(problem)))?;
+        self.grants.admit_sender(sender, &topic)?;
         let event = admit(&self.core, topic, body.into())
             .await
             .map_err(|rejected| SendError::Rejected(rejected.detail))?;
@@ -120,7 +125,8 @@ impl Publishing {
             return Err(self.reject(Rejection::NotJson, SendError::NotJson));
         }
 
-        let key = idempotency_key.map(|name| IdempotencyKey::new(name, &event.payload));
+        let key = idempotency_key
+            .map(|name| IdempotencyKey::new(&name_for(sender, name), &event.payload));
         match timeout(COMMIT_WITHIN, self.core.log.append_once(event, key)).await {
             Ok(Ok(receipt)) => Ok(Receipt {
                 id: receipt.id.to_string(),
@@ -159,6 +165,13 @@ impl Publishing {
         self.core.signals.raise(Signal::Pings);
         Ok(())
     }
+}
+
+/// Each key has idempotency keys of its own. No header holds a line break, so none can pass for
+/// another key's.
+fn name_for(sender: &Sender, name: &[u8]) -> Vec<u8> {
+    let owner = sender.key_id().map(|id| format!("{id}\n"));
+    [owner.unwrap_or_default().as_bytes(), name].concat()
 }
 
 fn source_of(body: &[u8], max_bytes: usize) -> Result<TopicKey, SourceError> {

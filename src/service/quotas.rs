@@ -16,6 +16,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::obstacle::Obstacle;
 use crate::core::Core;
+use crate::model::key::KeyId;
 use crate::model::subscription::SubscriptionKey;
 use crate::model::topic::TopicKey;
 use crate::settings::Publisher;
@@ -30,6 +31,7 @@ const MAX_TALLIES: usize = 10_000;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Counted {
     Subscriptions { topic_prefix: String },
+    SubscriptionsOf(KeyId),
     Topics { topic_prefix: String },
     PendingRequests { origin: Option<String> },
     PendingRequestsOf(SubscriptionKey),
@@ -143,6 +145,26 @@ impl Quotas {
         Ok(reservations)
     }
 
+    /// Room for one more subscription, if the key has a quota.
+    pub async fn reserve_for_key(&self, id: KeyId) -> Result<Option<Reservation>, Obstacle> {
+        let keys = self.core.keys.table();
+        let Some(limit) = keys
+            .get(id)
+            .and_then(|key| key.definition.quotas.subscriptions)
+        else {
+            return Ok(None);
+        };
+        match self
+            .reserve(Counted::SubscriptionsOf(id), limit as usize)
+            .await?
+        {
+            Some(room) => Ok(Some(room)),
+            None => Err(Obstacle::Permanent(format!(
+                "the key's quota of {limit} subscriptions is reached"
+            ))),
+        }
+    }
+
     /// `None` if the quota is used up.
     pub async fn reserve(
         &self,
@@ -200,6 +222,7 @@ impl Quotas {
             Counted::Subscriptions { topic_prefix } => {
                 store.subscriptions().count(topic_prefix).await
             }
+            Counted::SubscriptionsOf(owner) => store.subscriptions().count_owned(*owner).await,
             Counted::Topics { topic_prefix } => store.topics().count(topic_prefix).await,
             Counted::PendingRequests { origin } => {
                 store.requests().count_pending(origin.as_deref()).await

@@ -1,12 +1,16 @@
-//! Requests per minute from one address.
+//! Requests per minute from one address, or with one key.
 
+use std::collections::HashMap;
 use std::net::{IpAddr, Ipv6Addr};
 use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use governor::clock::Clock;
-use governor::{DefaultKeyedRateLimiter, Quota};
+use governor::{DefaultDirectRateLimiter, DefaultKeyedRateLimiter, Quota};
+use parking_lot::Mutex;
+
+use crate::model::key::{Key, KeyId};
 
 /// Idle addresses are forgotten once in this many requests.
 const SWEEP_EVERY: u32 = 4096;
@@ -41,6 +45,28 @@ impl RateLimit {
             IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() & IPV6_CUSTOMER_MASK).into(),
         };
         let refusal = limiter.check_key(&customer).err()?;
+        Some(refusal.wait_time_from(limiter.clock().now()))
+    }
+}
+
+/// Each key's limiter, with the quota that it was made for.
+#[derive(Default)]
+pub struct KeyRateLimit(Mutex<HashMap<KeyId, (Quota, DefaultDirectRateLimiter)>>);
+
+impl KeyRateLimit {
+    /// As [`RateLimit::count`].
+    pub fn count(&self, key: &Key) -> Option<Duration> {
+        let per_minute = key.definition.quotas.requests_per_minute?;
+        let quota = Quota::per_minute(NonZeroU32::new(per_minute)?);
+        let mut limiters = self.0.lock();
+        if limiters
+            .get(&key.id)
+            .is_none_or(|(known, _)| *known != quota)
+        {
+            limiters.insert(key.id, (quota, DefaultDirectRateLimiter::direct(quota)));
+        }
+        let (_, limiter) = &limiters[&key.id];
+        let refusal = limiter.check().err()?;
         Some(refusal.wait_time_from(limiter.clock().now()))
     }
 }

@@ -75,7 +75,7 @@ async fn mend(
         }
         return Ok(Fate::Kept);
     }
-    if store.subscriptions().exists(terms.key).await? {
+    if store.subscriptions().existing(terms.key).await?.is_some() {
         return Ok(Fate::Kept);
     }
     let notice = Request {

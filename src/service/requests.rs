@@ -8,7 +8,7 @@ use serde::Serialize;
 use tracing::Instrument;
 use utoipa::ToSchema;
 
-use super::access::{Operator, Subscriber};
+use super::access::{Grants, Observer, Refusal, Subscriber};
 use super::custom_events::CustomEvents;
 use super::obstacle::Obstacle;
 use super::paging::{Listing, PageRequest};
@@ -25,9 +25,10 @@ use crate::model::time::Timestamp;
 use crate::source::reconcile::{Compared, ServedBy};
 use crate::store::StoreError;
 pub use crate::store::requests::RequestRecord;
+use crate::store::subscriptions::Existing;
 use crate::websub::form::{BadRequest, invalid};
 use crate::websub::servers::ServerLimiter;
-use crate::websub::terms::check_address;
+use crate::websub::terms::{check_address, check_token_address};
 
 /// This many pending requests for an existing subscription pass the quotas. Anyone who knows its
 /// topic and callback can send them, so further ones have to find room as others do.
@@ -122,6 +123,7 @@ impl From<SubscriptionRecord> for Delivery {
 
 pub struct Requests {
     core: Arc<Core>,
+    grants: Arc<Grants>,
     quotas: Arc<Quotas>,
     servers: Arc<ServerLimiter>,
     custom_events: Arc<CustomEvents>,
@@ -135,9 +137,11 @@ impl Requests {
         servers: &Arc<ServerLimiter>,
         custom_events: &Arc<CustomEvents>,
         subscriptions: &Arc<Subscriptions>,
+        grants: &Arc<Grants>,
     ) -> Self {
         Self {
             core: Arc::clone(core),
+            grants: Arc::clone(grants),
             quotas: Arc::clone(quotas),
             servers: Arc::clone(servers),
             custom_events: Arc::clone(custom_events),
@@ -146,27 +150,43 @@ impl Requests {
     }
 
     /// Stores a request for verification, and returns the token of its status URL.
-    pub async fn accept(&self, _: &Subscriber, request: Request) -> Result<String, IntakeError> {
+    pub async fn accept(
+        &self,
+        subscriber: &Subscriber,
+        request: Request,
+    ) -> Result<String, IntakeError> {
         let span = tracing::debug_span!(
             "intake",
             mode = request.mode.as_str(),
             callback = request.terms.callback.origin(),
         );
-        self.check_and_store(request).instrument(span).await
+        self.check_and_store(subscriber, request)
+            .instrument(span)
+            .await
     }
 
-    async fn check_and_store(&self, mut request: Request) -> Result<String, IntakeError> {
+    async fn check_and_store(
+        &self,
+        subscriber: &Subscriber,
+        mut request: Request,
+    ) -> Result<String, IntakeError> {
         let core = &self.core;
-        if request.mode == Mode::Subscribe {
-            self.custom_events.resolve_terms(&mut request.terms).await?;
-        }
+        let existing = core
+            .store
+            .subscriptions()
+            .existing(request.terms.key)
+            .await?;
+        self.authorise(subscriber, &mut request, existing.as_ref())
+            .await?;
         let terms = &request.terms;
-        check_address(&terms.callback, &core.callbacks.guard).map_err(BadRequest::from)?;
+        let guard = &core.callbacks.guard;
+        check_address(&terms.callback, guard).map_err(BadRequest::from)?;
+        check_token_address(&terms.credentials, guard).map_err(BadRequest::from)?;
         if let Some(wanted) = request.params.history {
             Scope::check(core, &terms.topic, wanted)
                 .map_err(|problem| invalid("hub.history", problem))?;
         }
-        let _room = self.admit(terms).await?;
+        let _room = self.admit(terms, existing.as_ref()).await?;
 
         let token = core.store.requests().add(&request).await?;
         core.metrics.requests(RequestStatus::Pending).inc();
@@ -174,10 +194,48 @@ impl Requests {
         Ok(token)
     }
 
+    /// Gives the terms their owner, and the topic that the subscriber may read.
+    async fn authorise(
+        &self,
+        subscriber: &Subscriber,
+        request: &mut Request,
+        existing: Option<&Existing>,
+    ) -> Result<(), Obstacle> {
+        let terms = &mut request.terms;
+        terms.owner = subscriber.key_id();
+        if terms.options.renewed_for.is_some() {
+            terms.options.token_mark = self.grants.token_mark(subscriber, terms.key);
+        }
+        if request.mode == Mode::Subscribe {
+            self.custom_events.resolve_terms(terms).await?;
+        }
+        let own = existing.filter(|existing| existing.owner == terms.owner);
+        if let Some(own) = own {
+            terms.topic = own.topic.clone();
+        }
+        // A key may end what it owns, whatever has become of its grants.
+        if request.mode == Mode::Subscribe || own.is_none() || terms.owner.is_none() {
+            match self.grants.admit(subscriber, &terms.topic).await {
+                Ok(topic) => terms.topic = topic,
+                // Verification asks the publisher again, and can wait for it.
+                Err(Obstacle::Transient(_)) => {}
+                Err(refusal) => return Err(refusal),
+            }
+        }
+        if existing.is_some() && own.is_none() {
+            return Err(Refusal::NotOwner.into());
+        }
+        Ok(())
+    }
+
     /// Whoever sends requests in a server's name, or in any other, must not be able to block the
     /// renewal of a subscription, nor its end.
-    async fn admit(&self, terms: &Terms) -> Result<Vec<Reservation>, IntakeError> {
-        if self.core.store.subscriptions().exists(terms.key).await? {
+    async fn admit(
+        &self,
+        terms: &Terms,
+        existing: Option<&Existing>,
+    ) -> Result<Vec<Reservation>, IntakeError> {
+        if existing.is_some() {
             let of_subscription = Counted::PendingRequestsOf(terms.key);
             let spared = self
                 .quotas
@@ -242,7 +300,7 @@ impl Requests {
     /// Newest first. `search` is part of the topic or of the callback.
     pub async fn list(
         &self,
-        _: &Operator,
+        _: &Observer,
         status: Option<RequestStatus>,
         search: Option<&str>,
         page: PageRequest,

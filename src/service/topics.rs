@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::access::{Operator, Subscriber};
+use super::access::{Grants, Observer, Subscriber};
 use super::count::EventCount;
 use super::feeds::{Feeds, Preview, PreviewError, Window};
 use super::obstacle::Obstacle;
@@ -52,11 +52,13 @@ pub struct TopicRecord {
     /// Whether there were more, since counting stops at 100,000.
     pub events_per_minute_capped: bool,
     pub last_event_age_seconds: Option<u64>,
+    /// Null too for a key that is not granted the topic.
     pub last_event: Option<EventRecord>,
 }
 
 pub struct Topics {
     core: Arc<Core>,
+    grants: Arc<Grants>,
     sources: Arc<Sources>,
     quotas: Arc<Quotas>,
     landing_pages: LandingPages,
@@ -64,9 +66,15 @@ pub struct Topics {
 }
 
 impl Topics {
-    pub(super) fn new(core: &Arc<Core>, sources: &Arc<Sources>, quotas: &Arc<Quotas>) -> Self {
+    pub(super) fn new(
+        core: &Arc<Core>,
+        sources: &Arc<Sources>,
+        quotas: &Arc<Quotas>,
+        grants: &Arc<Grants>,
+    ) -> Self {
         Self {
             core: Arc::clone(core),
+            grants: Arc::clone(grants),
             sources: Arc::clone(sources),
             quotas: Arc::clone(quotas),
             landing_pages: LandingPages::default(),
@@ -171,14 +179,15 @@ impl Topics {
         feed: &TopicKey,
         window: Window,
     ) -> Result<Preview, PreviewError> {
-        self.discover_as(Priority::Ordinary, "", feed).await?;
-        self.feeds.preview(subscriber, feed, window).await
+        let feed = self.grants.admit(subscriber, feed).await?;
+        self.discover_as(Priority::Ordinary, "", &feed).await?;
+        self.feeds.preview(&feed, window).await
     }
 
     /// By name. `search` is part of the URL, with its escapes decoded.
     pub async fn list(
         &self,
-        _: &Operator,
+        observer: &Observer,
         search: Option<&str>,
         page: PageRequest,
     ) -> Result<Listing<TopicRecord>, StoreError> {
@@ -190,7 +199,10 @@ impl Topics {
         let topics: Vec<_> = rows.items.iter().map(|it| it.row.clone()).collect();
         let coverages = coverage::of_topics(&self.core, &topics).await?;
         for (listed, coverage) in rows.items.into_iter().zip(coverages) {
-            items.push(self.record(listed, coverage, last_minute).await?);
+            let may_read = self.grants.shows(observer, &listed.row.topic);
+            let mut record = self.record(listed, coverage, last_minute).await?;
+            record.last_event.take_if(|_| !may_read);
+            items.push(record);
         }
         Ok(Listing {
             items,

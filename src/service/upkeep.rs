@@ -16,6 +16,8 @@ const PRUNE_EVERY: Duration = Duration::from_secs(60);
 const WALK_LEDGER_EVERY: Duration = Duration::from_secs(600);
 /// Its use is noted every few hours, and `every` can hold a reference to it back for a day.
 const METADATA_OUTLIVES_LOG_BY: Duration = Duration::from_secs(2 * 86_400);
+/// What was sent to whom may take one part in this many of the log's size, on top of it.
+const ATTEMPTS_DIVISOR: u64 = 4;
 /// A backup holds the lock that trimming needs, and each try delays commits a little.
 const WAIT_AFTER_FAILURE: Duration = Duration::from_secs(5);
 
@@ -95,6 +97,9 @@ impl Upkeep {
         store.incidents().prune().await?;
         self.core.log.forget_old_idempotency_keys().await?;
         let horizon = self.core.log.ledger().horizon().await?;
+        store.sessions().prune().await?;
+        let most_bytes = settings.retention.bytes / ATTEMPTS_DIVISOR;
+        store.attempts().prune(horizon, most_bytes).await?;
         let unused_since = horizon.minus(METADATA_OUTLIVES_LOG_BY);
         store.feeds().prune_metadata(unused_since).await?;
         let linger = settings.limits.custom_event_linger;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use utoipa::ToSchema;
 
-use super::access::Operator;
+use super::access::Administrator;
 use crate::core::Core;
 use crate::model::time::{Backoff, Timestamp};
 use crate::outbound::sensorthings::ApiError;
@@ -89,7 +89,7 @@ impl Comparisons {
 
     pub async fn prepare(
         &self,
-        _: &Operator,
+        by: &Administrator,
         period: Period,
         on_difference: OnDifference,
     ) -> Result<Comparison, VerifyError> {
@@ -97,8 +97,13 @@ impl Comparisons {
             return Err(VerifyError::EmptyPeriod);
         }
         let turn = Arc::clone(&self.turns).try_acquire_owned();
+        let turn = turn.map_err(|_| VerifyError::Busy)?;
+        if let OnDifference::Repair = on_difference {
+            let line = by.sign("an operator began to verify and repair");
+            self.core.journal.note_of_hub(&line);
+        }
         Ok(Comparison {
-            _turn: turn.map_err(|_| VerifyError::Busy)?,
+            _turn: turn,
             core: Arc::clone(&self.core),
             plan: Plan::new(&self.core, period).await?,
             period,

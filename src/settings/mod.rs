@@ -15,6 +15,7 @@ mod limits;
 mod open_files;
 mod pace;
 mod parse;
+mod prefixes;
 mod publisher;
 mod raw;
 mod store;
@@ -80,6 +81,8 @@ pub struct Settings {
     pub ops_token: Option<Secret>,
     pub subscribe_token: Option<Secret>,
     pub publish_token: Option<Secret>,
+    /// If there are any, these are open to all and the other topics are not.
+    pub public_prefixes: Vec<TopicKey>,
     pub store: StoreSettings,
     pub retention: Retention,
     /// How much of the log's recent end a node holds in memory.
@@ -139,6 +142,7 @@ impl Settings {
             log_format: raw.value_or("HUB_LOG_FORMAT", "text", str::parse)?,
             ops_token: raw.optional("HUB_OPS_TOKEN", str::parse)?,
             subscribe_token: raw.optional("HUB_SUBSCRIBE_TOKEN", str::parse)?,
+            public_prefixes: Vec::new(),
             store: StoreSettings::read(raw)?,
             retention: Retention::read(raw)?,
             tail_bytes: raw.value_or("HUB_TAIL_SIZE", "16MiB", parse::buffer_size)?,
@@ -150,6 +154,9 @@ impl Settings {
             topic_rules,
             warnings: Vec::new(),
         };
+
+        let public = raw.list("HUB_PUBLIC_TOPICS", ',', |url| settings.prefixes_of(url))?;
+        settings.public_prefixes = public.concat();
 
         // Unknown names can only be told once every setting has been asked for.
         raw.reject_unknown_keys()?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderMap;
+use http::header::AUTHORIZATION;
 
 use super::broker::Broker;
 use super::error::SettingsError;
@@ -12,6 +13,7 @@ use super::following::Following;
 use super::pace::PaceOverrides;
 use super::parse::{self, ValueError};
 use super::raw::RawSettings;
+use crate::model::credentials::OAuth2Client;
 use crate::model::feed::Feed;
 use crate::model::sensorthings::Path;
 use crate::model::topic::{Root, TopicKey};
@@ -63,6 +65,8 @@ pub struct Publisher {
     pub http_root: Root,
     /// Sent with each of the hub's HTTP requests to it.
     pub headers: HeaderMap,
+    /// Gets the hub a token for those requests.
+    pub oauth2: Option<OAuth2Client>,
     pub tls: TlsFiles,
     /// Only for the kind MQTT.
     pub broker: Option<Broker>,
@@ -151,6 +155,7 @@ impl Publisher {
             http_root: http_root.unwrap_or_else(|| root.clone()),
             root,
             headers: headers.into_iter().collect(),
+            oauth2: read_oauth2(raw, prefix)?,
             tls: TlsFiles::read(raw, prefix)?,
             broker: Some(broker),
             ping_interval: raw.value_or(&key("PING_INTERVAL"), "1s", parse::duration)?,
@@ -167,6 +172,10 @@ impl Publisher {
             max_subscriptions: raw.optional(&key("MAX_SUBSCRIPTIONS"), parse::count)?,
             pace: PaceOverrides::read(raw, prefix)?,
         };
+        if publisher.oauth2.is_some() && publisher.headers.contains_key(AUTHORIZATION) {
+            let problem = "must not have an Authorization header beside OAuth 2";
+            return Err(raw.invalid(&key("HEADERS"), problem));
+        }
         if kind != PublisherKind::Mqtt {
             publisher.broker = None;
         }
@@ -176,6 +185,24 @@ impl Publisher {
         }
         Ok(publisher)
     }
+}
+
+fn read_oauth2(raw: &RawSettings, prefix: &str) -> Result<Option<OAuth2Client>, SettingsError> {
+    let key = |name: &str| format!("{prefix}OAUTH2_{name}");
+    let token_url = raw.optional(&key("TOKEN_URL"), parse::http_url)?;
+    let client_id = raw.optional(&key("CLIENT_ID"), str::parse)?;
+    let client_secret = raw.optional(&key("CLIENT_SECRET"), str::parse)?;
+    let scope = raw.optional(&key("SCOPE"), str::parse)?;
+    if token_url.is_none() && client_id.is_none() && client_secret.is_none() && scope.is_none() {
+        return Ok(None);
+    }
+    let missing = |name| raw.invalid(&key(name), "OAuth 2 needs this setting too");
+    Ok(Some(OAuth2Client {
+        token_url: token_url.ok_or_else(|| missing("TOKEN_URL"))?.into(),
+        client_id: client_id.ok_or_else(|| missing("CLIENT_ID"))?,
+        client_secret: client_secret.ok_or_else(|| missing("CLIENT_SECRET"))?,
+        scope,
+    }))
 }
 
 fn parse_name(text: &str) -> Result<String, ValueError> {

@@ -73,6 +73,12 @@ impl CustomEvents<'_> {
         self.0.lanes.write.execute(statement).await
     }
 
+    pub async fn names(self) -> Result<Vec<String>> {
+        let statement = sql("SELECT name FROM hub_custom_events");
+        let rows = self.0.lanes.report.run(statement).await?;
+        rows.each(|row| row.get("name"))
+    }
+
     pub async fn count(self) -> Result<usize> {
         let statement = sql("SELECT count(*) AS events FROM hub_custom_events");
         let rows = self.0.lanes.read.run(statement).await?;

@@ -3,6 +3,7 @@
 //! `Store` hands out a small handle for each group, as in `store.requests().add(..)`.
 
 pub mod absences;
+pub mod attempts;
 pub mod backfill;
 pub mod catalogue;
 pub mod continuity;
@@ -20,6 +21,7 @@ pub mod following;
 pub mod import;
 pub mod incidents;
 mod keyring;
+pub mod keys;
 pub mod lane;
 pub mod leases;
 pub mod migrate;
@@ -31,9 +33,11 @@ mod pool;
 pub mod progress;
 pub mod qos;
 pub mod recovery;
+pub mod renewals;
 pub mod request_queue;
 pub mod requests;
 mod reseal;
+pub mod sessions;
 pub mod set_aside;
 pub mod source_progress;
 pub mod sql;
@@ -89,6 +93,10 @@ impl Store {
         &self.lanes.continuity
     }
 
+    pub fn attempts(&self) -> attempts::Attempts<'_> {
+        attempts::Attempts(self)
+    }
+
     pub fn catalogue(&self) -> catalogue::Catalogue<'_> {
         catalogue::Catalogue(self)
     }
@@ -121,6 +129,10 @@ impl Store {
         incidents::Incidents(self)
     }
 
+    pub fn keys(&self) -> keys::Keys<'_> {
+        keys::Keys(self)
+    }
+
     pub fn leases(&self) -> leases::Leases<'_> {
         leases::Leases(self)
     }
@@ -141,12 +153,20 @@ impl Store {
         recovery::Recovery(self)
     }
 
+    pub fn renewals(&self) -> renewals::Renewals<'_> {
+        renewals::Renewals(self)
+    }
+
     pub fn requests(&self) -> requests::Requests<'_> {
         requests::Requests(self)
     }
 
     pub fn schema(&self) -> migrate::Schema<'_> {
         migrate::Schema(self)
+    }
+
+    pub fn sessions(&self) -> sessions::Sessions<'_> {
+        sessions::Sessions(self)
     }
 
     pub fn set_aside(&self) -> set_aside::SetAsideEvents<'_> {

@@ -30,7 +30,7 @@ pub struct Checkpoint {
 /// Reasons to keep a subscription that has expired, besides the events after its cursor.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Unfinished {
-    /// A renewal has been accepted, and is not yet verified.
+    /// A renewal has been accepted and is not yet verified, or the hub is to make one.
     pub has_pending_renewal: bool,
     pub has_set_aside: bool,
 }
@@ -124,7 +124,9 @@ impl WorkerProgress<'_> {
         let statement = sql("SELECT
              EXISTS (SELECT 1 FROM hub_set_aside WHERE subscription_id = $1) AS set_aside,
              EXISTS (SELECT 1 FROM hub_requests WHERE status = 'pending' AND mode = 'subscribe'
-                     AND pair = (SELECT pair FROM hub_subscriptions WHERE id = $1)) AS renewing");
+                     AND pair = (SELECT pair FROM hub_subscriptions WHERE id = $1))
+             OR EXISTS (SELECT 1 FROM hub_subscriptions WHERE id = $1 AND renew_at IS NOT NULL)
+                 AS renewing");
         let rows = self.0.lanes.read.run(statement.bind(id)).await?;
         let row = rows.one()?;
         Ok(Unfinished {

@@ -6,7 +6,7 @@ use super::Store;
 use super::error::{Result, StoreError};
 use super::paging::{Paging, containing};
 use super::sql::{Row, Rows, Sql, json, sql};
-use super::subscriptions::{Activation, Upsert};
+use super::subscriptions::{Activation, EXISTING_COLUMNS, Existing, Upsert, read_existing};
 use super::terms::{TERMS_COLUMNS, bind_terms, read_terms};
 use crate::model::credentials::random_token;
 use crate::model::incident::one_line;
@@ -21,8 +21,8 @@ const MAX_REASON: usize = 5000;
 pub struct Pending {
     pub id: RequestId,
     pub request: Request,
-    /// Whether a subscription with its key exists.
-    pub is_subscribed: bool,
+    /// The subscription that has its topic and callback.
+    pub existing: Option<Existing>,
 }
 
 #[derive(serde::Serialize, utoipa::ToSchema)]
@@ -77,11 +77,11 @@ impl Requests<'_> {
         Ok(!removed.is_empty())
     }
 
-    fn insert(self, request: &Request, token: &str) -> Sql {
+    pub(super) fn insert(self, request: &Request, token: &str) -> Sql {
         let statement = sql(format!(
             "INSERT INTO hub_requests
                  ({TERMS_COLUMNS}, token, mode, callback_origin, wishes, created_at)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)"
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)"
         ));
         bind_terms(statement, &request.terms, &self.0.keyring)
             .bind(token)
@@ -92,10 +92,11 @@ impl Requests<'_> {
     }
 
     pub async fn oldest_pending(self, key: SubscriptionKey) -> Result<Option<Pending>> {
-        let statement = sql(
-            "SELECT *, EXISTS (SELECT 1 FROM hub_subscriptions WHERE pair = $1) AS subscribed
-             FROM hub_requests WHERE pair = $1 AND status = 'pending' ORDER BY id LIMIT 1",
-        );
+        let statement = sql(format!(
+            "SELECT r.*, {EXISTING_COLUMNS}
+             FROM hub_requests AS r LEFT JOIN hub_subscriptions AS s ON s.pair = $1
+             WHERE r.pair = $1 AND r.status = 'pending' ORDER BY r.id LIMIT 1"
+        ));
         let statement = statement.bind(key);
         let read = |row: &Row| {
             Ok(Pending {
@@ -105,7 +106,7 @@ impl Requests<'_> {
                     terms: read_terms(row, &self.0.keyring)?,
                     params: row.json("wishes")?,
                 },
-                is_subscribed: row.get("subscribed")?,
+                existing: read_existing(row)?,
             })
         };
         while let Some(row) = self.0.lanes.read.run(statement.clone()).await?.pop() {
@@ -246,7 +247,7 @@ impl Requests<'_> {
 }
 
 /// Returns a row if the request was still pending. A settled one keeps no secrets.
-fn settle(id: RequestId, status: RequestStatus, reason: Option<&str>) -> Sql {
+pub(super) fn settle(id: RequestId, status: RequestStatus, reason: Option<&str>) -> Sql {
     sql("UPDATE hub_requests
          SET status = $2, reason = $3, settled_at = $4, credentials = NULL, key_id = NULL
          WHERE id = $1 AND status = 'pending' RETURNING id")

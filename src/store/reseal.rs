@@ -18,7 +18,7 @@ pub async fn check_key(store: &Store) -> Result<()> {
 /// Seals everything that is not yet under the current key.
 pub async fn adopt_current_key(store: &Store) -> Result<()> {
     check_key(store).await?;
-    for table in ["hub_subscriptions", "hub_requests"] {
+    for table in ["hub_subscriptions", "hub_requests", "hub_keys"] {
         let mut after = 0;
         while let Some(last) = reseal_some(store, table, after).await? {
             after = last;

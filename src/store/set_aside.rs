@@ -67,6 +67,19 @@ impl SetAsideEvents<'_> {
         self.0.lanes.write.execute(statement).await
     }
 
+    /// Those of the subscriptions that have set the event at a position aside.
+    pub async fn holders(
+        self,
+        position: Position,
+        among: impl Iterator<Item = SubscriptionId>,
+    ) -> Result<Vec<SubscriptionId>> {
+        let statement = sql("SELECT subscription_id FROM hub_set_aside
+             WHERE position = $1 AND subscription_id IN ({rows})");
+        let statement = statement.bind(position).column(among);
+        let rows = self.0.lanes.report.run(statement).await?;
+        rows.each(|row| row.get("subscription_id").map(SubscriptionId))
+    }
+
     /// Returns how many events were given up.
     pub async fn discard_all(self, id: SubscriptionId) -> Result<usize> {
         let statement =

@@ -6,9 +6,9 @@ use super::sql::{Row, Sql, json};
 use crate::model::callback::Callback;
 use crate::model::subscription::{Shard, SubscriptionKey, Terms};
 
-/// In the order in which `bind_terms` binds them, as `$1` to `$9`.
+/// In the order in which `bind_terms` binds them, as `$1` to `$10`.
 pub const TERMS_COLUMNS: &str =
-    "pair, shard, topic_url, topic, topic_hash, callback, credentials, key_id, options";
+    "pair, shard, topic_url, topic, topic_hash, callback, credentials, key_id, options, owner";
 
 pub fn bind_terms(statement: Sql, terms: &Terms, keyring: &Keyring) -> Sql {
     let sealed = keyring.seal(&terms.credentials, terms.key);
@@ -22,6 +22,7 @@ pub fn bind_terms(statement: Sql, terms: &Terms, keyring: &Keyring) -> Sql {
         .bind(sealed.bytes)
         .bind(sealed.key_id)
         .bind(json(&terms.options))
+        .bind(terms.owner)
 }
 
 pub fn read_terms(row: &Row, keyring: &Keyring) -> Result<Terms> {
@@ -32,6 +33,7 @@ pub fn read_terms(row: &Row, keyring: &Keyring) -> Result<Terms> {
         callback: Callback::from_stored(row.get("callback")?),
         credentials: keyring.open(row)?,
         options: row.json("options")?,
+        owner: row.owner()?,
     })
 }
 

@@ -109,6 +109,7 @@ pub async fn subscribe_to(store: &Store, topic: &str, cursor: i64) -> Subscripti
             callback,
             credentials: Default::default(),
             options: Default::default(),
+            owner: None,
         },
         params: Default::default(),
     };

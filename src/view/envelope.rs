@@ -5,7 +5,6 @@ use std::io;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
-use uuid::Builder;
 
 use super::path::Path;
 use super::steps::{Steps, Undecided};
@@ -74,7 +73,7 @@ impl Envelope {
         Some(Self {
             sender: custom.sender.clone(),
             topic: custom.name(),
-            salt: u128::from_str_radix(&custom.digest, 16).unwrap_or_default(),
+            salt: CustomEvent::salt_of(&custom.digest),
             fields,
         })
     }
@@ -134,8 +133,7 @@ impl Envelope {
     }
 
     fn id_for(&self, event: &Event) -> EventId {
-        let salted = event.id.0.as_u128() ^ self.salt;
-        EventId(Builder::from_random_bytes(salted.to_be_bytes()).into_uuid())
+        event.id.salted(self.salt)
     }
 }
 

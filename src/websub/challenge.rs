@@ -1,16 +1,16 @@
 //! The GETs that the hub sends to a callback: a challenge, or the notice of a denial.
 
-use http::header::AUTHORIZATION;
 use http::{HeaderMap, StatusCode};
 
 use crate::cluster::Lease;
-use crate::delivery::secret_header;
 use crate::model::callback::Callback;
 use crate::model::credentials::random_token;
 use crate::model::incident::one_line;
 use crate::model::request::{Mode, Request};
 use crate::model::subscription::Terms;
-use crate::outbound::{CallClass, CallError, CallbackClient, Priority, Reply, status_text};
+use crate::outbound::{
+    Authentication, CallClass, CallError, CallbackClient, Priority, Reply, status_text,
+};
 
 /// Servers refuse a request line of more than about 8 KB.
 const MAX_REASON_CHARACTERS: usize = 1000;
@@ -27,6 +27,17 @@ pub enum ChallengeError {
     /// Nothing was sent, so the request is not settled by this.
     #[error("another node is taking over the request")]
     HandingOver,
+}
+
+impl ChallengeError {
+    /// Whether the callback has answered, and does not want the subscription.
+    pub fn is_refusal(&self) -> bool {
+        match self {
+            Self::Status(status) => !matches!(status.as_u16(), 408 | 429 | 500..),
+            Self::WrongAnswer => true,
+            Self::Call(_) | Self::HandingOver => false,
+        }
+    }
 }
 
 /// Sends the GETs for one request.
@@ -80,30 +91,30 @@ impl Challenger<'_> {
         let url = terms.callback.with_parameters(&parameters);
         let endpoint = self.client.endpoint(&Callback::from_stored(&url));
 
-        let authorization = terms.credentials.authorization.as_ref();
-        let authorization = authorization.and_then(secret_header);
-        let add_headers = |headers: &mut HeaderMap| {
-            if let Some(value) = &authorization {
-                headers.insert(AUTHORIZATION, value.clone());
-            }
-        };
+        let authentication = Authentication::new(self.client, &terms.credentials);
         let class = match self.priority {
             Priority::Ordinary => CallClass::Unverified,
             Priority::Renewal => CallClass::Renewal,
         };
+        let mut has_new_token = false;
         loop {
-            // The lease comes second, since it can run out during the wait for a slot.
+            // The lease comes last, since it can run out during the other waits.
             let ready = async {
-                let call = self.client.take_slot(&endpoint, class).await;
+                let pass = authentication.pass(self.client, class).await?;
+                let call = self.client.take_slot(&endpoint, class).await?;
                 self.lease.until_valid().await;
-                call
+                Ok::<_, CallError>((pass, call))
             };
-            let Some(call) = self.lease.unless_resigning(ready).await else {
+            let Some(ready) = self.lease.unless_resigning(ready).await else {
                 return Err(ChallengeError::HandingOver);
             };
+            let (pass, call) = ready?;
+            let add_headers = |headers: &mut HeaderMap| pass.add_to(headers);
             // Boxed, so that a request that waits for its slot holds little memory.
-            let outcome = Box::pin(call?.send(&add_headers, None)).await;
-            if !matches!(outcome, Err(CallError::Shortage)) {
+            let outcome = Box::pin(call.send(add_headers, None)).await;
+            if !has_new_token && pass.is_outdated(&outcome).await {
+                has_new_token = true;
+            } else if !matches!(outcome, Err(CallError::Shortage)) {
                 return Ok(outcome?);
             }
         }

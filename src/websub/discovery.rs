@@ -8,7 +8,7 @@ use super::unusable::{self, Unusable};
 use crate::model::sensorthings::Version;
 use crate::model::topic::{Root, TopicKey};
 use crate::outbound::sensorthings::Api;
-use crate::outbound::{Fetched, Priority, PublisherClient, status_text};
+use crate::outbound::{Account, Fetched, Priority, PublisherClient, status_text};
 use crate::settings::Discovery;
 
 #[derive(Debug, thiserror::Error)]
@@ -122,7 +122,9 @@ async fn fetch_headers(
     priority: Priority,
 ) -> Result<Fetched, DiscoveryError> {
     let fetch = async |method| {
-        let fetched = client.fetch_as(priority, method, url, 0).await;
+        let fetched = client
+            .fetch_as(Account::Hub, priority, method, url, 0)
+            .await;
         fetched.map_err(|error| DiscoveryError::Unreachable(error.to_string()))
     };
     let reply = fetch(Method::HEAD).await?;

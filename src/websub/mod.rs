@@ -2,6 +2,7 @@
 //! callbacks. Nothing here stores anything; `service` puts these parts in order.
 
 pub mod challenge;
+pub mod credentials;
 pub mod discovery;
 pub mod form;
 pub mod landing_pages;

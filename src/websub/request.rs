@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use super::credentials::read_credentials;
 use super::form::{BadRequest, Form, invalid};
 use super::terms::{
     self, CheckedCallback, CheckedSecrets, CheckedTopic, FieldNames, TermsError, served_topic,
 };
-use crate::model::credentials::{Credentials, Secret};
 use crate::model::request::{Mode, Request, RequestParams};
-use crate::model::subscription::Options;
+use crate::model::subscription::{Options, Renew};
 use crate::model::time::parse_duration;
 use crate::model::topic::TopicKey;
 use crate::settings::PublisherKind;
@@ -45,14 +45,20 @@ pub fn parse(form: &Form, settings: &Settings) -> Result<Request, BadRequest> {
     let mut secrets = CheckedSecrets::default();
     let mut options = Options::default();
     if mode == Mode::Subscribe {
-        secrets = CheckedSecrets::new(read_credentials(form, limits)?)?;
+        secrets = CheckedSecrets::new(read_credentials(form, limits)?, &callback)?;
         options = read_options(form)?;
         params.lease_seconds = granted_lifetime(form.number("hub.lease_seconds")?, limits);
+        if form.parsed("hub.renew")? == Some(Renew::Auto) {
+            options.renewed_for = Some(params.lease_seconds.try_into().unwrap_or(u32::MAX));
+        }
         params.since = form.parsed("hub.since")?;
         params.history = form.parsed("hub.history")?;
         if params.since.is_some() && params.history.is_some() {
             return Err(two_starts());
         }
+    } else if let Ok(credentials) = read_credentials(form, limits) {
+        // They are only for the challenge, so one that is wrong does not stop an unsubscribe.
+        secrets = CheckedSecrets::new(credentials, &callback).unwrap_or_default();
     }
     Ok(Request {
         mode,
@@ -108,46 +114,6 @@ fn read_mode(form: &Form) -> Result<Mode, BadRequest> {
             "must be subscribe, unsubscribe or publish",
         )),
     }
-}
-
-pub fn read_credentials(form: &Form, limits: &Limits) -> Result<Credentials, BadRequest> {
-    let credentials = Credentials {
-        secret: read_secret(form, "hub.secret", limits)?,
-        api_key: read_header_secret(form, "hub.api_key", limits)?,
-        x_api_key: read_header_secret(form, "hub.x_api_key", limits)?,
-        authorization: None,
-    };
-    if credentials.api_key.is_some() && credentials.x_api_key.is_some() {
-        let problem = "and hub.x_api_key must not both be given";
-        return Err(invalid("hub.api_key", problem));
-    }
-    Ok(credentials)
-}
-
-fn read_secret(form: &Form, name: &str, limits: &Limits) -> Result<Option<Secret>, BadRequest> {
-    let Some(value) = form.bytes(name)? else {
-        return Ok(None);
-    };
-    if value.len() > limits.secret_size {
-        let problem = format!("must be shorter than {} bytes", limits.secret_size + 1);
-        return Err(invalid(name, problem));
-    }
-    Ok(Some(Secret::from(value.to_vec())))
-}
-
-/// A secret that deliveries carry as a header's value.
-fn read_header_secret(
-    form: &Form,
-    name: &str,
-    limits: &Limits,
-) -> Result<Option<Secret>, BadRequest> {
-    let secret = read_secret(form, name, limits)?;
-    if let Some(secret) = &secret
-        && secret.expose().iter().any(u8::is_ascii_control)
-    {
-        return Err(invalid(name, "must not hold control characters"));
-    }
-    Ok(secret)
 }
 
 pub fn read_options(form: &Form) -> Result<Options, BadRequest> {

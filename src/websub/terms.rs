@@ -35,6 +35,10 @@ pub enum TermsError {
     Address(#[from] Refusal),
     #[error(transparent)]
     Secret(#[from] NotBase64),
+    #[error("must not have a user and password beside an authorization or OAuth 2")]
+    TwoAuthorizations,
+    #[error(transparent)]
+    TokenAddress(Refusal),
 }
 
 /// What a caller's users know the fields as.
@@ -48,7 +52,8 @@ impl TermsError {
     pub fn describe(&self, names: &FieldNames) -> String {
         let field = match self {
             Self::Topic(_) => names.topic,
-            Self::Callback(_) | Self::Address(_) => names.callback,
+            Self::Callback(_) | Self::Address(_) | Self::TwoAuthorizations => names.callback,
+            Self::TokenAddress(_) => "hub.oauth2_token_url",
             Self::Secret(_) => names.secret,
         };
         format!("{field} {self}")
@@ -120,13 +125,26 @@ pub fn check_address(callback: &Callback, guard: &Guard) -> Result<(), TermsErro
     Ok(guard.check(callback)?)
 }
 
+/// The same for the token URL, if there is one.
+pub fn check_token_address(credentials: &Credentials, guard: &Guard) -> Result<(), TermsError> {
+    let Some(client) = &credentials.oauth2 else {
+        return Ok(());
+    };
+    let url = Callback::from_stored(&client.token_url);
+    guard.check(&url).map_err(TermsError::TokenAddress)
+}
+
 /// What deliveries are signed or sent with.
 #[derive(Default)]
 pub struct CheckedSecrets(Credentials);
 
 impl CheckedSecrets {
     /// A secret that starts with `whsec_` has to be a key for Standard Webhooks.
-    pub fn new(credentials: Credentials) -> Result<Self, TermsError> {
+    pub fn new(credentials: Credentials, callback: &CheckedCallback) -> Result<Self, TermsError> {
+        let has_own = credentials.authorization.is_some() || credentials.oauth2.is_some();
+        if has_own && callback.authorization.is_some() {
+            return Err(TermsError::TwoAuthorizations);
+        }
         if let Some(secret) = &credentials.secret
             && let Some(Err(problem)) = StandardSigner::new(secret)
         {
@@ -155,15 +173,15 @@ pub fn build(
     } else {
         SubscriptionKey::of(&topic.key, &callback.url)
     };
+    let mut credentials = secrets.0;
+    credentials.authorization = credentials.authorization.or(callback.authorization);
     Terms {
         key,
         topic_url: topic.url,
         topic: topic.key,
         callback: callback.url,
-        credentials: Credentials {
-            authorization: callback.authorization,
-            ..secrets.0
-        },
+        credentials,
         options,
+        owner: None,
     }
 }

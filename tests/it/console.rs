@@ -7,27 +7,18 @@ use crate::support::reply::Reply;
 use crate::support::world::OPS_TOKEN;
 use crate::support::*;
 
-const PAGES: [&str; 6] = [
+const PAGES: [&str; 8] = [
     "",
     "subscriptions",
     "subscriptions/1",
     "topics",
     "requests",
     "incidents",
+    "trace",
+    "keys",
 ];
 const MARKUP: &str =
     r#"{"x":"</pre><img id=injected src=x onerror='window.ran=1'><script>window.ran=1</script>"}"#;
-
-async fn signed_in(world: &World) -> Browser {
-    let browser = Browser::new().await;
-    browser.open(&world.url("/console")).await;
-    browser
-        .reaches("document.activeElement.name == 'token'")
-        .await;
-    browser.press(&format!("{OPS_TOKEN}{ENTER}")).await;
-    browser.shows("Overview").await;
-    browser
-}
 
 async fn open(browser: &Browser, world: &World, page: &str) {
     browser.open(&world.url(&format!("/console/{page}"))).await;
@@ -217,7 +208,7 @@ async fn every_page_shows_markup_as_text_keeps_its_csp_and_fits_a_phone() {
     world.shows(&stored, "state", "inactive").await;
     world.denial(&format!("{topic}?$top=1"), &[]).await;
 
-    let browser = signed_in(&world).await;
+    let browser = Browser::signed_in(&world, OPS_TOKEN).await;
     let search = "subscriptions?q=%22%3E%3Cimg+id%3Dinjected%3E";
     let console = PAGES
         .into_iter()
@@ -274,7 +265,7 @@ async fn each_action_takes_effect_and_says_so() {
     let subscriber = world.subscribe(TOPIC, &[]).await;
     world.set_aside(&subscriber, TOPIC, r#"{"n":0}"#).await;
     subscriber.answer(200);
-    let browser = signed_in(&world).await;
+    let browser = Browser::signed_in(&world, OPS_TOKEN).await;
     open(&browser, &world, "subscriptions/1").await;
     let act = async |action: &str, told: &str| {
         browser.click(&format!("button[value={action}]")).await;
@@ -323,7 +314,7 @@ async fn each_action_takes_effect_and_says_so() {
 async fn the_overview_follows_the_hub_without_a_reload_and_says_when_it_cannot() {
     let world = World::new(Store::Sqlite).await;
     let mut hub = world.start().await;
-    let browser = signed_in(&world).await;
+    let browser = Browser::signed_in(&world, OPS_TOKEN).await;
     browser.shows("no subscription is failing").await;
     browser.execute("window.kept = true").await;
     world.subscribe(TOPIC, &[]).await;
@@ -352,7 +343,7 @@ async fn the_keyboard_alone_finds_and_pauses_a_subscription_while_the_page_refre
     let _hub = world.start().await;
     world.subscribe("other", &[]).await;
     let subscriber = world.subscribe("needle", &[]).await;
-    let browser = signed_in(&world).await;
+    let browser = Browser::signed_in(&world, OPS_TOKEN).await;
     tab_to(&browser, "Subscriptions").await;
     browser.press(ENTER).await;
     browser.shows("Topic or callback").await;

@@ -4,6 +4,7 @@
 #[macro_use]
 mod support;
 
+mod access;
 mod archive;
 mod at_size;
 mod backup;

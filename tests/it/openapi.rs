@@ -67,7 +67,7 @@ async fn every_route_is_described_with_exactly_its_methods() {
 
     for (path, item) in described {
         let example = path.replace(['{', '}'], "");
-        let reply = world.ops(Method::PATCH, &example, None).await;
+        let reply = world.ops(Method::TRACE, &example, None).await;
         let allow = reply.header("allow").to_lowercase();
         let mut allowed: BTreeSet<&str> = allow.split(',').collect();
         allowed.remove("head");

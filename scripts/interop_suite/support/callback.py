@@ -16,20 +16,20 @@ class Callback:
         """Returns once the subscription is verified."""
         self.secret = secret or secrets.token_hex(16)
         self.deliveries: list[Request] = []
-        self._denial: str | None = None
+        self.denial: str | None = None
         url = f"{serve(stage, self._answer)}/callback"
         hub.subscribe(topic, url, self.secret, **options)
         try:
             hub.await_subscription(url)
         except Failure as failure:
-            raise Failure(f"{topic}: {self._denial or failure}") from None
+            raise Failure(f"{topic}: {self.denial or failure}") from None
 
     def _answer(self, request: Request) -> Reply:
         if request.method == "POST":
             self.deliveries.append(request)
             return Reply(200)
         query = dict(parse_qsl(urlsplit(request.target).query))
-        self._denial = query.get("hub.reason")
+        self.denial = query.get("hub.reason")
         return Reply(200, query.get("hub.challenge", "").encode())
 
     def events(self) -> list[dict[str, Any]]:

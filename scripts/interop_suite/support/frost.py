@@ -33,9 +33,17 @@ def find_war() -> Path:
 
 class Frost:
     def __init__(
-        self, stage: Stage, database: postgres.Postgres, settings: dict[str, str], name: str = "frost"
+        self,
+        stage: Stage,
+        database: postgres.Postgres,
+        settings: dict[str, str],
+        name: str = "frost",
+        authorization: str | None = None,
     ) -> None:
-        """`name` is that of its database, its folder and its log."""
+        """`name` is that of its database, its folder and its log. `authorization` goes with every write."""
+        self._headers = {"Content-Type": "application/json"}
+        if authorization:
+            self._headers["Authorization"] = authorization
         war = find_war()
         stage.note(f"{war.name} on Tomcat {TOMCAT_VERSION}")
         if not database.sql("postgres", "SELECT name FROM pg_available_extensions WHERE name = 'postgis'"):
@@ -76,7 +84,7 @@ class Frost:
         self.process.start(is_ready, seconds=180)
 
     def is_up(self) -> bool:
-        return is_listening(self.mqtt_port) and call("GET", f"{self.root_url}/v1.1/Things?$top=1").status == 200
+        return is_listening(self.mqtt_port) and call("GET", self.url("Things?$top=1")).status in (200, 401)
 
     def hub_settings(self) -> dict[str, str]:
         return {"STA_ROOT_URL": self.root_url, "STA_MQTT_URL": self.mqtt_url, "STA_DISCOVERY": "exists"}
@@ -93,12 +101,11 @@ class Frost:
 
     def send(self, method: str, path: str, body: object = None) -> Reply:
         content = None if body is None else json.dumps(body).encode()
-        return call(method, self.url(path), content, {"Content-Type": "application/json"})
+        return call(method, self.url(path), content, self._headers)
 
     def create(self, collection: str, entity: dict[str, Any]) -> str:
         """Returns the new entity's URL."""
-        body, headers = json.dumps(entity).encode(), {"Content-Type": "application/json"}
-        return call("POST", collection, body, headers).require(201).headers["location"]
+        return call("POST", collection, json.dumps(entity).encode(), self._headers).require(201).headers["location"]
 
     def create_datastream(self, name: str) -> str:
         return self.create(self.url("Datastreams"), {**datastream(name), "Thing": thing(name)})

@@ -46,6 +46,12 @@ class Hub:
             target = page["next"]
         return items
 
+    def create_key(self, **members: object) -> str:
+        """Returns its token."""
+        headers = {"Authorization": f"Bearer {self._token}"}
+        reply = call("POST", f"{self.origin}/ops/keys", json.dumps(members).encode(), headers)
+        return str(json.loads(reply.require(201).body)["token"])
+
     def command(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         """Runs a subcommand with the hub's settings."""
         command = [os.environ["HUB_BINARY"], *arguments]

@@ -83,6 +83,11 @@ impl Backlog {
         self.queue.back().is_some_and(|it| it.position > position)
     }
 
+    /// Whether an event in this range may still be waiting.
+    pub fn may_have_between(&self, first: Position, last: Position) -> bool {
+        last > self.scanned || self.index_after(first.previous()) < self.index_after(last)
+    }
+
     /// Takes the page that was read after `scanned`.
     pub fn take(&mut self, mut page: Page) -> Taken {
         // A gap belongs on the delivery that follows it, so it waits for those before it.

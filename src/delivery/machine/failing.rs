@@ -4,7 +4,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use super::protocol::{FailedBatch, Note, Now, Step, StoreStep, Turn};
+use super::protocol::{FailedBatch, Note, Now, Step, StoreStep, Turn, Urgency};
 use super::retry::{RetryState, Verdict};
 use super::{LogState, Machine, Phase, Split};
 use crate::delivery::batch::Batch;
@@ -196,6 +196,8 @@ impl Machine {
         turn: &mut Turn,
     ) -> Step {
         let Err(failure) = result else {
+            self.trail.single(&batch, turn.now.wall, None);
+            turn.checkpoint(Urgency::Soon);
             return StoreStep::ClearSetAside(batch.first()).into();
         };
         if failure.outcome == Outcome::Gone {

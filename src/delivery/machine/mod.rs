@@ -29,6 +29,7 @@ mod sending;
 mod simulation;
 #[cfg(test)]
 mod tests;
+mod trail;
 mod untold;
 
 use std::collections::VecDeque;
@@ -41,10 +42,12 @@ pub use protocol::{
 use protocol::{FailedBatch, Turn};
 use resting::LastPost;
 use retry::RetryState;
+use trail::Trail;
 
 use super::batch::Batch;
 use crate::log::{ReadLimit, WithoutRoom};
 use crate::memory::SMALL;
+use crate::model::attempt::Attempt;
 use crate::model::event::{GapCause, Page, Position};
 use crate::model::history::Mark;
 use crate::model::incident::IncidentKind;
@@ -136,6 +139,7 @@ pub struct Machine {
     /// Waits until no POST is in flight, so that each outcome belongs to one generation.
     message: Option<Message>,
     replayed_after: Option<Position>,
+    trail: Trail,
 }
 
 impl Machine {
@@ -152,6 +156,7 @@ impl Machine {
             split: None,
             message: None,
             replayed_after: None,
+            trail: Trail::default(),
         }
     }
 
@@ -195,9 +200,16 @@ impl Machine {
         }
         if let Some(Message::Changed(change)) = self.message.take() {
             let old_changes = self.subscription.terms.options.changes;
+            let old_skip = self.subscription.skipped_through;
             self.adopt(change.subscription, change.rules, turn);
-            if self.subscription.terms.options.changes != old_changes {
-                // What is held was picked for other kinds of change.
+            let has_skipped = self.subscription.skipped_through > old_skip;
+            if has_skipped {
+                self.retry = None;
+                self.split = None;
+            }
+            if has_skipped || self.subscription.terms.options.changes != old_changes {
+                // What is held was picked by other rules.
+                self.trail.close();
                 self.backlog.keep_only(0);
                 log = LogState::MayHaveMore;
             }
@@ -246,7 +258,11 @@ impl Machine {
         self.next_batch(log, turn.now)
     }
 
-    fn take_page(&mut self, page: Page, turn: &mut Turn) -> LogState {
+    fn take_page(&mut self, mut page: Page, turn: &mut Turn) -> LogState {
+        let skipped_through = self.subscription.skipped_through;
+        if skipped_through > self.backlog.scanned() && !self.is_in_history() {
+            page.keep(|event| event.position > skipped_through);
+        }
         let gap_cause = page.gap_cause;
         match self.backlog.take(page) {
             Taken::Nothing => return LogState::Exhausted,
@@ -291,6 +307,7 @@ impl Machine {
         let after = self.subscription.cursor();
         self.subscription.pending_replay = None;
         self.replayed_after = Some(after);
+        self.trail.close();
         self.subscription.progress.cursor = after;
         // A history goes on, and the replay follows it.
         if !self.is_in_history() {
@@ -311,9 +328,8 @@ impl Machine {
     }
 
     fn read(&self, log: LogState, now: Now) -> Step {
-        let options = &self.subscription.terms.options;
         // Small pages would make a filter slow to find the next event that it passes.
-        let has_filter = options.custom.is_some() || options.matching.is_some();
+        let has_filter = self.subscription.terms.options.has_filter();
         let page = if self.is_failing() && !has_filter {
             PAGE_WHILE_FAILING
         } else {
@@ -389,6 +405,11 @@ impl Machine {
             Phase::Halted | Phase::Expiring(_) | Phase::InGrace | Phase::Removed => None,
             _ => self.backlog.get(0).map(|event| event.received_at),
         }
+    }
+
+    /// What has become of its POSTs since the last call.
+    pub fn take_attempts(&mut self) -> Vec<Attempt> {
+        self.trail.take()
     }
 
     pub fn checkpoint(&self) -> Checkpoint {

@@ -94,6 +94,11 @@ impl Machine {
             Ok(()) => LastPost::Delivered(turn.now.wall),
             Err(_) => LastPost::Failed(turn.now.wall),
         });
+        if let Err(failure) = &result {
+            self.trail
+                .single(&batch, turn.now.wall, Some(failure.error.clone()));
+            turn.checkpoint(Urgency::Soon);
+        }
         self.in_flight
             .own_post
             .take_if(|first| *first == batch.first());
@@ -128,6 +133,7 @@ impl Machine {
 
     pub(super) fn delivered(&mut self, batch: &Batch, turn: &mut Turn) {
         self.backlog.remove(batch);
+        self.trail.delivered(batch, turn.now.wall, &self.backlog);
         let cursor = self.backlog.cursor();
         self.split.take_if(|split| split.through <= cursor);
         self.subscription.progress.last_delivery_at = Some(turn.now.wall);

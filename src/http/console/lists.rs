@@ -37,7 +37,7 @@ pub async fn subscriptions(
 ) -> Reply {
     render(&SubscriptionsPage {
         frame: signed_in.frame("Subscriptions"),
-        page: query.run(&services, signed_in.operator(), &pager).await?,
+        page: query.run(&services, &signed_in.inspector(), &pager).await?,
         query,
     })
 }
@@ -58,7 +58,7 @@ pub async fn topics(
 ) -> Reply {
     render(&TopicsPage {
         frame: signed_in.frame("Topics"),
-        page: query.run(&services, signed_in.operator(), &pager).await?,
+        page: query.run(&services, signed_in.observer(), &pager).await?,
         query,
     })
 }
@@ -79,7 +79,7 @@ pub async fn requests(
 ) -> Reply {
     render(&RequestsPage {
         frame: signed_in.frame("Requests"),
-        page: query.run(&services, signed_in.operator(), &pager).await?,
+        page: query.run(&services, signed_in.observer(), &pager).await?,
         query,
     })
 }
@@ -100,7 +100,7 @@ pub async fn incidents(
 ) -> Reply {
     render(&IncidentsPage {
         frame: signed_in.frame("Incidents"),
-        incidents: query.run(&services, signed_in.operator(), &pager).await?,
+        incidents: query.run(&services, signed_in.observer(), &pager).await?,
         query,
     })
 }

@@ -1,10 +1,13 @@
 //! The operator's console: the ops API's records as pages.
 
 mod charts;
+mod key_form;
+mod keys;
 mod lists;
 mod overview;
 mod session;
 mod subscription;
+mod trace;
 
 use std::sync::Arc;
 
@@ -30,4 +33,7 @@ pub fn routes() -> Router<Arc<Services>> {
         .route("/console/topics", get(lists::topics))
         .route("/console/requests", get(lists::requests))
         .route("/console/incidents", get(lists::incidents))
+        .route("/console/trace", get(trace::show))
+        .route("/console/keys", get(keys::list).post(keys::create))
+        .route("/console/keys/{id}", get(keys::show).post(keys::act))
 }

@@ -42,27 +42,28 @@ struct Notice {
 }
 
 pub async fn show(signed_in: SignedIn, State(services): State<Arc<Services>>) -> Reply {
-    let operator = signed_in.operator();
-    let counts = services.subscriptions.count_by_state(operator).await?;
-    let publishers = services.health.publishers(operator).await?;
+    let observer = signed_in.observer();
+    let counts = services.subscriptions.count_by_state(observer).await?;
+    let publishers = services.health.publishers(observer).await?;
     let latest = PageRequest::first(INCIDENTS_SHOWN);
     let incidents = services
         .incidents
-        .list(operator, IncidentFilter::default(), latest)
+        .list(observer, IncidentFilter::default(), latest)
         .await?;
 
     let mut attention = Vec::new();
     attention.extend(publishers.iter().filter_map(publisher_notice));
     attention.extend(counts.iter().filter_map(state_notice));
     attention.extend(incidents.items.first().and_then(incident_notice));
+    attention.extend(services.keys.open_hub_warning().map(open_hub_notice));
 
     render(&OverviewPage {
         frame: signed_in.frame("Overview"),
         attention,
-        charts: charts(&services.health.samples(operator)),
+        charts: charts(&services.health.samples(observer)),
         counts,
         publishers,
-        nodes: services.health.nodes(operator).await?,
+        nodes: services.health.nodes(observer).await?,
         node_name: &services.settings().node_name,
         incidents,
     })
@@ -80,6 +81,13 @@ fn publisher_notice(publisher: &PublisherRecord) -> Option<Notice> {
     };
     let link = "#publishers".to_owned();
     Some(Notice { text, link })
+}
+
+fn open_hub_notice(warning: &str) -> Notice {
+    Notice {
+        text: format!("Some keys are limited, but {warning}."),
+        link: "keys".to_owned(),
+    }
 }
 
 fn state_notice(count: &StateCount) -> Option<Notice> {

@@ -17,10 +17,14 @@ use crate::http::pages::{Frame, relative_root, render};
 use crate::http::problem::{Problem, Reply};
 use crate::model::credentials::Secret;
 use crate::service::Services;
-use crate::service::access::{Caller, Operator, SESSION_LIFETIME, Session};
+use crate::service::access::{
+    AccessError, Administrator, Caller, Inspector, Manager, Observer, SESSION_LIFETIME, Session,
+};
 use crate::websub::form::Form;
 
 const COOKIE_NAME: &str = "websub_console";
+/// Each costs a query.
+const MOST_TICKETS: usize = 4;
 
 /// A request from a signed-in operator. Anyone else is sent to the sign-in page.
 pub struct SignedIn {
@@ -35,19 +39,25 @@ impl FromRequestParts<Arc<Services>> for SignedIn {
         parts: &mut Parts,
         services: &Arc<Services>,
     ) -> Result<Self, Response> {
-        let console = services
-            .access
-            .console()
-            .map_err(|error| Problem::from(error).into_response())?;
+        require_console(services).map_err(IntoResponse::into_response)?;
         let path = parts.uri.path().to_owned();
         for ticket in tickets(&parts.headers) {
-            if let Some(session) = console.session(ticket) {
-                return Ok(Self { session, path });
+            match services.access.session(ticket).await {
+                Ok(Some(session)) => return Ok(Self { session, path }),
+                Ok(None) => {}
+                Err(error) => return Err(Problem::from(error).into_response()),
             }
         }
         let sign_in = format!("{}console/sign-in", relative_root(&path));
         Err(Redirect::to(&sign_in).into_response())
     }
+}
+
+fn require_console(services: &Services) -> Reply<()> {
+    if !services.access.has_console() {
+        return Err(AccessError::ConsoleOff.into());
+    }
+    Ok(())
 }
 
 /// The values of the console's cookie. A browser can have several, for different paths.
@@ -60,12 +70,25 @@ fn tickets(headers: &HeaderMap) -> Vec<&str> {
             }
         }
     }
+    tickets.truncate(MOST_TICKETS);
     tickets
 }
 
 impl SignedIn {
-    pub fn operator(&self) -> &Operator {
-        &self.session.operator
+    pub fn observer(&self) -> &Observer {
+        &self.session.observer
+    }
+
+    pub fn inspector(&self) -> Inspector {
+        Inspector::Observer(self.observer().clone())
+    }
+
+    pub fn manager(&self) -> Reply<Manager> {
+        Ok(self.inspector().manager()?)
+    }
+
+    pub fn administrator(&self) -> Reply<Administrator> {
+        Ok(self.observer().administrator()?)
     }
 
     pub fn frame(&self, title: &str) -> Frame {
@@ -102,22 +125,18 @@ fn forged() -> Problem {
 #[template(path = "sign_in.html")]
 struct SignInPage {
     frame: Frame,
-    /// Whether a wrong token has just been offered.
-    refused: bool,
+    /// Why the token that has just been offered was refused.
+    refusal: Option<String>,
 }
 
-impl SignInPage {
-    fn new() -> Self {
-        Self {
-            frame: Frame::public("Sign in", "/console/sign-in"),
-            refused: false,
-        }
-    }
+fn sign_in_page(refusal: Option<String>) -> Reply {
+    let frame = Frame::public("Sign in", "/console/sign-in");
+    render(&SignInPage { frame, refusal })
 }
 
 pub async fn show_sign_in(State(services): State<Arc<Services>>) -> Reply {
-    services.access.console()?;
-    render(&SignInPage::new())
+    require_console(&services)?;
+    sign_in_page(None)
 }
 
 pub async fn sign_in(
@@ -126,7 +145,7 @@ pub async fn sign_in(
     headers: HeaderMap,
     body: Body,
 ) -> Reply {
-    let console = services.access.console()?;
+    require_console(&services)?;
     let form = read_form(&headers, body, &services).await?;
     services.access.check_rate(&caller)?;
     // There is no session yet, and so no CSRF token. The browser says where the form came from.
@@ -137,14 +156,15 @@ pub async fn sign_in(
         return Err(forged());
     }
     let token = form.bytes("token")?.unwrap_or_default().trim_ascii();
-    let Some(ticket) = console.sign_in(token) else {
-        let page = SignInPage {
-            refused: true,
-            ..SignInPage::new()
-        };
-        return Ok((StatusCode::FORBIDDEN, render(&page)).into_response());
+    let refusal = match services.access.sign_in(token).await {
+        Ok(ticket) => return Ok(redirect_with_cookie(&ticket, SESSION_LIFETIME, &headers)),
+        Err(AccessError::Store(error)) => return Err(error.into()),
+        Err(AccessError::WrongBearer { .. } | AccessError::RouteOff { .. }) => {
+            "That is not this hub's ops token, nor one of its keys.".to_owned()
+        }
+        Err(error) => format!("That key cannot sign in: {error}."),
     };
-    Ok(redirect_with_cookie(&ticket, SESSION_LIFETIME, &headers))
+    Ok((StatusCode::FORBIDDEN, sign_in_page(Some(refusal))).into_response())
 }
 
 pub async fn sign_out(
@@ -154,6 +174,9 @@ pub async fn sign_out(
     body: Body,
 ) -> Reply {
     signed_in.read_form(&services, &headers, body).await?;
+    for ticket in tickets(&headers) {
+        services.access.sign_out(ticket).await?;
+    }
     Ok(redirect_with_cookie("", Duration::ZERO, &headers))
 }
 

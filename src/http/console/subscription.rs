@@ -10,6 +10,7 @@ use http::HeaderMap;
 use super::session::SignedIn;
 use crate::http::pages::{Frame, render};
 use crate::http::problem::{Problem, Reply};
+use crate::model::event::Position;
 use crate::model::state::Standing;
 use crate::model::subscription::SubscriptionId;
 use crate::service::Services;
@@ -68,6 +69,7 @@ async fn try_act(
         "pause" => Action::Pause,
         "resume" => Action::Resume,
         "test" => Action::Test,
+        "skip" => Action::Skip(form.parsed("position")?.map(Position)),
         "retry" => Action::RetrySetAside,
         "discard" => Action::DiscardSetAside,
         "remove" => Action::Remove,
@@ -77,8 +79,8 @@ async fn try_act(
         },
         _ => return Err(Problem::bad("there is no such action")),
     };
-    let operator = signed_in.operator();
-    Ok(services.subscriptions.act(operator, id, action).await?)
+    let manager = signed_in.manager()?;
+    Ok(services.subscriptions.act(&manager, id, action).await?)
 }
 
 async fn page(
@@ -87,17 +89,24 @@ async fn page(
     id: SubscriptionId,
     done: Option<Done>,
 ) -> Reply {
-    let operator = signed_in.operator();
+    let inspector = signed_in.inspector();
     let subscriptions = &services.subscriptions;
-    let record = unless_ended(subscriptions.show(operator, id).await)?;
+    let record = unless_ended(subscriptions.show(&inspector, id).await)?;
     let oldest = PageRequest::first(SET_ASIDE_SHOWN);
-    let set_aside = unless_ended(subscriptions.set_aside(operator, id, oldest).await)?;
+    let set_aside = match subscriptions.set_aside(&inspector, id, oldest).await {
+        // A limited key sees every subscription, but not every event.
+        Err(SubscriptionError::Obstacle(_)) => None,
+        outcome => unless_ended(outcome)?,
+    };
     let filter = IncidentFilter {
         subscription: Some(id),
         ..IncidentFilter::default()
     };
     let latest = PageRequest::first(HISTORY_SHOWN);
-    let history = services.incidents.list(operator, filter, latest).await?;
+    let history = services
+        .incidents
+        .list(signed_in.observer(), filter, latest)
+        .await?;
     render(&SubscriptionPage {
         frame: signed_in.frame(&format!("Subscription {id}")),
         done,

@@ -1,22 +1,22 @@
-//! What an operator can do to a subscription.
+//! What an operator or its owner can do to a subscription.
 
 use std::sync::Arc;
 
 use axum::Json;
 use axum::body::Body;
-use axum::extract::{Path, State};
+use axum::extract::{Path, Query, State};
 use axum::response::IntoResponse;
 use http::StatusCode;
 use serde::Deserialize;
 use serde_json::Value;
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use crate::http::body::read_json;
 use crate::http::problem::{Problem, Reply};
-use crate::model::event::Since;
+use crate::model::event::{Position, Since};
 use crate::model::subscription::SubscriptionId;
 use crate::service::Services;
-use crate::service::access::Operator;
+use crate::service::access::Manager;
 use crate::service::subscriptions::{Action, Done};
 
 /// Stop sending, and keep the events.
@@ -27,12 +27,12 @@ use crate::service::subscriptions::{Action, Done};
     responses((status = 200, body = Done), (status = 404)),
 )]
 pub async fn pause(
-    operator: Operator,
+    manager: Manager,
     State(services): State<Arc<Services>>,
     Path(id): Path<SubscriptionId>,
 ) -> Reply<Json<Done>> {
     let action = Action::Pause;
-    let done = services.subscriptions.act(&operator, id, action).await?;
+    let done = services.subscriptions.act(&manager, id, action).await?;
     Ok(Json(done))
 }
 
@@ -41,15 +41,19 @@ pub async fn pause(
     post,
     path = "/ops/subscriptions/{id}/resume",
     params(("id" = i64, Path)),
-    responses((status = 200, body = Done), (status = 404)),
+    responses(
+        (status = 200, body = Done),
+        (status = 404),
+        (status = 409, description = "An owner cannot undo an operator's pause"),
+    ),
 )]
 pub async fn resume(
-    operator: Operator,
+    manager: Manager,
     State(services): State<Arc<Services>>,
     Path(id): Path<SubscriptionId>,
 ) -> Reply<Json<Done>> {
     let action = Action::Resume;
-    let done = services.subscriptions.act(&operator, id, action).await?;
+    let done = services.subscriptions.act(&manager, id, action).await?;
     Ok(Json(done))
 }
 
@@ -61,12 +65,42 @@ pub async fn resume(
     responses((status = 200, body = Done), (status = 404)),
 )]
 pub async fn test(
-    operator: Operator,
+    manager: Manager,
     State(services): State<Arc<Services>>,
     Path(id): Path<SubscriptionId>,
 ) -> Reply<Json<Done>> {
     let action = Action::Test;
-    let done = services.subscriptions.act(&operator, id, action).await?;
+    let done = services.subscriptions.act(&manager, id, action).await?;
+    Ok(Json(done))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Skipped {
+    /// Only if the event at this position is still the first, so that a repeat skips no other.
+    #[param(value_type = Option<i64>)]
+    position: Option<Position>,
+}
+
+/// Set the first waiting event aside, and go on with the next.
+#[utoipa::path(
+    post,
+    path = "/ops/subscriptions/{id}/skip",
+    params(("id" = i64, Path), Skipped),
+    responses(
+        (status = 200, body = Done),
+        (status = 404),
+        (status = 409, description = "No such event is waiting, or no more can be set aside"),
+    ),
+)]
+pub async fn skip(
+    manager: Manager,
+    State(services): State<Arc<Services>>,
+    Path(id): Path<SubscriptionId>,
+    Query(skipped): Query<Skipped>,
+) -> Reply<Json<Done>> {
+    let action = Action::Skip(skipped.position);
+    let done = services.subscriptions.act(&manager, id, action).await?;
     Ok(Json(done))
 }
 
@@ -78,12 +112,12 @@ pub async fn test(
     responses((status = 202, body = Done), (status = 404)),
 )]
 pub async fn retry_set_aside(
-    operator: Operator,
+    manager: Manager,
     State(services): State<Arc<Services>>,
     Path(id): Path<SubscriptionId>,
 ) -> Reply {
     let action = Action::RetrySetAside;
-    let done = services.subscriptions.act(&operator, id, action).await?;
+    let done = services.subscriptions.act(&manager, id, action).await?;
     Ok((StatusCode::ACCEPTED, Json(done)).into_response())
 }
 
@@ -95,12 +129,12 @@ pub async fn retry_set_aside(
     responses((status = 200, body = Done), (status = 404)),
 )]
 pub async fn discard_set_aside(
-    operator: Operator,
+    manager: Manager,
     State(services): State<Arc<Services>>,
     Path(id): Path<SubscriptionId>,
 ) -> Reply<Json<Done>> {
     let action = Action::DiscardSetAside;
-    let done = services.subscriptions.act(&operator, id, action).await?;
+    let done = services.subscriptions.act(&manager, id, action).await?;
     Ok(Json(done))
 }
 
@@ -130,7 +164,7 @@ impl Replay {
     responses((status = 202, body = Done), (status = 400), (status = 404)),
 )]
 pub async fn replay(
-    operator: Operator,
+    manager: Manager,
     State(services): State<Arc<Services>>,
     Path(id): Path<SubscriptionId>,
     body: Body,
@@ -138,7 +172,7 @@ pub async fn replay(
     let limits = &services.settings().limits;
     let replay: Replay = read_json(body, limits.request_size, &services).await?;
     let action = Action::Replay(replay.since()?);
-    let done = services.subscriptions.act(&operator, id, action).await?;
+    let done = services.subscriptions.act(&manager, id, action).await?;
     Ok((StatusCode::ACCEPTED, Json(done)).into_response())
 }
 
@@ -150,11 +184,11 @@ pub async fn replay(
     responses((status = 204), (status = 404)),
 )]
 pub async fn remove(
-    operator: Operator,
+    manager: Manager,
     State(services): State<Arc<Services>>,
     Path(id): Path<SubscriptionId>,
 ) -> Reply<StatusCode> {
     let action = Action::Remove;
-    services.subscriptions.act(&operator, id, action).await?;
+    services.subscriptions.act(&manager, id, action).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -9,7 +9,7 @@ use axum::extract::State;
 use crate::http::body::read_json;
 use crate::http::problem::Reply;
 use crate::service::Services;
-use crate::service::access::Operator;
+use crate::service::access::Administrator;
 use crate::service::declared::{Declarations, Plan};
 
 const MAX_BODY: usize = 32 << 20;
@@ -25,11 +25,14 @@ const MAX_BODY: usize = 32 << 20;
     ),
 )]
 pub async fn apply(
-    operator: Operator,
+    administrator: Administrator,
     State(services): State<Arc<Services>>,
     body: Body,
 ) -> Reply<Json<Plan>> {
     let declarations = read_json(body, MAX_BODY, &services).await?;
-    let plan = services.declared.apply(&operator, declarations).await?;
+    let plan = services
+        .declared
+        .apply(&administrator, declarations)
+        .await?;
     Ok(Json(plan))
 }

@@ -17,7 +17,7 @@ use crate::http::body::read_json;
 use crate::http::catalogue::Catalogue;
 use crate::http::problem::{Problem, Reply};
 use crate::service::Services;
-use crate::service::access::Operator;
+use crate::service::access::Administrator;
 use crate::service::catalogue::{CatalogueError, Draft, OnConflict};
 
 const MAX_BODY: usize = 1 << 20;
@@ -121,7 +121,7 @@ fn on_conflict(force: bool) -> OnConflict {
     ),
 )]
 pub async fn declare(
-    operator: Operator,
+    administrator: Administrator,
     State(services): State<Arc<Services>>,
     Query(forcing): Query<Forcing>,
     body: Body,
@@ -131,7 +131,7 @@ pub async fn declare(
     let drafts = naming.into_drafts()?;
     let declared = services
         .catalogue
-        .declare(&operator, drafts, on_conflict)
+        .declare(&administrator, drafts, on_conflict)
         .await?;
     Ok(Json(Catalogue::of(declared)))
 }
@@ -144,7 +144,7 @@ pub async fn declare(
     responses((status = 204), (status = 404), (status = 409)),
 )]
 pub async fn withdraw(
-    operator: Operator,
+    administrator: Administrator,
     State(services): State<Arc<Services>>,
     Query(target): Query<Target>,
     Query(forcing): Query<Forcing>,
@@ -153,7 +153,7 @@ pub async fn withdraw(
     let topic = topic.ok_or(CatalogueError::NotFound)?;
     services
         .catalogue
-        .withdraw(&operator, topic, on_conflict(forcing.force))
+        .withdraw(&administrator, topic, on_conflict(forcing.force))
         .await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -19,7 +19,7 @@ use crate::model::change::{Change, Changes};
 use crate::model::event::Event;
 use crate::model::word::word_enum;
 use crate::service::Services;
-use crate::service::access::Operator;
+use crate::service::access::Observer;
 use crate::service::export::{BrokenOff, Export, Range};
 use crate::service::output::{Encoding, Output};
 
@@ -54,13 +54,13 @@ pub struct Selection {
     responses((status = 200, content_type = "application/jsonl"), (status = 400)),
 )]
 pub async fn export(
-    operator: Operator,
+    observer: Observer,
     State(services): State<Arc<Services>>,
     Query(selection): Query<Selection>,
 ) -> Reply {
     let format = filters::parse("format", selection.format.as_deref())?;
     let format = format.unwrap_or(Format::JsonLines);
-    let source = services.exports.source(&operator, &selection.topic).await?;
+    let source = services.exports.source(&observer, &selection.topic).await?;
     let range = Range {
         since: filters::parse("since", selection.since.as_deref())?,
         until: filters::parse("until", selection.until.as_deref())?,
@@ -68,7 +68,7 @@ pub async fn export(
     let changes: Option<Changes> = filters::parse("changes", selection.changes.as_deref())?;
     let export = services
         .exports
-        .start(&operator, &source, range, changes.unwrap_or_default())
+        .start(&observer, &source, range, changes.unwrap_or_default())
         .await?;
 
     let content_type = [(CONTENT_TYPE, format.content_type())];

@@ -10,7 +10,7 @@ use http::header::CONTENT_TYPE;
 use super::paging::Page;
 use crate::http::problem::Reply;
 use crate::service::Services;
-use crate::service::access::Operator;
+use crate::service::access::Observer;
 use crate::service::health::{NodeRecord, PublisherRecord};
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -23,10 +23,10 @@ const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=
     responses((status = 200, body = Page<NodeRecord>)),
 )]
 pub async fn nodes(
-    operator: Operator,
+    observer: Observer,
     State(services): State<Arc<Services>>,
 ) -> Reply<Json<Page<NodeRecord>>> {
-    let nodes = services.health.nodes(&operator).await?;
+    let nodes = services.health.nodes(&observer).await?;
     Ok(Json(Page::whole(nodes)))
 }
 
@@ -38,10 +38,10 @@ pub async fn nodes(
     responses((status = 200, body = Page<PublisherRecord>)),
 )]
 pub async fn publishers(
-    operator: Operator,
+    observer: Observer,
     State(services): State<Arc<Services>>,
 ) -> Reply<Json<Page<PublisherRecord>>> {
-    let publishers = services.health.publishers(&operator).await?;
+    let publishers = services.health.publishers(&observer).await?;
     Ok(Json(Page::whole(publishers)))
 }
 
@@ -51,7 +51,7 @@ pub async fn publishers(
     path = "/metrics",
     responses((status = 200, content_type = "application/openmetrics-text")),
 )]
-pub async fn metrics(operator: Operator, State(services): State<Arc<Services>>) -> Response {
-    let text = services.health.metrics(&operator).await;
+pub async fn metrics(observer: Observer, State(services): State<Arc<Services>>) -> Response {
+    let text = services.health.metrics(&observer).await;
     ([(CONTENT_TYPE, OPENMETRICS)], text).into_response()
 }

@@ -14,7 +14,7 @@ use crate::model::incident::IncidentKind;
 use crate::model::request::RequestStatus;
 use crate::model::subscription::SubscriptionId;
 use crate::service::Services;
-use crate::service::access::Operator;
+use crate::service::access::{Inspector, Observer};
 use crate::service::incidents::{IncidentFilter, IncidentRecord};
 use crate::service::requests::RequestRecord;
 use crate::service::subscriptions::SetAsideRecord;
@@ -32,13 +32,13 @@ impl RequestQuery {
     pub async fn run(
         &self,
         services: &Services,
-        operator: &Operator,
+        observer: &Observer,
         pager: &Pager,
     ) -> Reply<Page<RequestRecord>> {
         let status = filters::parse("status", self.status.as_deref())?;
         let listing = services
             .requests
-            .list(operator, status, self.q.as_deref(), pager.request)
+            .list(observer, status, self.q.as_deref(), pager.request)
             .await?;
         Ok(pager.page(listing))
     }
@@ -59,7 +59,7 @@ impl IncidentQuery {
     pub async fn run(
         &self,
         services: &Services,
-        operator: &Operator,
+        observer: &Observer,
         pager: &Pager,
     ) -> Reply<Page<IncidentRecord>> {
         let topic = filters::topic(self.topic.as_deref(), services.settings())?;
@@ -70,7 +70,7 @@ impl IncidentQuery {
         };
         let listing = services
             .incidents
-            .list(operator, filter, pager.request)
+            .list(observer, filter, pager.request)
             .await?;
         Ok(pager.page(listing))
     }
@@ -84,12 +84,12 @@ impl IncidentQuery {
     responses((status = 200, body = Page<RequestRecord>)),
 )]
 pub async fn requests(
-    operator: Operator,
+    observer: Observer,
     State(services): State<Arc<Services>>,
     Query(query): Query<RequestQuery>,
     pager: Pager,
 ) -> Reply<Json<Page<RequestRecord>>> {
-    Ok(Json(query.run(&services, &operator, &pager).await?))
+    Ok(Json(query.run(&services, &observer, &pager).await?))
 }
 
 /// Events that were rejected, set aside, trimmed or possibly missed, and subscriptions' histories,
@@ -101,12 +101,12 @@ pub async fn requests(
     responses((status = 200, body = Page<IncidentRecord>)),
 )]
 pub async fn incidents(
-    operator: Operator,
+    observer: Observer,
     State(services): State<Arc<Services>>,
     Query(query): Query<IncidentQuery>,
     pager: Pager,
 ) -> Reply<Json<Page<IncidentRecord>>> {
-    Ok(Json(query.run(&services, &operator, &pager).await?))
+    Ok(Json(query.run(&services, &observer, &pager).await?))
 }
 
 /// The events that a subscription's callback could not take.
@@ -117,14 +117,14 @@ pub async fn incidents(
     responses((status = 200, body = Page<SetAsideRecord>), (status = 404)),
 )]
 pub async fn set_aside(
-    operator: Operator,
+    inspector: Inspector,
     State(services): State<Arc<Services>>,
     Path(id): Path<SubscriptionId>,
     pager: Pager,
 ) -> Reply<Json<Page<SetAsideRecord>>> {
     let listing = services
         .subscriptions
-        .set_aside(&operator, id, pager.request)
+        .set_aside(&inspector, id, pager.request)
         .await?;
     Ok(Json(pager.page(listing)))
 }

@@ -1,34 +1,35 @@
-//! The ops API. Every handler takes an `Operator`, which needs `HUB_OPS_TOKEN`.
+//! The ops API, and the part of it that a key's owner has under `/api`.
 
 mod actions;
 mod declared;
 mod events;
 pub mod export;
-mod filters;
+pub mod filters;
 mod health;
 pub mod history;
+mod keys;
+mod owners;
 pub mod paging;
 pub mod subscriptions;
 pub mod topics;
+mod trace;
 mod verify;
 
 use std::sync::Arc;
 
-use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 use utoipa_axum::routes;
 
 use crate::service::Services;
 
 pub fn routes() -> OpenApiRouter<Arc<Services>> {
-    OpenApiRouter::default()
+    let shared = shared_with_owners().into_iter();
+    shared
+        .fold(OpenApiRouter::default(), OpenApiRouter::routes)
         .routes(routes!(subscriptions::list))
-        .routes(routes!(subscriptions::show, actions::remove))
-        .routes(routes!(actions::pause))
-        .routes(routes!(actions::resume))
-        .routes(routes!(actions::test))
-        .routes(routes!(actions::replay))
-        .routes(routes!(history::set_aside, actions::discard_set_aside))
-        .routes(routes!(actions::retry_set_aside))
+        .routes(routes!(keys::list, keys::create))
+        .routes(routes!(keys::show, keys::change, keys::revoke))
+        .routes(routes!(keys::rotate))
         .routes(routes!(declared::apply))
         .routes(routes!(events::declare, events::withdraw))
         .routes(routes!(export::export))
@@ -39,4 +40,26 @@ pub fn routes() -> OpenApiRouter<Arc<Services>> {
         .routes(routes!(health::nodes))
         .routes(routes!(health::publishers))
         .routes(routes!(health::metrics))
+}
+
+pub fn owners_routes() -> OpenApiRouter<Arc<Services>> {
+    let shared = shared_with_owners().into_iter().map(owners::move_to_api);
+    shared
+        .fold(OpenApiRouter::default(), OpenApiRouter::routes)
+        .routes(routes!(owners::list))
+}
+
+/// Their handlers take an `Inspector` or a `Manager`, which is an operator or an owner by the route.
+fn shared_with_owners() -> Vec<UtoipaMethodRouter<Arc<Services>>> {
+    vec![
+        routes!(subscriptions::show, actions::remove),
+        routes!(actions::pause),
+        routes!(actions::resume),
+        routes!(actions::test),
+        routes!(actions::replay),
+        routes!(actions::skip),
+        routes!(history::set_aside, actions::discard_set_aside),
+        routes!(actions::retry_set_aside),
+        routes!(trace::trace),
+    ]
 }

@@ -1,4 +1,4 @@
-//! Subscriptions as an operator sees them.
+//! Subscriptions as an operator or their owner sees them.
 
 use std::sync::Arc;
 
@@ -10,10 +10,11 @@ use utoipa::IntoParams;
 use super::filters;
 use super::paging::{Page, PageParameters, Pager};
 use crate::http::problem::Reply;
+use crate::model::key::KeyId;
 use crate::model::state::Standing;
 use crate::model::subscription::SubscriptionId;
 use crate::service::Services;
-use crate::service::access::Operator;
+use crate::service::access::Inspector;
 use crate::service::subscriptions::{SubscriptionFilter, SubscriptionRecord};
 
 #[derive(Deserialize, IntoParams)]
@@ -26,25 +27,29 @@ pub struct SubscriptionQuery {
     pub topic: Option<String>,
     /// Only those whose topic or callback contains this text.
     pub q: Option<String>,
+    /// Only those of the key with this id.
+    #[param(value_type = Option<i64>)]
+    pub owner: Option<String>,
 }
 
 impl SubscriptionQuery {
     pub async fn run(
         &self,
         services: &Services,
-        operator: &Operator,
+        inspector: &Inspector,
         pager: &Pager,
     ) -> Reply<Page<SubscriptionRecord>> {
         let topic = filters::topic(self.topic.as_deref(), services.settings())?;
         let filter = SubscriptionFilter {
             id: None,
+            owner: filters::parse("owner", self.owner.as_deref())?.map(KeyId),
             standing: filters::parse("state", self.state.as_deref())?,
             topic: topic.as_ref(),
             search: self.q.as_deref(),
         };
         let listing = services
             .subscriptions
-            .list(operator, filter, pager.request)
+            .list(inspector, filter, pager.request)
             .await?;
         Ok(pager.page(listing))
     }
@@ -59,12 +64,12 @@ impl SubscriptionQuery {
     responses((status = 200, body = Page<SubscriptionRecord>)),
 )]
 pub async fn list(
-    operator: Operator,
+    inspector: Inspector,
     State(services): State<Arc<Services>>,
     Query(query): Query<SubscriptionQuery>,
     pager: Pager,
 ) -> Reply<Json<Page<SubscriptionRecord>>> {
-    Ok(Json(query.run(&services, &operator, &pager).await?))
+    Ok(Json(query.run(&services, &inspector, &pager).await?))
 }
 
 /// One subscription.
@@ -76,9 +81,9 @@ pub async fn list(
     responses((status = 200, body = SubscriptionRecord), (status = 404)),
 )]
 pub async fn show(
-    operator: Operator,
+    inspector: Inspector,
     State(services): State<Arc<Services>>,
     Path(id): Path<SubscriptionId>,
 ) -> Reply<Json<SubscriptionRecord>> {
-    Ok(Json(services.subscriptions.show(&operator, id).await?))
+    Ok(Json(services.subscriptions.show(&inspector, id).await?))
 }

@@ -10,7 +10,7 @@ use utoipa::IntoParams;
 use super::paging::{Page, PageParameters, Pager};
 use crate::http::problem::Reply;
 use crate::service::Services;
-use crate::service::access::Operator;
+use crate::service::access::Observer;
 use crate::service::topics::TopicRecord;
 
 #[derive(Deserialize, IntoParams)]
@@ -24,12 +24,12 @@ impl TopicQuery {
     pub async fn run(
         &self,
         services: &Services,
-        operator: &Operator,
+        observer: &Observer,
         pager: &Pager,
     ) -> Reply<Page<TopicRecord>> {
         let listing = services
             .topics
-            .list(operator, self.q.as_deref(), pager.request)
+            .list(observer, self.q.as_deref(), pager.request)
             .await?;
         Ok(pager.page(listing))
     }
@@ -44,10 +44,10 @@ impl TopicQuery {
     responses((status = 200, body = Page<TopicRecord>)),
 )]
 pub async fn list(
-    operator: Operator,
+    observer: Observer,
     State(services): State<Arc<Services>>,
     Query(query): Query<TopicQuery>,
     pager: Pager,
 ) -> Reply<Json<Page<TopicRecord>>> {
-    Ok(Json(query.run(&services, &operator, &pager).await?))
+    Ok(Json(query.run(&services, &observer, &pager).await?))
 }

@@ -16,7 +16,7 @@ use utoipa::IntoParams;
 use super::filters;
 use crate::http::problem::{Problem, Reply};
 use crate::service::Services;
-use crate::service::access::Operator;
+use crate::service::access::Administrator;
 use crate::service::verify::{Comparison, OnDifference, Period, VerifyError, VerifyReport};
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(500);
@@ -45,7 +45,7 @@ pub struct Selection {
     ),
 )]
 pub async fn verify(
-    operator: Operator,
+    administrator: Administrator,
     State(services): State<Arc<Services>>,
     Query(selection): Query<Selection>,
 ) -> Reply {
@@ -58,7 +58,10 @@ pub async fn verify(
         Some(false) | None => OnDifference::Count,
     };
     let comparisons = &services.comparisons;
-    let comparison = match comparisons.prepare(&operator, period, on_difference).await {
+    let comparison = match comparisons
+        .prepare(&administrator, period, on_difference)
+        .await
+    {
         Ok(comparison) => comparison,
         Err(error @ VerifyError::EmptyPeriod) => return Err(Problem::bad(error)),
         Err(error @ VerifyError::Busy) => return Err(Problem::unavailable(error)),

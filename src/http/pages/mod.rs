@@ -54,6 +54,8 @@ impl Frame {
             link("topics", "Topics"),
             link("requests", "Requests"),
             link("incidents", "Incidents"),
+            link("trace", "Trace"),
+            link("keys", "Keys"),
         ]
     }
 }

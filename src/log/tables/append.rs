@@ -176,7 +176,8 @@ fn append_on_postgres(commit: &Commit<'_>) -> Sql {
     let mut store_entries = String::new();
     if !commit.entries.is_empty() {
         entry_columns = format!(", {ENTRY_COLUMNS}");
-        store_entries = format!(", entered AS ({})", store_entries_from("advanced, batch"));
+        let store = store_entries_from("advanced, batch", "head - $1 + number");
+        store_entries = format!(", entered AS ({store})");
     }
 
     sql(format!(
@@ -250,9 +251,10 @@ async fn append_on_sqlite(
          FROM batch"
     ));
     transaction.run(insert.rows(rows)).await?;
-    transaction
-        .run(store_entries(commit.entries.values(), ""))
-        .await?;
+    let entries = commit.events.iter().zip(1..).filter_map(|(event, number)| {
+        Some((commit.entries.get(&event.id)?, Some(before.plus(number))))
+    });
+    transaction.run(store_entries(entries, "")).await?;
     Ok(Appended::Through(last))
 }
 

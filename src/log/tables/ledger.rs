@@ -1,6 +1,7 @@
 //! The ledger's table. An id that is text has the number 0, and one that is a number has no name.
 
 use super::Tables;
+use crate::model::event::Position;
 use crate::model::feed::Stream;
 use crate::model::ledger::{Among, Entry, EntryKey, Known, QueryId};
 use crate::model::sensorthings::{Digests, EntityId};
@@ -18,6 +19,8 @@ pub const ENTRY_COLUMNS: &str = "query_id, entity_number, entity_name, topic_has
 const IS_CURRENT: &str = "e.seen_at >=
     COALESCE((SELECT created_at FROM hub_topics WHERE topic_hash = e.topic_hash), 0)";
 
+/// Room for at least twenty positions.
+const POSITIONS_BYTES: usize = 280;
 const PRUNED_AT_ONCE: usize = 20_000;
 
 fn key_values(key: &EntryKey) -> Vec<Value> {
@@ -46,24 +49,35 @@ pub fn entry_values(entry: Option<&Entry>) -> Vec<Value> {
     row
 }
 
-/// `from` has the `ENTRY_COLUMNS`. The order keeps two such statements from a deadlock.
-pub fn store_entries_from(from: &str) -> String {
+/// `from` has the `ENTRY_COLUMNS`, and `position` is an expression for where an entry's event is,
+/// or NULL. The order keeps two such statements from a deadlock.
+pub fn store_entries_from(from: &str, position: &str) -> String {
     format!(
-        "INSERT INTO hub_entities ({ENTRY_COLUMNS})
-         SELECT {ENTRY_COLUMNS} FROM {from} WHERE query_id IS NOT NULL ORDER BY {KEY}
+        "INSERT INTO hub_entities ({ENTRY_COLUMNS}, positions)
+         SELECT {ENTRY_COLUMNS}, COALESCE(CAST({position} AS TEXT) || ' ', '')
+         FROM {from} WHERE query_id IS NOT NULL ORDER BY {KEY}
          ON CONFLICT ({KEY}) DO UPDATE SET
              own_digest = excluded.own_digest, whole_digest = excluded.whole_digest,
              phenomenon_time = excluded.phenomenon_time, seen_at = excluded.seen_at,
-             stream = excluded.stream"
+             stream = excluded.stream,
+             positions = substr(excluded.positions || hub_entities.positions, 1, {POSITIONS_BYTES})"
     )
 }
 
-pub fn store_entries<'e>(entries: impl Iterator<Item = &'e Entry>, condition: &str) -> Sql {
-    let store = store_entries_from("entries");
+pub fn store_entries<'e>(
+    entries: impl Iterator<Item = (&'e Entry, Option<Position>)>,
+    condition: &str,
+) -> Sql {
+    let store = store_entries_from("entries", "position");
+    let rows = entries.map(|(entry, position)| {
+        let mut row = entry_values(Some(entry));
+        row.push(position.into());
+        row
+    });
     sql(format!(
-        "WITH entries ({ENTRY_COLUMNS}) AS ({{rows}}) {store} {condition}"
+        "WITH entries ({ENTRY_COLUMNS}, position) AS ({{rows}}) {store} {condition}"
     ))
-    .rows(entries.map(|entry| entry_values(Some(entry))))
+    .rows(rows)
 }
 
 fn read_key(row: &Row) -> Result<EntryKey> {
@@ -154,11 +168,38 @@ impl Tables<'_> {
         self.0.lanes.control.run(statement).await?.each(read_entry)
     }
 
+    /// The latest events of whatever has this id, in any entity set and at any publisher.
+    ///
+    /// The key begins with the query, so it jumps from each query to the next.
+    pub async fn positions_of(self, entity: &EntityId) -> Result<Vec<Position>> {
+        let statement = sql("WITH RECURSIVE queries (id) AS (
+                 SELECT min(query_id) FROM hub_entities
+                 UNION ALL
+                 SELECT (SELECT min(query_id) FROM hub_entities WHERE query_id > queries.id)
+                 FROM queries WHERE id IS NOT NULL
+             )
+             SELECT positions FROM hub_entities
+             WHERE query_id IN (SELECT id FROM queries) AND entity_number = $1 AND entity_name = $2");
+        let statement = match entity {
+            EntityId::Number(number) => statement.bind(*number).bind(""),
+            EntityId::Text(name) => statement.bind(0_i64).bind(name.as_ref()),
+        };
+        let mut positions = Vec::new();
+        for row in self.0.lanes.report.run(statement).await? {
+            // A number that no space ends was cut off.
+            for text in row.get::<&str>("positions")?.split_inclusive(' ') {
+                let number = text.strip_suffix(' ').and_then(|it| it.parse().ok());
+                positions.extend(number.map(Position));
+            }
+        }
+        Ok(positions)
+    }
+
     pub async fn note_entries(self, entries: &[Entry]) -> Result<()> {
         let bytes = size_of_val(entries);
         self.0.make_room_for_events(bytes).await?;
         let statement = store_entries(
-            entries.iter(),
+            entries.iter().map(|entry| (entry, None)),
             "WHERE hub_entities.seen_at < excluded.seen_at",
         );
         self.0.lanes.write.execute(statement).await

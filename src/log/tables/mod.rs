@@ -13,6 +13,7 @@ mod losses;
 mod missed;
 mod probe;
 mod read;
+mod search;
 mod segments;
 mod selection;
 mod topics;

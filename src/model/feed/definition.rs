@@ -6,10 +6,13 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use url::form_urlencoded;
 
 use super::spelling::{self, Language};
+use crate::model::key::{KeyId, Viewer};
 use crate::model::time::parse_duration;
 use crate::model::topic::{FEED_PREFIX, Root, TopicKey};
 
 const OPTIONS: [&str; 5] = ["datastreams", "when", "edge", "every", "silent"];
+/// Ends the key of a feed that is narrowed. No URL has it, and no value, since `&` is escaped.
+const VIEWER_MARK: &str = "&key=";
 const SHORTEST: Duration = Duration::from_secs(1);
 /// A value that is held back has to outlast retention.
 const LONGEST_EVERY: Duration = Duration::from_secs(86_400);
@@ -52,6 +55,8 @@ pub struct Feed {
     pub edge: bool,
     pub every: Option<Duration>,
     pub silent: Option<Duration>,
+    /// Set if it is narrowed to one key's Datastreams. It is no part of the URL.
+    pub viewer: Option<Viewer>,
 }
 
 fn invalid(option: &'static str, problem: impl ToString) -> FeedError {
@@ -132,7 +137,11 @@ impl Feed {
 
     /// It goes by the publisher's root, so that it outlasts a new name and a new `HUB_URL`.
     pub fn key(&self, publisher: &Root) -> TopicKey {
-        TopicKey::from_stored(&format!("{}{}", Self::key_prefix(publisher), self.query()))
+        let mut key = format!("{}{}", Self::key_prefix(publisher), self.query());
+        if let Some(viewer) = self.viewer {
+            key.push_str(&format!("{VIEWER_MARK}{}.{}", viewer.key, viewer.epoch));
+        }
+        TopicKey::from_stored(&key)
     }
 
     /// What the keys of a publisher's feeds start with.
@@ -142,7 +151,23 @@ impl Feed {
 
     /// `None` unless it is the key of one of this publisher's feeds.
     pub fn of_key(publisher: &Root, key: &TopicKey) -> Option<Self> {
-        Self::parse(key.as_str().strip_prefix(&Self::key_prefix(publisher))?).ok()
+        let query = key.as_str().strip_prefix(&Self::key_prefix(publisher))?;
+        let Some((query, viewer)) = query.split_once(VIEWER_MARK) else {
+            return Self::parse(query).ok();
+        };
+        let (id, epoch) = viewer.split_once('.')?;
+        let viewer = Viewer {
+            key: KeyId(id.parse().ok()?),
+            epoch: epoch.parse().ok()?,
+        };
+        Some(Self {
+            viewer: Some(viewer),
+            ..Self::parse(query).ok()?
+        })
+    }
+
+    pub fn has_all_datastreams(&self) -> bool {
+        self.datastreams.is_none() && self.viewer.is_none()
     }
 
     /// Whether it passes on each Observation by itself, and remembers nothing of earlier ones.

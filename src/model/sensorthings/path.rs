@@ -81,6 +81,22 @@ impl Path {
     }
 }
 
+/// For the lists in an `$expand`.
+pub fn split_outside_parentheses(text: &str, separator: char) -> impl Iterator<Item = &str> {
+    let mut depth = 0_i32;
+    let mut in_quotes = false;
+    text.split(move |character| {
+        match character {
+            '\'' => in_quotes = !in_quotes,
+            _ if in_quotes => {}
+            '(' => depth += 1,
+            ')' => depth -= 1,
+            _ => return depth == 0 && character == separator,
+        }
+        false
+    })
+}
+
 fn unescape(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
 }

@@ -4,6 +4,7 @@ use std::borrow::Borrow;
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::canonical;
@@ -28,7 +29,7 @@ pub enum TopicKind {
 ///
 /// It is the URL with a normalised origin and with all escapes decoded but `%25`, `%2B` and `%23`.
 /// For a topic that the hub hosts it is only the path, so that it outlasts a change of `HUB_URL`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TopicKey(Arc<str>);
 
 impl TopicKey {

@@ -196,6 +196,8 @@ impl Turn<'_> {
             Ok(reply) if matches!(reply.status.as_u16(), 429 | 502..=504) => retry_after(reply),
             // Such as a 500, which FROST gives for a query that it cannot run.
             Ok(_) => return,
+            // It says nothing about the publisher.
+            Err(Unreachable::Token(_)) => return,
             Err(_) => Duration::ZERO,
         };
         if self.purpose != Purpose::Retry {

@@ -28,6 +28,9 @@ pub enum ApiError {
     OnlyEmptyPages,
     #[error("the publisher does not keep to $filter and $orderby on ids")]
     Disobedient,
+    /// Nothing was asked.
+    #[error("the key that it is for has been revoked or narrowed")]
+    KeyWithdrawn,
 }
 
 /// The body of FROST's errors.
@@ -46,6 +49,15 @@ impl ApiError {
         Self::Refused {
             status: reply.status,
             reason: complaint.map(|it| one_line(&it.message, MAX_REASON_CHARACTERS)),
+        }
+    }
+
+    /// Whether the publisher, or its token URL, does not accept the credentials.
+    pub fn is_unauthorized(&self) -> bool {
+        match self {
+            Self::Refused { status, .. } => matches!(status.as_u16(), 401 | 403),
+            Self::Unreachable(Unreachable::Token(error)) => error.is_refusal(),
+            _ => false,
         }
     }
 

@@ -12,7 +12,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use super::publisher::PublisherClient;
+use super::priority::Priority;
+use super::publisher::{Account, PublisherClient};
 use crate::model::time::Timestamp;
 
 pub const MAX_REPLY_BYTES: usize = 16 << 20;
@@ -49,9 +50,20 @@ pub struct Api<'c> {
     pub client: &'c PublisherClient,
     pub budget: &'c Budget,
     pub purpose: Purpose,
+    pub account: Account<'c>,
 }
 
-impl Api<'_> {
+impl<'c> Api<'c> {
+    /// With the hub's own account.
+    pub fn new(client: &'c PublisherClient, budget: &'c Budget, purpose: Purpose) -> Self {
+        Self {
+            client,
+            budget,
+            purpose,
+            account: Account::Hub,
+        }
+    }
+
     /// The first page that is not empty, or else the last. If it is too large, fewer entities are
     /// asked for.
     pub async fn page(self, request: &ApiRequest) -> Result<ApiPage, ApiError> {
@@ -103,9 +115,20 @@ impl Api<'_> {
         request: &ApiRequest,
     ) -> Result<(T, Timestamp), ApiError> {
         let url = format!("{}/{request}", self.client.publisher.http_root);
+        let Self {
+            client, account, ..
+        } = self;
+        client.prepare(account).await?;
         let turn = self.budget.turn(self.purpose).await;
         let asked_at = Timestamp::now();
-        let fetched = self.client.fetch(Method::GET, &url, MAX_REPLY_BYTES).await;
+        let fetching = client.fetch_as(
+            account,
+            Priority::Ordinary,
+            Method::GET,
+            &url,
+            MAX_REPLY_BYTES,
+        );
+        let fetched = fetching.await;
         turn.end(&fetched);
         let fetched = fetched?;
         if !fetched.status.is_success() {

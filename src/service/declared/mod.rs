@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::access::Operator;
+use super::access::Administrator;
 use super::catalogue::NamedEvents;
 use super::custom_events::CustomEvents;
 use super::obstacle::Obstacle;
@@ -27,11 +27,13 @@ use crate::model::change::{BadChanges, Changes};
 use crate::model::credentials::{Credentials, Secret};
 use crate::model::event::{Position, Since};
 use crate::model::history::{BadWanted, Wanted};
+use crate::model::incident::{Incident, IncidentKind};
 use crate::model::subscription::{Beginning, Options, SubscriptionKey, Terms};
 use crate::model::topic::{TopicError, TopicKey};
 use crate::outbound::guard::ResolveError;
 use crate::store::StoreError;
 use crate::store::declared::{Additions, Write};
+use crate::websub::credentials::read_credentials;
 use crate::websub::form::{BadRequest, Form};
 use crate::websub::request;
 use crate::websub::terms::{
@@ -64,7 +66,8 @@ pub struct Declaration {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub history: Option<String>,
     /// More parameters of a WebSub request, named without `hub.`: `batch_size`, `max_in_flight`,
-    /// `min_interval`, `format`, `signature_algorithm`, `api_key`, `x_api_key`, `since` and `accepts`.
+    /// `min_interval`, `format`, `signature_algorithm`, `api_key`, `x_api_key`, `authorization`,
+    /// the four that start with `oauth2_`, `since` and `accepts`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schema(value_type = BTreeMap<String, String>)]
     pub parameters: BTreeMap<Parameter, String>,
@@ -165,7 +168,7 @@ impl Declared {
     }
 
     /// Makes the declared subscriptions match a list, all at once or not at all.
-    pub async fn apply(&self, _: &Operator, list: Declarations) -> Result<Plan, ApplyError> {
+    pub async fn apply(&self, by: &Administrator, list: Declarations) -> Result<Plan, ApplyError> {
         let core = &self.core;
         let desired = self.read_all(list.subscriptions).await?;
         let wanted = &desired.terms;
@@ -187,6 +190,16 @@ impl Declared {
             }
             for old in changes.removed {
                 core.journal.note_history(old, "removed: its file is gone");
+            }
+            let changed = changes.steps.iter().filter(|it| it.change != Change::Keep);
+            if let count @ 1.. = changed.count() {
+                let line = format!("an operator changed {count} declared subscription(s)");
+                let whole_hub = TopicKey::from_stored("/");
+                core.journal.record(Incident::new(
+                    IncidentKind::History,
+                    &whole_hub,
+                    &by.sign(&line),
+                ));
             }
             core.signals.raise(Signal::Subscriptions);
         }
@@ -287,10 +300,12 @@ impl Declared {
         let topic = CheckedTopic::parse(&topic_url, settings)?;
         let guard = &self.core.callbacks.guard;
         let callback = CheckedCallback::parse_guarded(&declaration.notify_url, guard)?;
-        let secrets = CheckedSecrets::new(Credentials {
+        let credentials = Credentials {
             secret: declaration.secret.map(Secret::from),
-            ..request::read_credentials(form, &settings.limits)?
-        })?;
+            ..read_credentials(form, &settings.limits)?
+        };
+        terms::check_token_address(&credentials, guard)?;
+        let secrets = CheckedSecrets::new(credentials, &callback)?;
         let changes = match &declaration.changes {
             Some(text) => text.parse()?,
             None => Changes::default(),

@@ -14,6 +14,11 @@ word_enum! {
         SignatureAlgorithm = "signature_algorithm",
         ApiKey = "api_key",
         XApiKey = "x_api_key",
+        Authorization = "authorization",
+        OAuth2TokenUrl = "oauth2_token_url",
+        OAuth2ClientId = "oauth2_client_id",
+        OAuth2ClientSecret = "oauth2_client_secret",
+        OAuth2Scope = "oauth2_scope",
         Since = "since",
         Accepts = "accepts",
     }
@@ -21,7 +26,10 @@ word_enum! {
 
 impl Parameter {
     pub fn is_secret(self) -> bool {
-        matches!(self, Self::ApiKey | Self::XApiKey)
+        matches!(
+            self,
+            Self::ApiKey | Self::XApiKey | Self::Authorization | Self::OAuth2ClientSecret
+        )
     }
 }
 

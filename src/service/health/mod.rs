@@ -15,7 +15,7 @@ pub use samples::{SAMPLE_EVERY, Sample};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::access::Operator;
+use super::access::Observer;
 use crate::core::Core;
 use crate::delivery::Dispatcher;
 use crate::log::Unwritable;
@@ -155,7 +155,7 @@ impl Health {
     }
 
     /// In the order of the settings.
-    pub async fn publishers(&self, _: &Operator) -> Result<Vec<PublisherRecord>, StoreError> {
+    pub async fn publishers(&self, _: &Observer) -> Result<Vec<PublisherRecord>, StoreError> {
         let connections = self.sources.connections().await?;
         let summaries = coverage::summaries(&self.core).await?;
         let states = connections.into_iter().zip(summaries);
@@ -165,19 +165,19 @@ impl Health {
     }
 
     /// The live nodes, by name.
-    pub async fn nodes(&self, _: &Operator) -> Result<Vec<NodeRecord>, StoreError> {
+    pub async fn nodes(&self, _: &Observer) -> Result<Vec<NodeRecord>, StoreError> {
         nodes::records(&self.core).await
     }
 
     /// This node's metrics, in the OpenMetrics text format.
-    pub async fn metrics(&self, _: &Operator) -> String {
+    pub async fn metrics(&self, _: &Observer) -> String {
         gauges::measure_subscriptions(&self.core, &self.dispatcher);
         gauges::measure_store(&self.core, &self.sources, &self.commits).await;
         self.core.metrics.render()
     }
 
     /// This node's last few minutes, oldest first.
-    pub fn samples(&self, _: &Operator) -> Vec<Sample> {
+    pub fn samples(&self, _: &Observer) -> Vec<Sample> {
         self.samples.latest()
     }
 

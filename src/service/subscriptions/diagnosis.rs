@@ -28,6 +28,7 @@ pub struct Facts<'a> {
     pub min_interval: Duration,
     /// Whether its row cannot be read.
     pub is_parked: bool,
+    pub is_paused_by_owner: bool,
     pub is_declared: bool,
     pub has_had_delivery: bool,
 }
@@ -39,6 +40,9 @@ pub fn diagnose(facts: &Facts<'_>) -> String {
         Standing::Expired => format!(
             "The lease has ended, so nothing is sent. {waiting}; subscribe again to resume."
         ),
+        Standing::Paused if facts.is_paused_by_owner => {
+            format!("Its owner has paused it. {waiting}.")
+        }
         Standing::Paused => format!("The hub's operator has paused it. {waiting}."),
         Standing::Disabled => {
             let remedy = if facts.is_declared {

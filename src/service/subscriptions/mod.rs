@@ -1,8 +1,9 @@
-//! Subscriptions as an operator sees them, and what an operator can do to one.
+//! Subscriptions as an operator or their owner sees them, and what these can do to one.
 
 mod actions;
 mod diagnosis;
 mod record;
+mod waiting;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,10 +11,11 @@ use std::time::{Duration, Instant};
 pub use actions::{Action, Done};
 pub use record::{HistoryRecord, SubscriptionRecord};
 use serde::Serialize;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, MutexGuard};
 use utoipa::ToSchema;
 
-use super::access::Operator;
+use super::access::{Grants, Inspector, Manager, Observer};
+use super::obstacle::Obstacle;
 use super::paging::{Listing, PageRequest};
 use super::preview::{EventRecord, PREVIEW_BYTES};
 use crate::core::Core;
@@ -31,6 +33,11 @@ const WAIT_FOR_STATUS_TURN: Duration = Duration::from_secs(10);
 pub enum SubscriptionError {
     #[error("there is no subscription {0}")]
     NotFound(SubscriptionId),
+    /// The action makes no sense in the subscription's present state.
+    #[error("{0}")]
+    NotNow(String),
+    #[error(transparent)]
+    Obstacle(#[from] Obstacle),
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -52,11 +59,14 @@ pub struct StateCount {
 
 pub struct Subscriptions {
     core: Arc<Core>,
+    grants: Arc<Grants>,
     sources: Arc<Sources>,
     /// Anyone can ask for a status, and often. They take turns, which leaves one of the two
     /// connections for reports to the operator.
     status_turn: Mutex<Option<LatestStatus>>,
 }
+
+type StatusTurn<'s> = MutexGuard<'s, Option<LatestStatus>>;
 
 /// It also answers those who asked for the same subscription before it began.
 struct LatestStatus {
@@ -66,9 +76,10 @@ struct LatestStatus {
 }
 
 impl Subscriptions {
-    pub(super) fn new(core: &Arc<Core>, sources: &Arc<Sources>) -> Self {
+    pub(super) fn new(core: &Arc<Core>, sources: &Arc<Sources>, grants: &Arc<Grants>) -> Self {
         Self {
             core: Arc::clone(core),
+            grants: Arc::clone(grants),
             sources: Arc::clone(sources),
             status_turn: Mutex::default(),
         }
@@ -77,20 +88,39 @@ impl Subscriptions {
     /// Oldest first.
     pub async fn list(
         &self,
-        _: &Operator,
-        filter: SubscriptionFilter<'_>,
+        inspector: &Inspector,
+        mut filter: SubscriptionFilter<'_>,
         page: PageRequest,
     ) -> Result<Listing<SubscriptionRecord>, StoreError> {
+        filter.owner = inspector.only_of().or(filter.owner);
+        let _turn = self.turn_of(inspector).await?;
         self.records(filter, page).await
     }
 
     pub async fn show(
         &self,
-        _: &Operator,
+        inspector: &Inspector,
         id: SubscriptionId,
     ) -> Result<SubscriptionRecord, SubscriptionError> {
-        let record = self.read_record(id).await?;
-        record.ok_or(SubscriptionError::NotFound(id))
+        let filter = SubscriptionFilter {
+            id: Some(id),
+            ..SubscriptionFilter::default()
+        };
+        let mut listing = self.list(inspector, filter, PageRequest::first(1)).await?;
+        listing.items.pop().ok_or(SubscriptionError::NotFound(id))
+    }
+
+    /// Owners take turns with the status URLs.
+    async fn turn_of(&self, inspector: &Inspector) -> Result<Option<StatusTurn<'_>>, StoreError> {
+        match inspector {
+            Inspector::Observer(_) => Ok(None),
+            Inspector::Owner(_) => self.status_turn().await.map(Some),
+        }
+    }
+
+    async fn status_turn(&self) -> Result<StatusTurn<'_>, StoreError> {
+        let turn = tokio::time::timeout(WAIT_FOR_STATUS_TURN, self.status_turn.lock()).await;
+        turn.map_err(|_| StoreError::Stalled)
     }
 
     /// For a status URL. The caller decides who may see it.
@@ -99,8 +129,7 @@ impl Subscriptions {
         id: SubscriptionId,
     ) -> Result<Option<SubscriptionRecord>, StoreError> {
         let asked = Instant::now();
-        let turn = tokio::time::timeout(WAIT_FOR_STATUS_TURN, self.status_turn.lock()).await;
-        let mut latest = turn.map_err(|_| StoreError::Stalled)?;
+        let mut latest = self.status_turn().await?;
         if let Some(status) = &*latest
             && status.id == id
             && status.began > asked
@@ -144,7 +173,7 @@ impl Subscriptions {
     }
 
     /// The states that have any subscriptions, in the order of `Standing`.
-    pub async fn count_by_state(&self, _: &Operator) -> Result<Vec<StateCount>, StoreError> {
+    pub async fn count_by_state(&self, _: &Observer) -> Result<Vec<StateCount>, StoreError> {
         let stored = self.core.store.subscriptions().count_by_standing().await?;
         let mut counts = Vec::new();
         for (state, subscriptions) in stored {
@@ -160,11 +189,12 @@ impl Subscriptions {
     /// The events that the callback could not take, oldest first.
     pub async fn set_aside(
         &self,
-        _: &Operator,
+        inspector: &Inspector,
         id: SubscriptionId,
         page: PageRequest,
     ) -> Result<Listing<SetAsideRecord>, SubscriptionError> {
-        self.load(id).await?;
+        self.load_granted(inspector, id).await?;
+        let _turn = self.turn_of(inspector).await?;
         // One byte more than is shown tells whether a payload was cut.
         let payload_bytes = PREVIEW_BYTES + 1;
         let set_aside = self.core.store.set_aside();
@@ -182,17 +212,42 @@ impl Subscriptions {
 
     pub async fn act(
         &self,
-        _: &Operator,
+        manager: &Manager,
         id: SubscriptionId,
         action: Action,
     ) -> Result<Done, SubscriptionError> {
-        let stored = self.load(id).await?;
-        let done = actions::perform(&self.core, &stored, action).await?;
-        done.ok_or(SubscriptionError::NotFound(id))
+        let stored = match (&**manager, action) {
+            // It may always stop its own, also while the publisher cannot say what it is granted.
+            (Inspector::Owner(_), Action::Pause | Action::Remove) => self.load(manager, id).await?,
+            _ => self.load_granted(manager, id).await?,
+        };
+        actions::perform(&self.core, manager, &stored, action).await
     }
 
-    async fn load(&self, id: SubscriptionId) -> Result<Stored, SubscriptionError> {
+    /// To an owner, another's subscription does not exist.
+    async fn load(
+        &self,
+        inspector: &Inspector,
+        id: SubscriptionId,
+    ) -> Result<Stored, SubscriptionError> {
         let stored = self.core.store.subscriptions().get_stored(id).await?;
-        stored.ok_or(SubscriptionError::NotFound(id))
+        let is_visible = |stored: &Stored| {
+            let owner = stored.subscription.terms.owner;
+            inspector.only_of().is_none_or(|own| owner == Some(own))
+        };
+        stored
+            .filter(is_visible)
+            .ok_or(SubscriptionError::NotFound(id))
+    }
+
+    async fn load_granted(
+        &self,
+        inspector: &Inspector,
+        id: SubscriptionId,
+    ) -> Result<Stored, SubscriptionError> {
+        let stored = self.load(inspector, id).await?;
+        let topic = &stored.subscription.terms.topic;
+        self.grants.admit_whole(inspector.identity(), topic).await?;
+        Ok(stored)
     }
 }

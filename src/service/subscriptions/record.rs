@@ -12,12 +12,12 @@ use crate::log::{Selector, Span};
 use crate::model::change::Changes;
 use crate::model::event::{Gap, Position};
 use crate::model::history::History;
+use crate::model::key::KeyId;
 use crate::model::state::Standing;
 use crate::model::subscription::{FailedAttempt, Format, SubscriptionId};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::service::count::EventCount;
-use crate::settings::Settings;
 use crate::source::reconcile::coverage::{self, Coverage};
 use crate::source::reconcile::{Compared, ServedBy};
 use crate::source::{PublisherConnection, Sources};
@@ -69,6 +69,14 @@ pub struct SubscriptionRecord {
     #[serde(default)]
     #[schema(value_type = String, examples("create,update"))]
     pub changes: Changes,
+    /// The key that owns it.
+    #[serde(default)]
+    pub owner: Option<KeyId>,
+    #[serde(default)]
+    pub owner_name: Option<String>,
+    /// Whether the hub renews it, as `hub.renew=auto` asks.
+    #[serde(default)]
+    pub renewed_by_hub: bool,
     /// The file that declares it. Null for one by WebSub.
     pub declared_in: Option<String>,
     /// Whether the hub itself hosts the topic.
@@ -143,7 +151,7 @@ pub async fn describe(
         let source = source_state(&row.subscription.terms.topic, core, &connections);
         let coverage = coverages.get(&row.subscription.terms.topic).cloned();
         let coverage = coverage.unwrap_or_default();
-        records.push(record(row, backlog, source, coverage, &core.settings));
+        records.push(record(row, backlog, source, coverage, core));
     }
     Ok(records)
 }
@@ -178,11 +186,11 @@ async fn measure_backlogs(
     for (topic, mut subscriptions) in by_topic {
         let selector = Selector::of(topic);
         let trimmed = core.log.trimmed(&selector).await?;
-        subscriptions.sort_by_key(|subscription| Reverse(subscription.cursor()));
+        subscriptions.sort_by_key(|subscription| Reverse(subscription.waiting_after()));
         let mut through = Position::END;
         let mut lag = EventCount::default();
         for subscription in subscriptions {
-            let after = subscription.cursor();
+            let after = subscription.waiting_after();
             if after < through {
                 let span = Span { after, through };
                 lag.add(&core.log, &selector, span).await?;
@@ -213,8 +221,10 @@ fn record(
     backlog: Backlog,
     source: SourceState,
     coverage: Coverage,
-    settings: &Settings,
+    core: &Core,
 ) -> SubscriptionRecord {
+    let settings = &core.settings;
+    let keys = core.keys.table();
     let subscription = row.subscription;
     let state = subscription.standing(Timestamp::now());
     let cursor = subscription.cursor();
@@ -235,6 +245,7 @@ fn record(
         lag: backlog.lag,
         last_error: last_error.as_deref(),
         min_interval: pace.min_interval,
+        is_paused_by_owner: row.is_paused_by_owner,
         is_parked: row.unreadable.is_some(),
         is_declared: terms.options.declared_in.is_some(),
         has_had_delivery: progress.last_delivery_at.is_some(),
@@ -274,6 +285,12 @@ fn record(
         min_interval_seconds: pace.min_interval.as_secs_f64(),
         format: terms.options.format,
         changes: terms.options.changes,
+        owner: terms.owner,
+        owner_name: terms
+            .owner
+            .and_then(|id| keys.get(id))
+            .map(|key| key.definition.name.clone()),
+        renewed_by_hub: terms.options.renewed_for.is_some(),
         declared_in: terms.options.declared_in.map(Into::into),
         hosted: terms.topic.is_hosted(),
         publisher: publisher.map(|publisher| publisher.name.clone()),

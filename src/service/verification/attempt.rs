@@ -5,26 +5,33 @@ use std::time::{Duration, Instant};
 use tracing::Instrument;
 
 use crate::cluster::Lease;
+use crate::keys::Refusal;
 use crate::model::request::{Mode, Request, RequestId};
 use crate::outbound::{CallbackClient, Priority};
 use crate::service::obstacle::Obstacle;
+use crate::store::subscriptions::Existing;
 use crate::websub::challenge::{ChallengeError, Challenger};
 use crate::websub::servers::{Server, Turn};
 
 /// Why a request is not verified.
+#[derive(Debug, thiserror::Error)]
 pub enum Halt {
-    Obstacle(Obstacle),
+    #[error(transparent)]
+    Obstacle(#[from] Obstacle),
     /// The callback's server has had too many GETs that it did not want, so it gets no further one.
+    #[error("too many verifications have failed on the callback's server")]
     ServerBlocked,
+    #[error(transparent)]
     Unconfirmed(ChallengeError),
+    /// The callback is not told, since it would take a denial for that of the subscription it has.
+    #[error("{}", Refusal::NotOwner)]
+    NotOwner,
+    /// For a renewal by the hub itself.
+    #[error("the subscription has been renewed or ended meanwhile")]
+    Overtaken,
     /// The request stays pending for the shard's next holder.
+    #[error("another node is taking over the request")]
     HandingOver,
-}
-
-impl From<Obstacle> for Halt {
-    fn from(obstacle: Obstacle) -> Self {
-        Self::Obstacle(obstacle)
-    }
 }
 
 /// A server that may not be called just now.
@@ -35,8 +42,8 @@ pub struct Blocked {
 pub struct Attempt<'a> {
     pub id: RequestId,
     pub request: Request,
-    /// Whether its topic and callback have a subscription already.
-    pub is_subscribed: bool,
+    /// The subscription that its topic and callback have already.
+    pub existing: Option<Existing>,
     /// This node's hold on the request's shard.
     pub lease: &'a Lease,
     /// When waiting for a publisher, a broker or a blocked server ends.
@@ -44,12 +51,29 @@ pub struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
+    pub fn is_subscribed(&self) -> bool {
+        self.existing.is_some()
+    }
+
+    /// Requests for one topic and callback take turns, so what this finds holds until the end.
+    pub fn check_standing(&self) -> Result<(), Halt> {
+        let Request { terms, params, .. } = &self.request;
+        let existing = self.existing.as_ref();
+        if params.extends.is_some() && existing.and_then(|it| it.expires_at) != params.extends {
+            return Err(Halt::Overtaken);
+        }
+        if existing.is_some_and(|existing| existing.owner != terms.owner) {
+            return Err(Halt::NotOwner);
+        }
+        Ok(())
+    }
+
     pub fn is_overdue(&self) -> bool {
         Instant::now() >= self.give_up_at
     }
 
     pub fn priority(&self) -> Priority {
-        Priority::of_request(self.is_subscribed)
+        Priority::of_request(self.is_subscribed())
     }
 
     pub fn challenger<'c>(&'c self, client: &'c CallbackClient) -> Challenger<'c> {
@@ -64,7 +88,7 @@ impl Attempt<'_> {
     pub async fn take_turn(&self, server: &Server) -> Result<Turn, Blocked> {
         let turn = server.turn(self.priority()).await;
         // A callback that has or had this subscription expects to be called.
-        let is_expected = self.is_subscribed || self.request.mode == Mode::Denied;
+        let is_expected = self.is_subscribed() || self.request.mode == Mode::Denied;
         if !is_expected && let Some(remaining) = server.blocked_for() {
             return Err(Blocked { remaining });
         }

@@ -3,9 +3,10 @@
 
 mod attempt;
 mod queue;
+mod renewal;
 mod steps;
 mod verifier;
 
 pub use queue::Queue;
-pub(super) use steps::Steps;
+pub(super) use steps::{StepServices, Steps};
 pub(super) use verifier::Verifier;

@@ -27,6 +27,7 @@ use super::attempt::{Attempt, Blocked, Halt};
 use crate::cluster::Signal;
 use crate::core::Core;
 use crate::history;
+use crate::model::callback::Callback;
 use crate::model::event::Position;
 use crate::model::history::History;
 use crate::model::incident::{Incident, IncidentKind};
@@ -34,7 +35,10 @@ use crate::model::request::{Request, RequestStatus};
 use crate::model::shortfall::Shortfall;
 use crate::model::subscription::{Beginning, SubscriptionId, Terms};
 use crate::model::time::Timestamp;
+use crate::outbound::CallError;
+use crate::service::access::Grants;
 use crate::service::catalogue::NamedEvents;
+use crate::service::keys::Enforcement;
 use crate::service::obstacle::Obstacle;
 use crate::service::quotas::{Quotas, Reservation, Resource};
 use crate::service::topics::Topics;
@@ -43,28 +47,26 @@ use crate::store::topics::BRIEF_HOLD;
 use crate::websub::challenge::ChallengeError;
 use crate::websub::servers::{Server, ServerLimiter, Turn};
 
+/// The use cases that the steps call on.
+pub struct StepServices {
+    pub quotas: Arc<Quotas>,
+    pub catalogue: Arc<NamedEvents>,
+    pub topics: Arc<Topics>,
+    pub servers: Arc<ServerLimiter>,
+    pub grants: Arc<Grants>,
+    pub enforcement: Arc<Enforcement>,
+}
+
 pub struct Steps {
     core: Arc<Core>,
-    quotas: Arc<Quotas>,
-    catalogue: Arc<NamedEvents>,
-    topics: Arc<Topics>,
-    servers: Arc<ServerLimiter>,
+    services: StepServices,
 }
 
 impl Steps {
-    pub fn new(
-        core: &Arc<Core>,
-        quotas: &Arc<Quotas>,
-        catalogue: &Arc<NamedEvents>,
-        topics: &Arc<Topics>,
-        servers: &Arc<ServerLimiter>,
-    ) -> Self {
+    pub fn new(core: &Arc<Core>, services: StepServices) -> Self {
         Self {
             core: Arc::clone(core),
-            quotas: Arc::clone(quotas),
-            catalogue: Arc::clone(catalogue),
-            topics: Arc::clone(topics),
-            servers: Arc::clone(servers),
+            services,
         }
     }
 
@@ -77,17 +79,22 @@ impl Steps {
         let terms = &attempt.request.terms;
         let source_url = terms.options.source_url(&terms.topic_url);
 
-        // 1. There is room under the quotas, and it stays reserved until the last step.
+        // 1. Its key covers it. There is room under the quotas, reserved until the last step.
+        attempt.check_standing()?;
+        attempt
+            .interruptible_step("key", self.check_key(terms))
+            .await?;
         let room = self.reserve_room(attempt);
         let _room = attempt.interruptible_step("room", room).await?;
 
         // 2. The subscriber can store what the topic's schema allows.
-        let type_check = self.catalogue.check_type(terms);
+        let type_check = self.services.catalogue.check_type(terms);
         attempt.interruptible_step("type", type_check).await?;
 
         // 3. The publisher offers the topic, and its broker has answered with a SUBACK.
         let open_topic =
-            self.topics
+            self.services
+                .topics
                 .open_as(attempt.priority(), source_url, &terms.topic, BRIEF_HOLD);
         attempt.interruptible_step("topic", open_topic).await?;
         let history = self.begin_history(attempt);
@@ -95,8 +102,18 @@ impl Steps {
         drop(publisher_turn);
 
         // 4. The callback confirms. It is owed every event from just before it was asked.
-        let server = self.servers.server_of(&terms.callback);
+        let server = self.services.servers.server_of(&terms.callback);
         let _server_turn = wait_for_turn(attempt, &server).await?;
+        if let Some(extended) = attempt.request.params.extends {
+            attempt
+                .step(
+                    "challenge",
+                    self.challenge(attempt, &attempt.request, &server),
+                )
+                .await?;
+            attempt.step("store", self.extend(attempt, extended)).await;
+            return Ok(());
+        }
         let cursor = attempt.step("cursor", self.first_cursor(attempt)).await;
         let shortfall = self.find_shortfall(attempt, cursor);
         let beginning = Beginning {
@@ -104,7 +121,7 @@ impl Steps {
             history,
             shortfall: attempt.step("since", shortfall).await,
         };
-        let challenge = self.challenge(attempt, &server);
+        let challenge = self.challenge(attempt, &attempt.request, &server);
         attempt.step("challenge", challenge).await?;
 
         // 5. The subscription is stored, and its worker hears of it.
@@ -115,30 +132,67 @@ impl Steps {
     }
 
     pub(super) async fn unsubscribe(&self, attempt: &Attempt<'_>) -> Result<(), Halt> {
-        let server = self.servers.server_of(&attempt.request.terms.callback);
+        attempt.check_standing()?;
+        let server = self
+            .services
+            .servers
+            .server_of(&attempt.request.terms.callback);
         let _server_turn = wait_for_turn(attempt, &server).await?;
-        let challenge = self.challenge(attempt, &server);
+        let request = self.with_stored_credentials(attempt).await;
+        let challenge = self.challenge(attempt, &request, &server);
         attempt.step("challenge", challenge).await?;
         attempt.step("store", self.remove(attempt)).await;
         Ok(())
     }
 
+    /// A protected callback needs them for the challenge, and few clients send them to unsubscribe.
+    async fn with_stored_credentials(&self, attempt: &Attempt<'_>) -> Request {
+        let mut request = attempt.request.clone();
+        let given = &request.terms.credentials;
+        let has_own = given.authorization.is_some()
+            || given.oauth2.is_some()
+            || given.api_key.is_some()
+            || given.x_api_key.is_some();
+        if let Some(existing) = attempt.existing.as_ref().filter(|_| !has_own) {
+            let read = || self.core.store.subscriptions().get_stored(existing.id);
+            if let Some(stored) = retry_transient("reading a subscription", read).await {
+                request.terms.credentials = stored.subscription.terms.credentials;
+            }
+        }
+        request
+    }
+
     /// A renewal needs no room.
     async fn reserve_room(&self, attempt: &Attempt<'_>) -> Result<Vec<Reservation>, Obstacle> {
-        if attempt.is_subscribed {
+        if attempt.is_subscribed() {
             return Ok(Vec::new());
         }
-        let topic = &attempt.request.terms.topic;
-        self.quotas
-            .reserve_for_topic(Resource::Subscriptions, topic)
-            .await
+        let quotas = &self.services.quotas;
+        let terms = &attempt.request.terms;
+        let mut room = quotas
+            .reserve_for_topic(Resource::Subscriptions, &terms.topic)
+            .await?;
+        if let Some(owner) = terms.owner {
+            room.extend(quotas.reserve_for_key(owner).await?);
+        }
+        Ok(room)
+    }
+
+    async fn check_key(&self, terms: &Terms) -> Result<(), Obstacle> {
+        match terms.owner {
+            Some(owner) => self.services.grants.admit_owner(owner, &terms.topic).await,
+            None if terms.options.renewed_for.is_some() => {
+                Ok(self.services.grants.admit_again(terms)?)
+            }
+            None => Ok(()),
+        }
     }
 
     /// A renewal has none, whatever it asks for.
     async fn begin_history(&self, attempt: &Attempt<'_>) -> Result<Option<Box<History>>, Obstacle> {
         let Request { terms, params, .. } = &attempt.request;
         match params.history {
-            Some(wanted) if !attempt.is_subscribed => {
+            Some(wanted) if !attempt.is_subscribed() => {
                 let cursor = self.first_cursor(attempt).await;
                 Ok(history::begin(&self.core, &terms.topic, wanted, cursor).await?)
             }
@@ -147,7 +201,7 @@ impl Steps {
     }
 
     async fn find_shortfall(&self, attempt: &Attempt<'_>, cursor: Position) -> Option<Shortfall> {
-        if attempt.is_subscribed {
+        if attempt.is_subscribed() {
             return None;
         }
         let Request { terms, params, .. } = &attempt.request;
@@ -169,16 +223,52 @@ impl Steps {
         retry_transient("storing a starting position", keep).await
     }
 
-    async fn challenge(&self, attempt: &Attempt<'_>, server: &Server) -> Result<(), Halt> {
-        let challenger = attempt.challenger(&self.core.callbacks);
-        match challenger.challenge(&attempt.request).await {
-            Ok(()) => Ok(()),
-            Err(ChallengeError::HandingOver) => Err(Halt::HandingOver),
-            Err(error) => {
-                server.note_unwanted();
-                Err(Halt::Unconfirmed(error))
-            }
+    async fn challenge(
+        &self,
+        attempt: &Attempt<'_>,
+        request: &Request,
+        server: &Server,
+    ) -> Result<(), Halt> {
+        let Request { terms, params, .. } = request;
+        // Whoever can name a callback can name a token URL, and so the same limit holds for that.
+        let token_url = terms
+            .credentials
+            .oauth2
+            .as_ref()
+            .map(|it| Callback::from_stored(&it.token_url));
+        let token_server = token_url.map(|url| self.services.servers.server_of(&url));
+        if !attempt.is_subscribed()
+            && token_server
+                .as_ref()
+                .and_then(Server::blocked_for)
+                .is_some()
+        {
+            return Err(Halt::ServerBlocked);
         }
+        let challenger = attempt.challenger(&self.core.callbacks);
+        let error = match challenger.challenge(request).await {
+            Ok(()) => return Ok(()),
+            Err(ChallengeError::HandingOver) => return Err(Halt::HandingOver),
+            Err(error) => error,
+        };
+        match (&error, &token_server) {
+            // The callback has asked for these.
+            _ if params.extends.is_some() => {}
+            (ChallengeError::Call(CallError::Token(_)), Some(server)) => server.note_unwanted(),
+            _ => server.note_unwanted(),
+        }
+        Err(Halt::Unconfirmed(error))
+    }
+
+    async fn extend(&self, attempt: &Attempt<'_>, extended: Timestamp) {
+        let Request { terms, params, .. } = &attempt.request;
+        let expires_at = Timestamp::now().plus(Duration::from_secs(params.lease_seconds));
+        let renewals = self.core.store.renewals();
+        let confirm = || renewals.confirm(attempt.id, terms, extended, expires_at);
+        if let Some(id) = retry_transient("storing a subscription", confirm).await {
+            self.note_history(id, terms, "renewed by the hub");
+        }
+        self.announce_verified();
     }
 
     async fn activate(&self, attempt: &Attempt<'_>, beginning: &Beginning) {
@@ -204,9 +294,17 @@ impl Steps {
             }
         }
         // The schema may have been replaced during the challenge.
-        if self.catalogue.check_type(terms).await.is_err() {
-            let deny = || self.catalogue.deny_mismatched();
+        if self.services.catalogue.check_type(terms).await.is_err() {
+            let deny = || self.services.catalogue.deny_mismatched();
             retry_transient("denying typed subscribers", deny).await;
+        }
+        // So may its key.
+        if let (Err(Obstacle::Refused(refusal)), Some(owner)) =
+            (self.check_key(terms).await, terms.owner)
+        {
+            let reason = refusal.to_string();
+            let deny = || self.services.enforcement.deny(owner, &terms.topic, &reason);
+            retry_transient("denying a key's subscriptions", deny).await;
         }
         self.announce_verified();
     }

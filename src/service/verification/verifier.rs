@@ -9,6 +9,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::sleep;
 
 use super::attempt::{Attempt, Halt};
+use super::renewal;
 use super::steps::Steps;
 use crate::cluster::Lease;
 use crate::core::Core;
@@ -120,10 +121,15 @@ impl Verifier {
             }
             None => return Some(Ending::HandingOver),
         };
+        let mut request = pending.request;
+        if let Some(existing) = &pending.existing {
+            // A feed stays the one that it began as, though its key would now get another.
+            request.terms.topic = existing.topic.clone();
+        }
         let attempt = Attempt {
             id: pending.id,
-            request: pending.request,
-            is_subscribed: pending.is_subscribed,
+            request,
+            existing: pending.existing,
             lease,
             give_up_at: retries.give_up_at,
         };
@@ -155,17 +161,25 @@ impl Verifier {
         halt: Halt,
         retries: &mut Retries,
     ) -> Option<Ending> {
+        let reason = halt.to_string();
+        if let Some(extended) = attempt.request.params.extends
+            && !matches!(halt, Halt::HandingOver | Halt::Overtaken)
+        {
+            let settle = || renewal::fall_short(&self.core, attempt, extended, &halt);
+            retry_transient("settling a renewal", settle).await;
+            return Some(Ending::Settled(attempt.id));
+        }
         let ending = match halt {
             Halt::HandingOver => Ending::HandingOver,
-            Halt::Unconfirmed(error) => {
-                let reason = error.to_string();
+            Halt::Overtaken | Halt::Unconfirmed(_) => {
                 self.settle(attempt, RequestStatus::Failed, &reason).await
             }
-            Halt::ServerBlocked => {
-                let reason = "too many verifications have failed on the callback's server";
-                self.settle(attempt, RequestStatus::Denied, reason).await
+            Halt::ServerBlocked | Halt::NotOwner => {
+                self.settle(attempt, RequestStatus::Denied, &reason).await
             }
-            Halt::Obstacle(Obstacle::Permanent(reason)) => self.deny(attempt, &reason).await,
+            Halt::Obstacle(Obstacle::Permanent(_) | Obstacle::Refused(_)) => {
+                self.deny(attempt, &reason).await
+            }
             Halt::Obstacle(Obstacle::Transient(reason)) if attempt.is_overdue() => {
                 let tried_for = humantime::format_duration(self.core.settings.limits.verify_for);
                 let reason = format!("{reason}; the hub tried for {tried_for}");

@@ -1,22 +1,25 @@
 //! What the feeds of one publisher know of its Datastreams.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
-use super::roster::{Listed, Roster};
+use super::roster::{Listed, Question, Roster};
 use crate::cluster::Lease;
 use crate::compute::Cache;
 use crate::core::Core;
-use crate::feed::{MetadataCache, Selection, list_one};
+use crate::feed::{MetadataCache, Selection, Viewpoint, list_one};
 use crate::model::event::{Event, EventId};
-use crate::model::feed::{Layout, Stream, StreamKind};
+use crate::model::feed::{Feed, Layout, Stream, StreamKind};
+use crate::model::key::Viewer;
 use crate::model::sensorthings::Entity;
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
@@ -48,8 +51,10 @@ pub struct Directory {
     pub reconciler: Arc<Reconciler>,
     pub layout: Layout,
     pub source: TopicKey,
-    pub metadata: MetadataCache,
-    rosters: Mutex<HashMap<Option<String>, Weak<Roster>>>,
+    metadata: Arc<MetadataCache>,
+    /// For the keys that have their own account, to which the publisher may show less.
+    keys_metadata: Mutex<HashMap<Viewer, Weak<MetadataCache>>>,
+    rosters: Mutex<HashMap<Question, Weak<Roster>>>,
     existed_at: Mutex<FxHashMap<Stream, Timestamp>>,
     has_listed_all: OnceCell<()>,
     has_seen_multi_datastream: AtomicBool,
@@ -86,7 +91,13 @@ impl Directory {
             reconciler: Arc::clone(reconciler),
             layout,
             source: layout.source(&client.publisher.root),
-            metadata: MetadataCache::new(core, layout, &core.memory.for_metadata),
+            metadata: Arc::new(MetadataCache::new(
+                core,
+                layout,
+                None,
+                &core.memory.for_metadata,
+            )),
+            keys_metadata: Mutex::default(),
             rosters: Mutex::default(),
             existed_at: Mutex::default(),
             has_listed_all: OnceCell::new(),
@@ -105,16 +116,26 @@ impl Directory {
         REFRESH_EVERY.min(self.client.publisher.following.poll_every * 3)
     }
 
-    pub fn roster(&self, filter: Option<&str>) -> Arc<Roster> {
-        let filter = filter.map(str::to_owned);
-        let mut rosters = self.rosters.lock();
-        if let Some(roster) = rosters.get(&filter).and_then(Weak::upgrade) {
-            return roster;
-        }
-        rosters.retain(|_, roster| roster.strong_count() > 0);
-        let roster = Arc::new(Roster::new(self.layout, filter.clone()));
-        rosters.insert(filter, Arc::downgrade(&roster));
-        roster
+    pub fn roster(&self, feed: &Feed) -> Arc<Roster> {
+        let question = Question {
+            filter: feed.datastreams.clone(),
+            viewer: feed.viewer,
+        };
+        share(&self.rosters, question.clone(), || {
+            Roster::new(self.layout, question)
+        })
+    }
+
+    pub fn metadata_for(&self, feed: &Feed) -> Arc<MetadataCache> {
+        let core = &self.core;
+        let has_hubs_account =
+            Viewpoint::of(core, feed.viewer).is_ok_and(|it| !it.has_own_account());
+        let Some(viewer) = feed.viewer.filter(|_| !has_hubs_account) else {
+            return Arc::clone(&self.metadata);
+        };
+        let memory = &core.memory.for_more_metadata;
+        let new_cache = || MetadataCache::new(core, self.layout, Some(viewer), memory);
+        share(&self.keys_metadata, viewer, new_cache)
     }
 
     /// The roster's Datastreams, from a listing that was asked for after a time.
@@ -215,15 +236,51 @@ impl Directory {
 
     /// It never returns. If the publisher does not answer, what is cached stays.
     pub async fn keep_metadata_fresh(&self) {
+        let of_hub = self.again_and_again(|| async {
+            self.look_for_multi_datastream().await;
+            self.refresh(Arc::clone(&self.metadata)).await;
+        });
+        let of_keys = self.again_and_again(|| async {
+            let caches: Vec<_> = self
+                .keys_metadata
+                .lock()
+                .values()
+                .filter_map(Weak::upgrade)
+                .collect();
+            join_all(caches.into_iter().map(|cache| self.refresh(cache))).await;
+        });
+        tokio::join!(of_hub, of_keys);
+    }
+
+    async fn again_and_again<F: Future>(&self, work: impl Fn() -> F) {
         let mut rest = self.refresh_every();
         loop {
             tokio::time::sleep(rest).await;
-            self.look_for_multi_datastream().await;
             let began = Instant::now();
-            if let Err(error) = self.metadata.refresh(self.api(Purpose::Refresh)).await {
-                tracing::debug!(%error, "the metadata of feeds could not be refreshed");
-            }
+            work().await;
             rest = self.refresh_every().max(began.elapsed() * REST_FACTOR);
         }
     }
+
+    async fn refresh(&self, cache: Arc<MetadataCache>) {
+        if let Err(error) = cache.refresh(self.api(Purpose::Refresh)).await {
+            tracing::debug!(%error, "the metadata of feeds could not be refreshed");
+        }
+    }
+}
+
+/// The one that is in use under this name, or else a new one.
+fn share<K: Eq + Hash, V>(
+    in_use: &Mutex<HashMap<K, Weak<V>>>,
+    name: K,
+    make: impl FnOnce() -> V,
+) -> Arc<V> {
+    let mut in_use = in_use.lock();
+    if let Some(shared) = in_use.get(&name).and_then(Weak::upgrade) {
+        return shared;
+    }
+    in_use.retain(|_, it| it.strong_count() > 0);
+    let shared = Arc::new(make());
+    in_use.insert(name, Arc::downgrade(&shared));
+    shared
 }

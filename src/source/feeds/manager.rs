@@ -223,14 +223,18 @@ impl Manager {
         let Some(feed) = Feed::of_key(&self.client.publisher.root, topic) else {
             return Err(StartError::Refused("it is not a feed".to_owned()));
         };
+        if feed.viewer.is_some() {
+            // Its key may have been made a moment ago, on another node.
+            self.core.keys.refresh().await?;
+        }
         let stored = Header::load(&self.core, topic).await?;
         let layout = match &stored {
             Some(header) => header.layout,
             None => self.layout().await?,
         };
         let directory = self.directory(layout);
-        let needs_roster = feed.datastreams.is_some() || !feed.is_plain();
-        let roster = needs_roster.then(|| directory.roster(feed.datastreams.as_deref()));
+        let needs_roster = !feed.has_all_datastreams() || !feed.is_plain();
+        let roster = needs_roster.then(|| directory.roster(&feed));
         let header = match stored {
             Some(header) => header,
             None => self.begin(&directory, &feed, roster.as_deref()).await?,

@@ -77,7 +77,9 @@ impl Refresher {
             loop {
                 let newcomers = wanted.borrow_and_update().clone();
                 let api = self.directory.api(attempts.purpose(Purpose::Lookup));
-                let error = Box::pin(self.roster.look_up(api, &newcomers)).await.err();
+                let error = Box::pin(self.roster.look_up(&self.directory.core, api, &newcomers))
+                    .await
+                    .err();
                 *self.lookup_problem.lock() = error.as_ref().map(describe);
                 if error.is_none() {
                     break;

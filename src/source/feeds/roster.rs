@@ -8,8 +8,9 @@ use parking_lot::{Mutex, RwLock};
 use tokio::time::{Instant, sleep_until};
 
 use crate::core::Core;
-use crate::feed::Selection;
+use crate::feed::{Selection, Viewpoint};
 use crate::model::feed::{Layout, Stream};
+use crate::model::key::Viewer;
 use crate::model::time::Timestamp;
 use crate::outbound::sensorthings::{Api, ApiError};
 
@@ -58,9 +59,16 @@ impl Listed {
     }
 }
 
+/// What a roster is the answer to.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Question {
+    pub filter: Option<String>,
+    pub viewer: Option<Viewer>,
+}
+
 pub struct Roster {
     layout: Layout,
-    filter: Option<String>,
+    question: Question,
     latest: Mutex<Option<Arc<Listed>>>,
     listing: tokio::sync::Mutex<()>,
     /// Holds the time from which the publisher may be asked about newcomers again.
@@ -68,10 +76,10 @@ pub struct Roster {
 }
 
 impl Roster {
-    pub fn new(layout: Layout, filter: Option<String>) -> Self {
+    pub fn new(layout: Layout, question: Question) -> Self {
         Self {
             layout,
-            filter,
+            question,
             latest: Mutex::default(),
             listing: tokio::sync::Mutex::default(),
             looking_up: tokio::sync::Mutex::new(Instant::now()),
@@ -101,7 +109,10 @@ impl Roster {
             Some(listed) if listed.selection.fits_datastreams => in_use,
             _ => self.layout,
         };
-        let selection = Selection::list(core, api, layout, self.filter.as_deref()).await?;
+        let viewpoint = Viewpoint::of(core, self.question.viewer)?;
+        let filter = viewpoint.filter(self.question.filter.as_deref());
+        let selection =
+            Selection::list(core, viewpoint.api(api), layout, filter.as_deref()).await?;
 
         let mut latest = self.latest.lock();
         let earlier = latest.as_ref().map(|listed| listed.later.read().clone());
@@ -114,7 +125,12 @@ impl Roster {
     }
 
     /// Asks about those that it has no answer for, and only about them.
-    pub async fn look_up(&self, api: Api<'_>, newcomers: &[Newcomer]) -> Result<(), ApiError> {
+    pub async fn look_up(
+        &self,
+        core: &Core,
+        api: Api<'_>,
+        newcomers: &[Newcomer],
+    ) -> Result<(), ApiError> {
         let mut not_before = self.looking_up.lock().await;
         let Some(listed) = self.latest() else {
             return Ok(());
@@ -122,13 +138,15 @@ impl Roster {
         let is_open = |it: &&Newcomer| listed.membership(&it.stream, it.existed_at).is_none();
         let open: Vec<_> = newcomers.iter().filter(is_open).collect();
         let streams: Vec<_> = open.iter().map(|it| it.stream.clone()).collect();
-        let selected = match self.filter.as_deref() {
-            Some(filter) if !streams.is_empty() => {
-                sleep_until(*not_before).await;
-                *not_before = Instant::now() + LEAST_PAUSE;
-                Selection::among(api, self.layout, Some(filter), &streams).await?
-            }
-            _ => streams.into_iter().collect(),
+        let viewpoint = Viewpoint::of(core, self.question.viewer)?;
+        let filter = viewpoint.filter(self.question.filter.as_deref());
+        let takes_all = filter.is_none() && !viewpoint.has_own_account();
+        let selected = if takes_all || streams.is_empty() {
+            streams.into_iter().collect()
+        } else {
+            sleep_until(*not_before).await;
+            *not_before = Instant::now() + LEAST_PAUSE;
+            Selection::among(viewpoint.api(api), self.layout, filter.as_deref(), &streams).await?
         };
         if let Some(listed) = &*self.latest.lock() {
             for Newcomer { stream, existed_at } in open {

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use crate::model::feed::{Layout, Stream};
 use crate::model::ledger::QueryId;
-use crate::model::sensorthings::{Entity, EntityId, Path, Segment};
+use crate::model::sensorthings::{Entity, EntityId, Path, Segment, split_outside_parentheses};
 use crate::model::topic::{Root, TopicKey};
 use crate::settings::Publisher;
 
@@ -120,21 +120,6 @@ fn shows_ids(rest: &str) -> bool {
         Some(("$select", fields)) => selects(fields, "id"),
         Some(("$expand", _)) => true,
         _ => false,
-    })
-}
-
-fn split_outside_parentheses(text: &str, separator: char) -> impl Iterator<Item = &str> {
-    let mut depth = 0_i32;
-    let mut in_quotes = false;
-    text.split(move |character| {
-        match character {
-            '\'' => in_quotes = !in_quotes,
-            _ if in_quotes => {}
-            '(' => depth += 1,
-            ')' => depth -= 1,
-            _ => return depth == 0 && character == separator,
-        }
-        false
     })
 }
 

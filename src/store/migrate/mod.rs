@@ -63,6 +63,7 @@ const MIGRATIONS: &[Migration] = &[
                 include_str!("../../../migrations/postgres/0002_broker.sql"),
                 include_str!("../../../migrations/postgres/0002_history.sql"),
                 include_str!("../../../migrations/postgres/0002_feeds.sql"),
+                include_str!("../../../migrations/postgres/0002_access.sql"),
             ),
         },
         sqlite: Scripts {
@@ -77,6 +78,7 @@ const MIGRATIONS: &[Migration] = &[
                 include_str!("../../../migrations/sqlite/0002_broker.sql"),
                 include_str!("../../../migrations/sqlite/0002_history.sql"),
                 include_str!("../../../migrations/sqlite/0002_feeds.sql"),
+                include_str!("../../../migrations/sqlite/0002_access.sql"),
             ),
         },
         oldest_reader_format: 2,

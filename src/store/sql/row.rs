@@ -9,6 +9,7 @@ use sqlx::{Decode, Postgres, Row as _, Sqlite, Type};
 use uuid::Uuid;
 
 use crate::model::event::{EventId, Position};
+use crate::model::key::KeyId;
 use crate::model::subscription::{Shard, SubscriptionId};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
@@ -61,6 +62,10 @@ impl Row {
     pub fn optional_subscription_id(&self) -> Result<Option<SubscriptionId>> {
         let id: Option<i64> = self.get("subscription_id")?;
         Ok(id.map(SubscriptionId))
+    }
+
+    pub fn owner(&self) -> Result<Option<KeyId>> {
+        Ok(self.get::<Option<i64>>("owner")?.map(KeyId))
     }
 
     pub fn array<const N: usize>(&self, column: &'static str) -> Result<[u8; N]> {

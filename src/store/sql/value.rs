@@ -9,6 +9,7 @@ use sqlx::sqlite::SqliteArguments;
 use sqlx::{Postgres, Sqlite};
 
 use crate::model::event::{EventId, Position};
+use crate::model::key::{KeyId, TokenDigest};
 use crate::model::request::RequestId;
 use crate::model::subscription::{Shard, SubscriptionId, SubscriptionKey};
 use crate::model::time::Timestamp;
@@ -52,6 +53,7 @@ conversions! {
     Timestamp => Int(|time| time.0);
     SubscriptionId => Int(|id| id.0);
     RequestId => Int(|id| id.0);
+    KeyId => Int(|id| id.0);
     Shard => Int(|shard| i64::from(shard.0));
     String => Text(String::from);
     &String => Text(String::from);
@@ -61,6 +63,7 @@ conversions! {
     Vec<u8> => Bytes(Bytes::from);
     [u8; 32] => Bytes(|digest| Bytes::copy_from_slice(&digest));
     EventId => Bytes(|id| Bytes::copy_from_slice(id.0.as_bytes()));
+    TokenDigest => Bytes(|digest| Bytes::copy_from_slice(&digest.0));
     SubscriptionKey => Bytes(|key| Bytes::copy_from_slice(&key.0));
 }
 

@@ -1,4 +1,5 @@
-//! An operator's changes to a subscription. Each raises its generation, which its worker hears of.
+//! An operator's or an owner's changes to a subscription. Each raises its generation, which its
+//! worker hears of.
 
 use super::Subscriptions;
 use crate::model::event::Position;
@@ -19,6 +20,13 @@ pub enum ReplayState {
     },
 }
 
+/// An operator's pause is not the owner's to end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pauser {
+    Operator,
+    Owner,
+}
+
 /// Like a renewal, this gives a failing subscription a fresh start. `assignments` can use `$3`.
 fn revive(id: SubscriptionId, assignments: &[&str]) -> Sql {
     let fresh_start = [
@@ -28,22 +36,32 @@ fn revive(id: SubscriptionId, assignments: &[&str]) -> Sql {
     ];
     let assignments = [&fresh_start, assignments].concat().join(", ");
     sql(format!(
-        "UPDATE hub_subscriptions SET {assignments} WHERE id = $1"
+        "UPDATE hub_subscriptions SET {assignments} WHERE id = $1 RETURNING paused"
     ))
     .bind(id)
     .bind(Health::RENEWED.state.as_str())
 }
 
 impl Subscriptions<'_> {
-    pub async fn pause(self, id: SubscriptionId) -> Result<()> {
-        let statement = sql(
-            "UPDATE hub_subscriptions SET generation = generation + 1, paused = TRUE WHERE id = $1",
-        );
-        self.0.lanes.write.execute(statement.bind(id)).await
+    pub async fn pause(self, id: SubscriptionId, by: Pauser) -> Result<()> {
+        let statement = sql("UPDATE hub_subscriptions SET generation = generation + 1,
+                 paused_by_owner = $2 AND (paused_by_owner OR NOT paused), paused = TRUE
+             WHERE id = $1");
+        let statement = statement.bind(id).bind(by == Pauser::Owner);
+        self.0.lanes.write.execute(statement).await
     }
 
-    pub async fn resume(self, id: SubscriptionId) -> Result<()> {
-        let statement = revive(id, &["paused = FALSE"]);
+    /// False if it stays paused.
+    pub async fn resume(self, id: SubscriptionId, by: Pauser) -> Result<bool> {
+        let assignment = "paused = paused AND $3 AND NOT paused_by_owner";
+        let statement = revive(id, &[assignment]).bind(by == Pauser::Owner);
+        let rows = self.0.lanes.write.run(statement).await?;
+        Ok(rows.optional(|row| row.get("paused"))? != Some(true))
+    }
+
+    /// Tells the worker that the events up to a position are set aside.
+    pub async fn skip_through(self, id: SubscriptionId, position: Position) -> Result<()> {
+        let statement = revive(id, &["skipped_through = $3"]).bind(position);
         self.0.lanes.write.execute(statement).await
     }
 
@@ -52,6 +70,7 @@ impl Subscriptions<'_> {
     pub async fn request_replay(self, id: SubscriptionId, after: Position) -> Result<()> {
         let assignments = [
             "replays_asked = replays_asked + 1",
+            "skipped_through = CASE WHEN skipped_through < $3 THEN skipped_through ELSE $3 END",
             "replay_after = CASE WHEN replays_started < replays_asked AND replay_after < $3
                                  THEN replay_after ELSE $3 END",
         ];

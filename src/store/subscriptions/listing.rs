@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::parking::read_to_show;
 use super::{COLUMNS, Subscriptions};
+use crate::model::key::KeyId;
 use crate::model::state::Standing;
 use crate::model::subscription::{Shard, Subscription, SubscriptionId};
 use crate::model::time::Timestamp;
@@ -25,6 +26,7 @@ pub struct SubscriptionFilter<'f> {
     pub id: Option<SubscriptionId>,
     pub standing: Option<Standing>,
     pub topic: Option<&'f TopicKey>,
+    pub owner: Option<KeyId>,
     /// Part of the topic or of the callback.
     pub search: Option<&'f str>,
 }
@@ -35,11 +37,17 @@ pub struct Listed {
     pub unreadable: Option<String>,
     /// How many of its events are set aside.
     pub set_aside: usize,
+    pub is_paused_by_owner: bool,
 }
 
 impl Subscriptions<'_> {
     /// Oldest first.
     pub async fn list(self, filter: SubscriptionFilter<'_>, paging: Paging) -> Result<Vec<Listed>> {
+        // Written out, since an index is chosen by the statement's text.
+        let is_owned = match filter.owner {
+            Some(_) => "owner = $9",
+            None => "$9 IS NULL",
+        };
         let statement = sql(format!(
             "SELECT {COLUMNS},
                  (SELECT count(*) FROM hub_set_aside WHERE subscription_id = hub_subscriptions.id)
@@ -47,7 +55,7 @@ impl Subscriptions<'_> {
              FROM hub_subscriptions
              WHERE id > $2 AND id BETWEEN $3 AND $4
                AND ($5 IS NULL OR {STANDING} = $5)
-               AND ($6 IS NULL OR topic = $6)
+               AND ($6 IS NULL OR topic = $6) AND {is_owned}
                AND lower(topic_url || ' ' || topic || ' ' || callback) LIKE lower($7) ESCAPE '!'
              ORDER BY id LIMIT $8"
         ))
@@ -58,13 +66,15 @@ impl Subscriptions<'_> {
         .bind(filter.standing.map(Standing::as_str))
         .bind(filter.topic)
         .bind(containing(filter.search))
-        .bind(paging.limit);
+        .bind(paging.limit)
+        .bind(filter.owner);
         self.0.lanes.report.run(statement).await?.each(|row| {
             let stored = read_to_show(self.0, row)?;
             Ok(Listed {
                 subscription: stored.subscription,
                 unreadable: stored.unreadable,
                 set_aside: row.count("set_aside")?,
+                is_paused_by_owner: row.get("paused_by_owner").unwrap_or_default(),
             })
         })
     }

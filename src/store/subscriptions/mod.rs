@@ -4,18 +4,20 @@
 
 mod control;
 mod listing;
+mod owned;
 mod parking;
 
-pub use control::ReplayState;
+pub use control::{Pauser, ReplayState};
 pub use listing::{Listed, SubscriptionFilter};
 pub use parking::Stored;
 
 use super::Store;
 use super::error::Result;
 use super::lane::Transaction;
-use super::sql::{Rows, Sql, json, sql};
+use super::sql::{Row, Rows, Sql, json, sql};
 use super::terms::{TERMS_COLUMNS, bind_terms};
 use crate::model::event::Position;
+use crate::model::key::KeyId;
 use crate::model::request::RequestId;
 use crate::model::state::{Health, State};
 use crate::model::subscription::{
@@ -27,6 +29,30 @@ use crate::model::topic::TopicKey;
 const COLUMNS: &str = "hub_subscriptions.*,
     EXISTS (SELECT 1 FROM hub_set_aside WHERE subscription_id = hub_subscriptions.id AND retry)
         AS retry_set_aside";
+
+/// What a request has to know of the subscription that it would renew or end.
+pub struct Existing {
+    pub id: SubscriptionId,
+    pub owner: Option<KeyId>,
+    pub topic: TopicKey,
+    pub expires_at: Option<Timestamp>,
+}
+
+/// From `hub_subscriptions AS s`.
+pub(super) const EXISTING_COLUMNS: &str = "s.id AS existing_id, s.owner AS existing_owner,
+    s.topic AS existing_topic, s.expires_at AS existing_expiry";
+
+pub(super) fn read_existing(row: &Row) -> Result<Option<Existing>> {
+    let Some(id) = row.get("existing_id")? else {
+        return Ok(None);
+    };
+    Ok(Some(Existing {
+        id: SubscriptionId(id),
+        owner: row.get::<Option<i64>>("existing_owner")?.map(KeyId),
+        topic: TopicKey::from_stored(row.get("existing_topic")?),
+        expires_at: row.optional_time("existing_expiry")?,
+    }))
+}
 
 /// A subscription to create, or to renew if its key exists.
 pub(super) struct Upsert<'t> {
@@ -92,9 +118,28 @@ impl Subscriptions<'_> {
             .collect())
     }
 
-    pub async fn exists(self, key: SubscriptionKey) -> Result<bool> {
-        let statement = sql("SELECT id FROM hub_subscriptions WHERE pair = $1").bind(key);
-        Ok(!self.0.lanes.read.run(statement).await?.is_empty())
+    pub async fn existing(self, key: SubscriptionKey) -> Result<Option<Existing>> {
+        let statement = sql(format!(
+            "SELECT {EXISTING_COLUMNS} FROM hub_subscriptions AS s WHERE pair = $1"
+        ));
+        let rows = self.0.lanes.read.run(statement.bind(key)).await?;
+        Ok(rows.optional(read_existing)?.flatten())
+    }
+
+    /// The first of those to a topic, of one owner or of all.
+    pub async fn first_to_topic(
+        self,
+        topic: &TopicKey,
+        owner: Option<KeyId>,
+        limit: usize,
+    ) -> Result<Vec<Subscription>> {
+        let statement = sql(format!(
+            "SELECT {COLUMNS} FROM hub_subscriptions
+             WHERE topic_hash = $1 AND topic = $2 AND ($3 IS NULL OR owner = $3)
+             ORDER BY id LIMIT $4"
+        ));
+        let statement = statement.bind(topic.hash64()).bind(topic);
+        self.load(statement.bind(owner).bind(limit)).await
     }
 
     /// Of those whose topic starts with the prefix.
@@ -150,8 +195,10 @@ impl Subscriptions<'_> {
         let terms = upsert.terms;
         let statement = sql(format!(
             "INSERT INTO hub_subscriptions ({TERMS_COLUMNS},
-                 position, expires_at, request_id, created_at, kind, typed, custom_event, state)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)
+                 position, expires_at, request_id, created_at, kind, typed, custom_event, state,
+                 renew_at)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18,
+                 $19)
              ON CONFLICT (pair) DO UPDATE SET
                  topic_url = excluded.topic_url,
                  credentials = excluded.credentials,
@@ -160,7 +207,8 @@ impl Subscriptions<'_> {
                  expires_at = excluded.expires_at,
                  request_id = excluded.request_id,
                  typed = excluded.typed,
-                 state = $18,
+                 renew_at = excluded.renew_at,
+                 state = $20,
                  failing_since = NULL,
                  unreadable = NULL,
                  generation = hub_subscriptions.generation + 1
@@ -175,6 +223,11 @@ impl Subscriptions<'_> {
             .bind(terms.options.accepts.is_some())
             .bind(terms.options.custom.as_ref().map(|custom| custom.name()))
             .bind(State::Active.as_str())
+            .bind(
+                upsert
+                    .expires_at
+                    .and_then(|at| terms.options.renewal_due(at)),
+            )
             .bind(Health::RENEWED.state.as_str());
         let rows = transaction.run(statement).await?;
         let row = rows.one()?;

@@ -6,6 +6,7 @@
 
 use crate::model::callback::Callback;
 use crate::model::credentials::Credentials;
+use crate::model::event::Position;
 use crate::model::state::{Health, State};
 use crate::model::subscription::{
     Options, Progress, Subscription, SubscriptionId, SubscriptionKey, SubscriptionKind, Terms,
@@ -88,6 +89,7 @@ fn read(store: &Store, row: &Row) -> Result<Subscription> {
         replays,
         pending_replay,
         paused: row.get("paused")?,
+        skipped_through: row.position("skipped_through")?,
         retry_set_aside: row.get("retry_set_aside")?,
         created_at: row.time("created_at")?,
         expires_at: row.optional_time("expires_at")?,
@@ -129,11 +131,13 @@ fn salvage(row: &Row) -> Result<Subscription> {
             callback,
             credentials: Credentials::default(),
             options,
+            owner: row.owner().unwrap_or_default(),
         },
         generation: row.get("generation").unwrap_or_default(),
         replays: 0,
         pending_replay: None,
         paused: false,
+        skipped_through: Position::START,
         retry_set_aside: false,
         created_at: row.time("created_at").unwrap_or(Timestamp(0)),
         expires_at: row.optional_time("expires_at").unwrap_or_default(),

@@ -14,7 +14,7 @@ const LEVELS: &[&[&str]] = &[
     &["telemetry", "memory"],
     &["store", "outbound", "view", "compute"],
     &["cluster"],
-    &["log", "journal", "catalogue"],
+    &["log", "journal", "catalogue", "keys"],
     &["reading"],
     &["core"],
     &["feed"],

@@ -101,10 +101,10 @@ async fn where_nothing_can_repair_it_an_outage_is_a_possible_gap() {
         .iter()
         .find(|it| it["topic"] == world.topic(&without_id));
     checks::assert_mentions(&on_topic.unwrap()["detail"], "leaves out the id");
-    assert_eq!(
-        world.items("/ops/publishers").await[0]["unchecked_topics"],
-        1
-    );
+    until("the publisher counts the topic as unchecked", async || {
+        world.items("/ops/publishers").await[0]["unchecked_topics"] == 1
+    })
+    .await;
 }
 
 on_both_stores!(

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::wait::until;
 use super::webdriver::Session;
+use super::world::World;
 
 pub const TAB: &str = "\u{e004}";
 pub const ENTER: &str = "\u{e007}";
@@ -22,6 +23,18 @@ impl Browser {
         Self {
             session: Session::start().await,
         }
+    }
+
+    /// On the console's overview.
+    pub async fn signed_in(world: &World, token: &str) -> Self {
+        let browser = Self::new().await;
+        browser.open(&world.url("/console")).await;
+        browser
+            .reaches("document.activeElement.name == 'token'")
+            .await;
+        browser.press(&format!("{token}{ENTER}")).await;
+        browser.shows("Overview").await;
+        browser
     }
 
     /// Returns once the page has loaded.
@@ -54,12 +67,35 @@ impl Browser {
 
     /// Clicks with the mouse. It looks again if the page has replaced the element meanwhile.
     pub async fn click(&self, selector: &str) {
-        let what = format!("{selector} takes a click");
-        until(&what, async || self.try_click(selector).await.is_ok()).await;
+        self.click_found(json!({"using": "css selector", "value": selector}))
+            .await;
     }
 
-    async fn try_click(&self, selector: &str) -> Result<Value, Value> {
-        let search = json!({"using": "css selector", "value": selector});
+    /// Clicks the first button, link or summary whose text starts so.
+    pub async fn click_on(&self, text: &str) {
+        let path = format!("(//button|//a|//summary)[starts-with(normalize-space(), \"{text}\")]");
+        self.click_found(json!({"using": "xpath", "value": path}))
+            .await;
+    }
+
+    /// Replaces what a field holds.
+    pub async fn fill(&self, name: &str, text: &str) {
+        let field = format!("document.querySelector('main [name={name}]')");
+        self.reaches(&field).await;
+        let event = "new Event('input', {bubbles: true})";
+        let script = format!(
+            "{field}.value = {}; {field}.dispatchEvent({event})",
+            json!(text)
+        );
+        self.execute(&script).await;
+    }
+
+    async fn click_found(&self, search: Value) {
+        let what = format!("{} takes a click", search["value"]);
+        until(&what, async || self.try_click(search.clone()).await.is_ok()).await;
+    }
+
+    async fn try_click(&self, search: Value) -> Result<Value, Value> {
         let element = self.session.try_command("/element", search).await?;
         // An element is an object with one field, whose value is its id.
         let id = element.as_object().unwrap().values().next().unwrap();

@@ -13,6 +13,7 @@ pub mod crowd;
 pub mod database;
 pub mod frost;
 mod hub;
+pub mod keys;
 pub mod line;
 mod operator;
 pub mod pgbouncer;

@@ -19,7 +19,7 @@ use super::refresh::Refresher;
 use super::roster::Roster;
 use super::rules::Rules;
 use super::silence::CheckedClock;
-use crate::feed::{Condition, Header, Metadata, Selection};
+use crate::feed::{Condition, Header, Metadata, MetadataCache, Selection};
 use crate::log::{ReadLimit, Reader, Selector};
 use crate::model::change::Change;
 use crate::model::event::{Event, GapCause, NewEvent, Page, Position};
@@ -46,6 +46,7 @@ pub struct Evaluator {
     topic: TopicKey,
     feed: Feed,
     reader: Reader,
+    metadata: Arc<MetadataCache>,
     condition: Option<Condition>,
     /// Both are `None` for a feed that takes every Observation, and so need not know whose.
     refresher: Option<Arc<Refresher>>,
@@ -90,6 +91,7 @@ impl Evaluator {
             topic: topic.clone(),
             feed: feed.clone(),
             reader: core.log.reader(Selector::of(source)),
+            metadata: directory.metadata_for(feed),
             condition: when.map(|when| Condition::new(core, source, when)),
             refresher: roster.map(|roster| Refresher::new(directory, roster)),
             members: None,
@@ -204,7 +206,7 @@ impl Evaluator {
         let mut attempts = Attempts::default();
         loop {
             let api = directory.api(attempts.purpose(Purpose::Begin));
-            match directory.metadata.get(api, streams.clone()).await {
+            match self.metadata.get(api, streams.clone()).await {
                 Ok(metadata) => return metadata,
                 Err(error) => self.wait_after(&error, &mut attempts).await,
             }
@@ -218,7 +220,7 @@ impl Evaluator {
             return self.resumptions(selected).await;
         }
         let (metadata, satisfying) = self.judge(&selected).await;
-        self.directory.metadata.store(&metadata).await;
+        self.metadata.store(&metadata).await;
         let now = Timestamp::now();
         let mut events = Vec::new();
         for Selected { event, observed } in &selected {

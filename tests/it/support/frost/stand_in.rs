@@ -75,6 +75,34 @@ impl Frost {
         }
     }
 
+    /// The answer for an account that may not see the Datastreams whose names start with `hidden`.
+    pub fn answer_without(&self, request: &Received, hidden: &str) -> Answer {
+        let target = request
+            .target
+            .trim_start_matches(ROOT_PATH)
+            .trim_start_matches('/');
+        let Ok(mut page) = reading::get(&self.database.lock(), &self.root, target) else {
+            return self.answer(request);
+        };
+        if target.contains("/Datastreams?") {
+            let ids = format!(
+                "v1.1/Datastreams?$select=id,name&$top={}",
+                usize::from(u16::MAX)
+            );
+            let all = self.get(&ids)["value"].as_array().unwrap().clone();
+            let is_hidden = |id: &Value| {
+                all.iter().any(|it| {
+                    it["@iot.id"] == *id && it["name"].as_str().unwrap().starts_with(hidden)
+                })
+            };
+            page["value"]
+                .as_array_mut()
+                .unwrap()
+                .retain(|it| !is_hidden(&it["@iot.id"]));
+        }
+        json_answer(200, &page)
+    }
+
     /// What a GET of `v1.1/Things?$top=1` or the like gives. It does not count as a request.
     pub fn get(&self, target: &str) -> Value {
         let outcome = reading::get(&self.database.lock(), &self.root, target);

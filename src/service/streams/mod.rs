@@ -1,13 +1,16 @@
 //! Live reading without a subscription: streams, line clients, and a topic's latest event.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+mod denial;
+mod open;
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use open::{Full, OpenStream, OpenStreams, Slot};
 use tokio_util::sync::CancellationToken;
 
-use super::access::Subscriber;
+use super::access::{Depth, Grants, Refusal, Subscriber};
 use super::custom_events::{CustomEvents, ResolvedTopic};
 use super::obstacle::Obstacle;
 use super::output::Output;
@@ -33,8 +36,8 @@ const LINE_EVENTS_AT_ONCE: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StreamError {
-    #[error("this node has as many streams as it may (HUB_MAX_STREAMS)")]
-    Full,
+    #[error(transparent)]
+    Full(#[from] Full),
     #[error("history {0}")]
     NoHistory(#[from] NoHistory),
     #[error(transparent)]
@@ -54,27 +57,14 @@ pub enum Start {
 
 pub struct Streams {
     core: Arc<Core>,
+    grants: Arc<Grants>,
     topics: Arc<Topics>,
     custom_events: Arc<CustomEvents>,
     stop: CancellationToken,
-    open: Arc<Mutex<OpenStreams>>,
+    open: OpenStreams,
     /// On a quiet path the search for the latest event is long. One runs at a time, which leaves a
     /// connection to subscribers that are catching up.
     latest_search: tokio::sync::Mutex<()>,
-}
-
-/// What a stream needs the hub to keep.
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Streamed {
-    topic: TopicKey,
-    /// The name of the custom event over the topic.
-    custom_event: Option<String>,
-}
-
-#[derive(Default)]
-struct OpenStreams {
-    total: usize,
-    counts: HashMap<Streamed, usize>,
 }
 
 impl Streams {
@@ -82,14 +72,16 @@ impl Streams {
         core: &Arc<Core>,
         topics: &Arc<Topics>,
         custom_events: &Arc<CustomEvents>,
+        grants: &Arc<Grants>,
         stop: &CancellationToken,
     ) -> Self {
         Self {
             core: Arc::clone(core),
+            grants: Arc::clone(grants),
             topics: Arc::clone(topics),
             custom_events: Arc::clone(custom_events),
             stop: stop.clone(),
-            open: Arc::default(),
+            open: OpenStreams::new(core),
             latest_search: tokio::sync::Mutex::default(),
         }
     }
@@ -97,17 +89,17 @@ impl Streams {
     /// The topic passes what a subscription to it would.
     pub async fn open(
         &self,
-        _: &Subscriber,
+        subscriber: &Subscriber,
         topic_url: &str,
         topic: &TopicKey,
         start: Start,
         changes: Changes,
     ) -> Result<Stream, StreamError> {
-        let source = self.custom_events.resolve(topic).await?;
+        let source = self.custom_events.resolve_for(subscriber, topic).await?;
         if let Start::History(wanted) = start {
             Scope::check(&self.core, &source.topic, wanted)?;
         }
-        let slot = self.take_slot(&source)?;
+        let slot = self.take_slot(subscriber, &source).await?;
         let options = source.options();
         let source_url = options.source_url(topic_url);
         self.topics
@@ -125,7 +117,6 @@ impl Streams {
         let mut stream = Stream {
             reader: EventReader::new(core, &source, cursor).picking(changes),
             output: Output::new(&core.memory),
-            stop: self.stop.clone(),
             shortfall: None,
             slot,
         };
@@ -149,23 +140,25 @@ impl Streams {
         Ok(stream)
     }
 
-    fn take_slot(&self, source: &ResolvedTopic) -> Result<Slot, StreamError> {
-        let streamed = Streamed {
+    async fn take_slot(
+        &self,
+        subscriber: &Subscriber,
+        source: &ResolvedTopic,
+    ) -> Result<Slot, Full> {
+        let slot = self.open.add(OpenStream {
+            who: (**subscriber).clone(),
             topic: source.topic.clone(),
             custom_event: source.custom.as_ref().map(|custom| custom.name()),
-        };
-        let mut open = self.open.lock();
-        if open.total >= self.core.settings.limits.streams {
-            return Err(StreamError::Full);
+            stop: self.stop.child_token(),
+            denial: OnceLock::new(),
+        })?;
+        // A change since the key was looked up has passed this stream by.
+        if let Some(key) = subscriber.key()
+            && self.core.keys.table().get(key.id) != Some(key)
+        {
+            self.check(key.id, Depth::Publisher).await;
         }
-        open.total += 1;
-        *open.counts.entry(streamed.clone()).or_default() += 1;
-        self.core.metrics.streams.inc();
-        Ok(Slot {
-            core: Arc::clone(&self.core),
-            open: Arc::clone(&self.open),
-            streamed,
-        })
+        Ok(slot)
     }
 
     /// No row names a streamed topic, so it would be dropped as unused without these renewals.
@@ -174,12 +167,14 @@ impl Streams {
         let linger = self.core.settings.limits.custom_event_linger;
         loop {
             tokio::time::sleep(HOLD_TOPIC_FOR.min(linger) / RENEWALS_PER_HOLD).await;
-            let mut topics = Vec::new();
-            let mut custom_events = Vec::new();
-            for streamed in self.open.lock().counts.keys() {
-                topics.push(streamed.topic.clone());
-                custom_events.extend(streamed.custom_event.clone());
+            let mut topics = BTreeSet::new();
+            let mut custom_events = BTreeSet::new();
+            for stream in self.open.all() {
+                topics.insert(stream.topic.clone());
+                custom_events.extend(stream.custom_event.clone());
             }
+            let topics: Vec<_> = topics.into_iter().collect();
+            let custom_events: Vec<_> = custom_events.into_iter().collect();
             let hold_topics = || store.topics().hold(&topics, HOLD_TOPIC_FOR);
             retry_transient("holding streamed topics", hold_topics).await;
             let hold_custom_events = || store.custom_events().hold(&custom_events, linger);
@@ -190,11 +185,12 @@ impl Streams {
     /// The latest event at or below a hosted path.
     pub async fn latest(
         &self,
-        _: &Subscriber,
+        subscriber: &Subscriber,
         topic: &TopicKey,
-    ) -> Result<Option<Arc<Event>>, StoreError> {
+    ) -> Result<Option<Arc<Event>>, StreamError> {
+        self.grants.admit_whole(subscriber, topic).await?;
         let _turn = self.latest_search.lock().await;
-        self.core.log.last(Selector::of(topic)).await
+        Ok(self.core.log.last(Selector::of(topic)).await?)
     }
 
     /// A hosted topic's events from the head on. The line protocol has no tokens: whoever can reach
@@ -213,38 +209,24 @@ impl Streams {
     }
 }
 
-/// One stream's place in the quota.
-struct Slot {
-    core: Arc<Core>,
-    open: Arc<Mutex<OpenStreams>>,
-    streamed: Streamed,
-}
-
-impl Drop for Slot {
-    fn drop(&mut self) {
-        self.core.metrics.streams.dec();
-        let mut open = self.open.lock();
-        open.total -= 1;
-        if let Some(count) = open.counts.get_mut(&self.streamed) {
-            *count -= 1;
-            if *count == 0 {
-                open.counts.remove(&self.streamed);
-            }
-        }
-    }
-}
-
 pub struct Stream {
     pub reader: EventReader,
     pub output: Output,
-    /// Is cancelled when the node stops. The client should then reconnect.
-    pub stop: CancellationToken,
     /// To be told before anything else.
     pub shortfall: Option<Shortfall>,
     slot: Slot,
 }
 
 impl Stream {
+    /// Is cancelled when the stream is to end. Unless it has a `denial`, the node is stopping.
+    pub fn stop(&self) -> CancellationToken {
+        self.slot.stream.stop.clone()
+    }
+
+    pub fn denial(&self) -> Option<&Refusal> {
+        self.slot.stream.denial.get()
+    }
+
     /// As [`EventReader::read`].
     pub async fn read(&mut self, limit: usize) -> Result<Option<Page>, StoreError> {
         let page = self.reader.read(limit).await?;
@@ -260,8 +242,8 @@ impl Stream {
     }
 
     fn record_gap(&self, detail: &str) {
-        let incident = Incident::new(IncidentKind::Gap, &self.slot.streamed.topic, detail);
-        self.slot.core.journal.record(incident);
+        let incident = Incident::new(IncidentKind::Gap, &self.slot.stream.topic, detail);
+        self.slot.core().journal.record(incident);
     }
 }
 

@@ -1,0 +1,50 @@
+//! The page that says what became of an event.
+
+use std::sync::Arc;
+
+use askama::Template;
+use axum::extract::{Query, State};
+use serde::Deserialize;
+
+use super::session::SignedIn;
+use crate::http::pages::{Frame, render};
+use crate::http::problem::{Problem, Reply};
+use crate::model::subscription::SubscriptionId;
+use crate::service::Services;
+use crate::service::trace::{Subject, Trace};
+
+#[derive(Deserialize)]
+pub struct Question {
+    q: Option<String>,
+    subscription: Option<SubscriptionId>,
+}
+
+#[derive(Template)]
+#[template(path = "trace.html")]
+struct TracePage {
+    frame: Frame,
+    question: Question,
+    /// `None` until something is asked.
+    answer: Option<Result<Trace, Problem>>,
+}
+
+pub async fn show(
+    signed_in: SignedIn,
+    State(services): State<Arc<Services>>,
+    Query(question): Query<Question>,
+) -> Reply {
+    let mut answer = None;
+    if let Some(text) = question.q.as_deref().filter(|text| !text.trim().is_empty()) {
+        let inspector = signed_in.inspector();
+        let tracing =
+            services
+                .traces
+                .trace(&inspector, Subject::of_text(text), question.subscription);
+        answer = Some(tracing.await.map_err(Problem::from));
+    }
+    render(&TracePage {
+        frame: signed_in.frame("Trace"),
+        question,
+        answer,
+    })
+}

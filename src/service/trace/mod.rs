@@ -1,0 +1,152 @@
+//! "Did you send this, when, and what did we answer?"
+
+mod deliveries;
+mod find;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use deliveries::Audience;
+pub use deliveries::DeliveryTrace;
+use find::Found;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+use utoipa::ToSchema;
+
+use super::access::{Grants, Inspector};
+use crate::core::Core;
+use crate::model::change::Change;
+use crate::model::event::{EventId, Origin, Position};
+use crate::model::subscription::SubscriptionId;
+use crate::model::time::Timestamp;
+use crate::store::StoreError;
+
+const WAIT_FOR_TURN: Duration = Duration::from_secs(20);
+
+pub enum Subject {
+    /// The URL of a SensorThings entity.
+    Entity(String),
+    /// A `Webhook-Id`.
+    Id(EventId),
+    Position(Position),
+}
+
+impl Subject {
+    /// For one field that takes all three. What is neither an id nor a position should be a URL.
+    pub fn of_text(text: &str) -> Self {
+        let text = text.trim().trim_matches(['"', '\'']);
+        if let Ok(position) = text.parse() {
+            return Self::Position(Position(position));
+        }
+        match text.parse() {
+            Ok(id) => Self::Id(id),
+            Err(_) => Self::Entity(text.to_owned()),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum TraceError {
+    #[error(
+        "entity must be the URL of an entity at a SensorThings publisher of this hub, such as \
+         {example}v1.1/Observations(12345)"
+    )]
+    NotAnEntity { example: String },
+    #[error("this node is working on other traces")]
+    Busy,
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Trace {
+    /// In the order of the log. Empty if that has no such event, or no longer has. A history's
+    /// Observations are in no log, and are not traced.
+    pub items: Vec<EventTrace>,
+    /// Whether older versions, deliveries or attempts may be left out, as too many.
+    pub truncated: bool,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct EventTrace {
+    /// Its `Webhook-Id`, when it is sent alone.
+    pub id: String,
+    pub position: Position,
+    pub topic: String,
+    /// When the hub received it.
+    pub time: Timestamp,
+    pub origin: Origin,
+    pub change: Option<Change>,
+    pub deliveries: Vec<DeliveryTrace>,
+}
+
+pub struct Traces {
+    core: Arc<Core>,
+    grants: Arc<Grants>,
+    /// A trace reads a stretch of the log. Owners and operators each run one at a time.
+    owners_turn: Mutex<()>,
+    operators_turn: Mutex<()>,
+}
+
+impl Traces {
+    pub(super) fn new(core: &Arc<Core>, grants: &Arc<Grants>) -> Self {
+        Self {
+            core: Arc::clone(core),
+            grants: Arc::clone(grants),
+            owners_turn: Mutex::default(),
+            operators_turn: Mutex::default(),
+        }
+    }
+
+    /// An owner learns only of the events that its own subscriptions were due.
+    pub async fn trace(
+        &self,
+        inspector: &Inspector,
+        subject: Subject,
+        subscription: Option<SubscriptionId>,
+    ) -> Result<Trace, TraceError> {
+        let core = &self.core;
+        let audience = Audience {
+            owner: inspector.only_of(),
+            subscription,
+        };
+        let turn = match audience.owner {
+            Some(_) => &self.owners_turn,
+            None => &self.operators_turn,
+        };
+        let turn = tokio::time::timeout(WAIT_FOR_TURN, turn.lock()).await;
+        let _turn = turn.map_err(|_| TraceError::Busy)?;
+
+        let Found {
+            mut events,
+            is_truncated,
+        } = match subject {
+            Subject::Entity(url) => find::of_entity(core, &url).await?,
+            Subject::Id(id) => find::with_id(core, id, audience.owner).await?.into(),
+            Subject::Position(position) => core.log.search().at(&[position]).await?.into(),
+        };
+        if audience.owner.is_none() {
+            events.retain(|event| self.grants.shows(inspector.identity(), &event.topic));
+        }
+        let found = deliveries::of(core, &events, audience).await?;
+        let mut items = Vec::new();
+        for (event, deliveries) in events.iter().zip(found.by_event) {
+            if audience.owner.is_some() && deliveries.is_empty() {
+                continue;
+            }
+            items.push(EventTrace {
+                id: event.id.to_string(),
+                position: event.position,
+                topic: core.settings.url_of(&event.topic),
+                time: event.received_at,
+                origin: event.origin,
+                change: event.change,
+                deliveries,
+            });
+        }
+        Ok(Trace {
+            truncated: found.is_truncated || (is_truncated && !items.is_empty()),
+            items,
+        })
+    }
+}

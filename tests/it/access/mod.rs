@@ -1,0 +1,51 @@
+//! Keys, self-service, traces, protected callbacks and renewal by the hub.
+
+mod callbacks;
+mod commands;
+mod datastreams;
+mod keys;
+mod owners;
+mod renewal;
+mod routes;
+mod topics;
+mod trace;
+
+use http::Method;
+
+use crate::support::checks::{assert_mentions, column, fields};
+use crate::support::keys::{Key, SUBSCRIBE_TOKEN};
+use crate::support::reply::Reply;
+use crate::support::stream::Stream;
+use crate::support::world::Pairs;
+use crate::support::*;
+
+fn with_query(path: &str, parameters: Pairs) -> String {
+    let mut query = url::form_urlencoded::Serializer::new(String::new());
+    format!("{path}?{}", query.extend_pairs(parameters).finish())
+}
+
+/// The reply to a request to subscribe, from a callback that would confirm it.
+async fn ask(world: &World, key: &Key, topic: &str) -> Reply {
+    let subscriber = Subscriber::new().await;
+    world
+        .ask("subscribe", &subscriber, topic, &[key.field()])
+        .await
+}
+
+async fn stream(world: &World, key: &Key, topic: &str) -> Stream {
+    world.stream(topic, &[("token", &key.token)]).await
+}
+
+/// Checks that a stream ends with a denial, and returns the reason.
+async fn denial_of(mut stream: Stream) -> String {
+    let block = stream.next().await.unwrap();
+    assert_eq!(block.event, "denied");
+    assert!(stream.next().await.is_none());
+    block.json()["reason"].as_str().unwrap().to_owned()
+}
+
+#[track_caller]
+fn assert_refused(reply: &Reply, status: u16, reason: &str) {
+    assert_eq!(reply.status, status, "{reply:?}");
+    assert_mentions(&reply.text, reason);
+}
