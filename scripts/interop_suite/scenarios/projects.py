@@ -2,7 +2,10 @@
 
 import json
 from base64 import b64encode
+from io import BytesIO
+from pathlib import Path
 from urllib.parse import urlencode
+from zipfile import ZipFile
 
 from interop_suite.support import frost
 from interop_suite.support.callback import Callback
@@ -18,6 +21,8 @@ ADMIN = f"Basic {b64encode(f'admin:{PASSWORD}'.encode()).decode()}"
 SETTINGS = {
     "auth.provider": "de.fraunhofer.iosb.ilt.frostserver.auth.basic.BasicAuthProvider",
     "auth.authenticateOnly": "true",
+    # FROST would go on accepting an old password for a while.
+    "auth.userCacheLifeMs": "0",
     "auth.db.jndi.datasource": "jdbc/sensorThings",
     "plugins.modelLoader.enable": "true",
     "plugins.projects.enable": "true",
@@ -32,7 +37,8 @@ CHANGE_SECONDS = 45
 
 def play(stage: Stage) -> None:
     database = Postgres(stage)
-    server = Frost(stage, database, SETTINGS, authorization=ADMIN)
+    rules = {"plugins.modelLoader.securityPath": str(mend_location_rule(stage))}
+    server = Frost(stage, database, SETTINGS | rules, authorization=ADMIN)
     server.sql(
         f"""INSERT INTO "USERS" VALUES ('admin', '{PASSWORD}'), ('flood', '{PASSWORD}');
             INSERT INTO "USER_ROLES" VALUES ('admin', 'admin'), ('admin', 'read')"""
@@ -79,6 +85,18 @@ def play(stage: Stage) -> None:
     with stage.check("with a password that is no longer right, the feed is denied"):
         server.sql("""UPDATE "USERS" SET "USER_PASS" = 'another' WHERE "USER_NAME" = 'flood'""")
         stage.note(until("a denial", lambda: feed.denial, CHANGE_SECONDS))
+
+
+def mend_location_rule(stage: Stage) -> Path:
+    """FROST 2.4.2 names a wrong table in it, so that only its admin can read Locations. Returns a securityPath."""
+    folder = stage.folder / "rules"
+    with ZipFile(frost.find_war()) as war:
+        plugin = next(path for path in war.namelist() if "Plugin.Projects" in path)
+        # All of them: FROST goes on without any rule that the folder lacks.
+        ZipFile(BytesIO(war.read(plugin))).extractall(folder)
+    rule = folder / "pluginprojects/sta1/security/secLocation.json"
+    rule.write_text(rule.read_text().replace('"tp.', '"lp.'))
+    return folder
 
 
 def create_project(server: Frost, name: str) -> int:
