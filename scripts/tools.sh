@@ -31,6 +31,22 @@ conda_install() {
     micromamba "$verb" -q -y -p "$conda_tools" --override-channels -c conda-forge "$@"
 }
 
+# Installs the arrays from_pypi and from_npm into a folder, unless they are there, and puts them on PATH.
+install_libraries() {
+    local folder=$1
+    # A virtual environment stops working when its folder moves, so the folder is part of the stamp.
+    # shellcheck disable=SC2154
+    local stamp="$PWD ${from_pypi[*]} ${from_npm[*]}"
+    if [ "$(cat "$folder/installed" 2>/dev/null)" != "$stamp" ]; then
+        python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
+        python3 -m venv --clear "$folder"
+        "$folder/bin/pip" install -q "${from_pypi[@]}"
+        npm install --prefix "$folder" --loglevel error --no-audit --no-fund --no-package-lock --ignore-scripts "${from_npm[@]}"
+        echo "$stamp" >"$folder/installed"
+    fi
+    PATH="$PWD/$folder/bin:$PWD/$folder/node_modules/.bin:$PATH"
+}
+
 # Each argument is program:debian-package:conda-forge-package. The last part may be empty.
 require() {
     local need program debian conda programs=() debians=() condas=()

@@ -8,6 +8,7 @@ use bytesize::ByteSize;
 use http::Method;
 use reqwest::Response;
 
+use super::moments::local_since;
 use super::remote::{Remote, query};
 use crate::http::ops::export::Format;
 use crate::model::change::Changes;
@@ -20,11 +21,11 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 pub struct Options {
     /// The topic's URL. A hosted one takes in those below it
     topic: String,
-    /// After this position, or from this RFC 3339 time
-    #[arg(long)]
+    /// After this position, from this time, or for this span back, such as 2h
+    #[arg(long, value_parser = local_since)]
     since: Option<Since>,
     /// Up to and including this position, or before this time
-    #[arg(long)]
+    #[arg(long, value_parser = local_since)]
     until: Option<Since>,
     /// Which of create, update and delete to take [default: create,update]
     #[arg(long, value_name = "KIND,…")]

@@ -15,6 +15,7 @@ use url::Url;
 use super::listen_callback::Callback;
 use super::listen_stream::Stream;
 use super::listen_subscriber::{Subscriber, Unreachable};
+use super::moments::local_since;
 use super::remote::{http_client, hub_base_url};
 use crate::model::change::Changes;
 use crate::model::credentials::Secret;
@@ -50,8 +51,8 @@ pub struct Options {
     /// A key, or the hub's subscribe token [default: HUB_SUBSCRIBE_TOKEN]
     #[arg(long)]
     token: Option<String>,
-    /// Start after this position, or at this RFC 3339 time
-    #[arg(long)]
+    /// Start after this position, at this time, or this span back, such as 2h
+    #[arg(long, value_parser = local_since)]
     since: Option<Since>,
     /// First get the publisher's Observations from an RFC 3339 time on, or the latest ones
     #[arg(long, value_name = "TIME|latest", conflicts_with = "since")]

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod apply;
+mod archive;
 mod check;
 mod export;
 mod health;
@@ -11,6 +12,7 @@ mod listen_callback;
 mod listen_output;
 mod listen_stream;
 mod listen_subscriber;
+mod moments;
 mod output;
 pub mod remote;
 mod subscriptions;
@@ -68,6 +70,8 @@ enum Command {
     Apply(apply::Options),
     /// Write a topic's stored events as JSON Lines or CSV
     Export(export::Options),
+    /// List, read and prune what is stored for analysis
+    Archive(archive::Options),
     /// Compare the publishers with what a running hub has logged, and exit with 1 if they differ
     Verify(verify::Options),
     /// Check offline that a consumer can store everything that a stream's type allows
@@ -128,6 +132,7 @@ async fn run(command: Command, as_json: bool, open_files: usize) -> anyhow::Resu
         }
         Command::Apply(options) => apply::run(options, &Settings::load()?, as_json).await,
         Command::Export(options) => export::run(options, &Settings::load()?).await,
+        Command::Archive(options) => archive::run(options, &Settings::load()?, as_json).await,
         Command::Verify(options) => verify::run(options, &Settings::load()?, as_json).await,
         Command::Typecheck(options) => typecheck::run(options, as_json),
         Command::Import(options) => import::run(options, &Settings::load()?, as_json).await,

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::{Url, form_urlencoded};
 
+use crate::http::ops::paging::Page;
 use crate::model::credentials::Secret;
 use crate::model::incident::one_line;
 use crate::model::key::looks_like_token;
@@ -139,6 +140,18 @@ impl OpsClient {
             "cannot reach the hub at {}: {cause}; is it running? --url names another address",
             self.base_urls[0]
         )
+    }
+
+    /// The items of a list, from its first page on.
+    pub async fn all_pages<T: DeserializeOwned>(&self, first: String) -> anyhow::Result<Vec<T>> {
+        let mut items = Vec::new();
+        let mut next_page = Some(first);
+        while let Some(path) = next_page {
+            let page: Page<T> = self.json(Method::GET, &path, None).await?;
+            items.extend(page.items);
+            next_page = page.next;
+        }
+        Ok(items)
     }
 
     pub async fn json<T: DeserializeOwned>(

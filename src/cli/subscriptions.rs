@@ -4,12 +4,13 @@ use anyhow::ensure;
 use http::Method;
 use serde_json::{Value, json};
 
+use super::moments::local_since;
 use super::output::{self, time_or_never};
 use super::remote::{OpsClient, RemoteOrOwn, query};
 use crate::http::ops::paging::Page;
 use crate::model::event::Since;
 use crate::model::state::Standing;
-use crate::service::subscriptions::{Done, SubscriptionRecord};
+use crate::service::subscriptions::{Done, ReplayPlan, SubscriptionOrder, SubscriptionRecord};
 use crate::settings::Settings;
 
 #[derive(clap::Args)]
@@ -20,24 +21,39 @@ pub struct Options {
     remote: RemoteOrOwn,
 }
 
+#[derive(clap::Args)]
+struct Listing {
+    /// Only those that are active, updated, inactive, disabled, paused or expired
+    #[arg(long)]
+    state: Option<Standing>,
+    /// Only those whose health is warning or failing
+    #[arg(long)]
+    attention: bool,
+    /// Only those of this key
+    #[arg(long, value_name = "ID")]
+    owner: Option<i64>,
+    /// id, lag or silence
+    #[arg(long)]
+    sort: Option<SubscriptionOrder>,
+    /// An id, or part of a topic or a callback
+    search: Option<String>,
+}
+
 #[derive(clap::Subcommand)]
 enum Verb {
     /// List subscriptions with their state and lag
-    List {
-        /// Only those that are active, updated, inactive, disabled, paused or expired
-        #[arg(long)]
-        state: Option<Standing>,
-        /// Only those whose topic or callback contains this text
-        search: Option<String>,
-    },
+    List(Listing),
     /// Show one, and say why it is or is not getting events
     Show { id: i64 },
     /// Send its events again, with the same bytes and ids
     Replay {
         id: i64,
-        /// A position from X-Hub-Sequence (exclusive), or an RFC 3339 time
-        #[arg(long)]
+        /// A position from X-Hub-Sequence (exclusive), a time such as "2026-01-31 12:00", or a span such as 2h
+        #[arg(long, value_parser = local_since)]
         since: Since,
+        /// Say what it would send, and send nothing
+        #[arg(long)]
+        dry_run: bool,
     },
     /// Stop sending, and keep the events
     Pause { id: i64 },
@@ -48,7 +64,16 @@ enum Verb {
     /// Set its first waiting event aside, and go on with the next
     Skip { id: i64 },
     /// Try its set-aside events once more
-    Retry { id: i64 },
+    Retry {
+        id: i64,
+        /// Only the one at this position
+        #[arg(long)]
+        position: Option<i64>,
+    },
+    /// Give up the set-aside event at a position
+    Discard { id: i64, position: i64 },
+    /// Mark its losses so far as seen
+    Acknowledge { id: i64 },
     /// End it, and tell its subscriber
     Remove { id: i64 },
 }
@@ -56,17 +81,31 @@ enum Verb {
 pub async fn run(options: Options, settings: &Settings, as_json: bool) -> anyhow::Result<()> {
     let hub = options.remote.connect(settings)?;
     let done = match options.verb {
-        Verb::List { state, search } => return list(&hub, state, search.as_deref(), as_json).await,
+        Verb::List(listing) => return list(&hub, listing, as_json).await,
         Verb::Show { id } => return show(&hub, id, as_json).await,
-        Verb::Replay { id, since } => {
+        Verb::Replay {
+            id,
+            since,
+            dry_run: true,
+        } => return plan(&hub, id, since, as_json).await,
+        Verb::Replay { id, since, .. } => {
             act(&hub, id, "replay", Some(&json!({"since": since}))).await?
         }
         Verb::Pause { id } => act(&hub, id, "pause", None).await?,
         Verb::Resume { id } => act(&hub, id, "resume", None).await?,
         Verb::Test { id } => act(&hub, id, "test", None).await?,
         Verb::Skip { id } => act(&hub, id, "skip", None).await?,
-        Verb::Retry { id } => act(&hub, id, "set-aside/retry", None).await?,
-        Verb::Remove { id } => remove(&hub, id).await?,
+        Verb::Retry { id, position: None } => act(&hub, id, "set-aside/retry", None).await?,
+        Verb::Retry {
+            id,
+            position: Some(position),
+        } => act(&hub, id, &format!("set-aside/{position}/retry"), None).await?,
+        Verb::Discard { id, position } => {
+            let path = format!("{}/subscriptions/{id}/set-aside/{position}", hub.root);
+            hub.json(Method::DELETE, &path, None).await?
+        }
+        Verb::Acknowledge { id } => act(&hub, id, "acknowledge", None).await?,
+        Verb::Remove { id } => act(&hub, id, "remove", None).await?,
     };
     // JSON is printed for a failure too. In text, the error says it all.
     if as_json {
@@ -83,33 +122,35 @@ async fn act(hub: &OpsClient, id: i64, action: &str, body: Option<&Value>) -> an
     hub.json(Method::POST, &path, body).await
 }
 
-async fn remove(hub: &OpsClient, id: i64) -> anyhow::Result<Done> {
-    let path = format!("{}/subscriptions/{id}", hub.root);
-    hub.send(Method::DELETE, &path, None).await?;
-    Ok(Done {
-        ok: true,
-        detail: "removed".to_owned(),
-    })
+async fn plan(hub: &OpsClient, id: i64, since: Since, as_json: bool) -> anyhow::Result<()> {
+    let since = query(&[("since", Some(&since.to_string()))]);
+    let path = format!("{}/subscriptions/{id}/replay?{since}", hub.root);
+    let plan: ReplayPlan = hub.json(Method::GET, &path, None).await?;
+    if as_json {
+        output::json(&plan)?;
+    } else {
+        output::line(format!(
+            "A dry run of a replay after position {}: {}.",
+            plan.after,
+            plan.describe()
+        ))?;
+    }
+    Ok(())
 }
 
-async fn list(
-    hub: &OpsClient,
-    state: Option<Standing>,
-    search: Option<&str>,
-    as_json: bool,
-) -> anyhow::Result<()> {
+async fn list(hub: &OpsClient, listing: Listing, as_json: bool) -> anyhow::Result<()> {
+    let owner = listing.owner.map(|id| id.to_string());
     let filter = query(&[
         ("limit", Some("1000")),
-        ("state", state.map(Standing::as_str)),
-        ("q", search),
+        ("state", listing.state.map(Standing::as_str)),
+        ("attention", listing.attention.then_some("true")),
+        ("owner", owner.as_deref()),
+        ("sort", listing.sort.map(SubscriptionOrder::as_str)),
+        ("q", listing.search.as_deref()),
     ]);
-    let mut records = Vec::new();
-    let mut next_page = Some(format!("{}/subscriptions?{filter}", hub.root));
-    while let Some(path) = next_page {
-        let page: Page<SubscriptionRecord> = hub.json(Method::GET, &path, None).await?;
-        records.extend(page.items);
-        next_page = page.next;
-    }
+    let records: Vec<SubscriptionRecord> = hub
+        .all_pages(format!("{}/subscriptions?{filter}", hub.root))
+        .await?;
     if as_json {
         output::json(&Page::whole(records))?;
     } else if records.is_empty() {
@@ -120,8 +161,8 @@ async fn list(
     Ok(())
 }
 
-fn list_rows(records: Vec<SubscriptionRecord>) -> Vec<[String; 6]> {
-    let heading = ["ID", "STATE", "LAG", "TOPIC", "CALLBACK", "ERROR"];
+fn list_rows(records: Vec<SubscriptionRecord>) -> Vec<[String; 7]> {
+    let heading = ["ID", "STATE", "LAG", "TOPIC", "CALLBACK", "HEALTH", "ERROR"];
     let mut rows = vec![heading.map(String::from)];
     for record in records {
         let waiting = record.waiting();
@@ -136,6 +177,7 @@ fn list_rows(records: Vec<SubscriptionRecord>) -> Vec<[String; 6]> {
             waiting.to_string(),
             record.topic,
             record.callback,
+            record.health.to_string(),
             current_error,
         ]);
     }
@@ -159,6 +201,7 @@ fn detail_rows(record: &SubscriptionRecord) -> Vec<[String; 2]> {
         row("topic", record.topic.clone()),
         row("callback", record.callback.clone()),
         row("state", format!("{}. {}", record.state, record.diagnosis)),
+        row("health", record.health.to_string()),
         row(
             "lag",
             format!("{}, after position {}", record.waiting(), record.cursor),

@@ -116,16 +116,19 @@ fn parse_json<T: DeserializeOwned>(bytes: &[u8]) -> Reply<T> {
 }
 
 pub async fn read_form(headers: &HeaderMap, body: Body, services: &Services) -> Reply<Form> {
+    Ok(Form::parse(
+        &read_form_bytes(headers, body, services).await?,
+    ))
+}
+
+pub async fn read_form_bytes(headers: &HeaderMap, body: Body, services: &Services) -> Reply<Bytes> {
     let limits = &services.settings().limits;
     let read = read_bytes(body, limits.request_size, services).await?;
     if !media_type(headers).eq_ignore_ascii_case(FORM_TYPE) {
         let text = format!("Content-Type must be {FORM_TYPE}");
         return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, text));
     }
-    Ok(Form::parse(&require_whole(
-        read.received,
-        limits.request_size,
-    )?))
+    require_whole(read.received, limits.request_size)
 }
 
 fn require_whole(received: Received, max_bytes: usize) -> Reply<Bytes> {

@@ -21,6 +21,14 @@ pub struct Described {
     pub version: i64,
     /// Whether events that break the schema still get through.
     pub warn_only: bool,
+    /// Whether the schema describes only an event's member `content`.
+    pub for_content: bool,
+}
+
+impl Described {
+    pub fn indented_schema(&self) -> String {
+        format!("{:#}", self.schema)
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -38,6 +46,7 @@ impl Catalogue {
                 schema: event.schema,
                 version: event.version,
                 warn_only: event.warn_only,
+                for_content: event.for_content,
             };
             events.insert(event.topic_url, described);
         }

@@ -14,7 +14,9 @@ use super::caller::Visitor;
 use super::catalogue::Catalogue;
 use super::pages::{self, Frame};
 use super::problem::Reply;
+use crate::model::feed::Feed;
 use crate::service::Services;
+use crate::settings::{MapTiles, Publisher, Settings};
 use crate::websub::request::granted_lifetime;
 
 #[derive(Serialize, ToSchema)]
@@ -22,9 +24,18 @@ pub struct About {
     hub_url: String,
     /// A topic's URL starts with one of these.
     topic_roots: Vec<String>,
+    /// One for each publisher that has feeds.
+    feeds: Vec<FeedRoot>,
     token_required: bool,
     default_lease_seconds: u64,
     max_lease_seconds: u64,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct FeedRoot {
+    publisher: String,
+    /// The feed of all its Datastreams.
+    url: String,
 }
 
 #[derive(Template)]
@@ -33,6 +44,9 @@ struct FrontPage {
     frame: Frame,
     about: About,
     catalogue: Catalogue,
+    /// One that can be subscribed to as it stands.
+    example_topic: String,
+    map_tiles: Option<MapTiles>,
     has_console: bool,
 }
 
@@ -53,6 +67,7 @@ pub async fn show(
     let about = About {
         hub_url: settings.hub_url.to_string(),
         topic_roots: settings.topic_roots(),
+        feeds: feed_roots(settings),
         token_required: !settings.is_open(),
         default_lease_seconds: granted_lifetime(None, &settings.limits),
         max_lease_seconds: settings.limits.max_lease_seconds,
@@ -60,10 +75,32 @@ pub async fn show(
     if pages::accepts(&headers, "application/json") {
         return Ok(Json(about).into_response());
     }
-    pages::render(&FrontPage {
+    let example_topic = match about.feeds.first() {
+        Some(feed) => feed.url.clone(),
+        None => format!("{}/example", settings.hosted_root),
+    };
+    let page = FrontPage {
         frame: Frame::public("WebSub hub", "/"),
         about,
         catalogue: Catalogue::of(services.catalogue.list(&who).await),
+        example_topic,
+        map_tiles: settings.map_tiles.clone(),
         has_console: services.access.has_console(),
-    })
+    };
+    pages::render_with_images(
+        &page,
+        settings
+            .map_tiles
+            .as_ref()
+            .map(|tiles| tiles.origin.as_str()),
+    )
+}
+
+fn feed_roots(settings: &Settings) -> Vec<FeedRoot> {
+    let with_feeds = settings.publishers.iter().filter(|it| it.has_feeds());
+    let root_of = |publisher: &Arc<Publisher>| FeedRoot {
+        publisher: publisher.name.clone(),
+        url: settings.url_of(&Feed::default().key(&publisher.root)),
+    };
+    with_feeds.map(root_of).collect()
 }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::response::IntoResponse;
-use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, LINK};
+use http::header::LINK;
 use http::{Method, StatusCode, Uri};
 
+use super::payload::reply_with;
 use super::problem::{Problem, Reply};
 use crate::model::topic::{TopicKey, link_header};
 use crate::service::Services;
@@ -52,12 +53,5 @@ async fn latest_event(services: &Services, caller: &Caller, topic: &TopicKey) ->
     let Some(event) = services.streams.latest(&subscriber, topic).await? else {
         return Ok(StatusCode::NO_CONTENT.into_response());
     };
-    let headers = [
-        (CONTENT_TYPE, event.content_type()),
-        // The payload is a stranger's, and must not run as a page of the console's origin.
-        (CONTENT_SECURITY_POLICY, "sandbox"),
-        (CACHE_CONTROL, "no-cache"),
-    ];
-    let sequence = [("x-hub-sequence", event.position.to_string())];
-    Ok((headers, sequence, event.payload.clone()).into_response())
+    Ok(reply_with(&event))
 }

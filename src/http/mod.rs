@@ -14,6 +14,7 @@ mod openapi;
 mod operations;
 pub mod ops;
 mod pages;
+mod payload;
 mod problem;
 mod router;
 mod send;

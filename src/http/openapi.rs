@@ -5,14 +5,16 @@ use std::sync::Arc;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use utoipa::OpenApi as _;
+use utoipa::openapi::path::Operation;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
-use utoipa::openapi::{OpenApi, Server};
+use utoipa::openapi::{OpenApi, RefOr, Server};
 use utoipa_axum::router::OpenApiRouter;
 
 use super::operations::operations_of;
 use super::ops::export::Format;
 use crate::model::incident::IncidentKind;
 use crate::service::Services;
+use crate::service::subscriptions::SubscriptionOrder;
 use crate::settings::Settings;
 
 #[derive(utoipa::OpenApi)]
@@ -22,7 +24,7 @@ use crate::settings::Settings;
         description = "A W3C WebSub hub for OGC SensorThings. An error is one line of plain text."
     ),
     // utoipa finds the schemas of bodies by itself, but not those of query parameters.
-    components(schemas(IncidentKind, Format))
+    components(schemas(IncidentKind, Format, SubscriptionOrder))
 )]
 struct Base;
 
@@ -73,9 +75,33 @@ impl Guarded {
     }
 }
 
+/// OpenAPI wants a description of each response. A route gives its own only where it has more to say.
+fn describe_responses(operation: &mut Operation) {
+    for (status, response) in &mut operation.responses.responses {
+        let RefOr::T(response) = response else {
+            continue;
+        };
+        let usual = match status.as_str() {
+            "201" => "It has been made",
+            "202" => "It has been accepted",
+            "204" => "It is done",
+            "400" => "A parameter or the body is wrong; the text says which",
+            "401" => "The token is missing or wrong",
+            "404" => "There is no such thing",
+            "409" => "Something else is in the way; the text says what",
+            "413" => "The body is too large",
+            _ => "What was asked for",
+        };
+        if response.description.is_empty() {
+            usual.clone_into(&mut response.description);
+        }
+    }
+}
+
 pub fn finish(mut document: OpenApi, settings: &Settings) -> Arc<OpenApi> {
     // OpenAPI does not know axum's mark for a parameter that may hold slashes.
-    for (path, item) in std::mem::take(&mut document.paths.paths) {
+    for (path, mut item) in std::mem::take(&mut document.paths.paths) {
+        operations_of(&mut item).for_each(describe_responses);
         document.paths.paths.insert(path.replace("{*", "{"), item);
     }
     document.servers = Some(vec![Server::new(settings.base_url())]);

@@ -33,7 +33,8 @@ pub type Reply<T = Response> = Result<T, Problem>;
 pub struct Problem {
     pub status: StatusCode,
     pub text: String,
-    retry_after: Option<Duration>,
+    /// Set if the same request may work later.
+    pub retry_after: Option<Duration>,
 }
 
 impl Problem {
@@ -187,7 +188,10 @@ impl From<IntakeError> for Problem {
 impl From<SubscriptionError> for Problem {
     fn from(error: SubscriptionError) -> Self {
         match error {
-            SubscriptionError::NotFound(_) => Self::not_found(error),
+            SubscriptionError::NotFound(_)
+            | SubscriptionError::NotSetAside(_)
+            | SubscriptionError::NothingWaiting => Self::not_found(error),
+            SubscriptionError::NotSurveyed => Self::unavailable(error),
             SubscriptionError::NotNow(_) => Self::new(StatusCode::CONFLICT, error),
             SubscriptionError::Obstacle(obstacle) => obstacle.into(),
             SubscriptionError::Store(error) => error.into(),

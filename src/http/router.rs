@@ -2,18 +2,21 @@
 //! and `/openapi.json` cannot disagree. A plain `route` adds another spelling of such a path.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{MatchedPath, Request};
 use axum::middleware::{Next, from_fn};
 use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Extension, Router};
-use http::header::{AUTHORIZATION, CONTENT_TYPE, LINK, X_CONTENT_TYPE_OPTIONS};
-use http::{HeaderValue, Method, StatusCode};
+use http::header::{
+    AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, LINK, LOCATION, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS,
+};
+use http::{HeaderName, HeaderValue, Method, StatusCode};
 use tower_http::cors::{AllowOrigin, CorsLayer};
 use tower_http::set_header::SetResponseHeaderLayer;
 use tracing::Instrument;
-use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouterExt};
 use utoipa_axum::routes;
 
 use super::openapi::Guarded;
@@ -28,17 +31,10 @@ use crate::settings::Settings;
 pub fn router(services: &Arc<Services>) -> Router {
     let settings = services.settings();
     let (api, description) = OpenApiRouter::with_openapi(openapi::base())
-        .routes(routes!(front::show))
-        .routes(routes!(endpoint::subscribe))
-        .route("/api/subscriptions/", post(endpoint::subscribe))
-        .routes(routes!(status::show))
-        .routes(routes!(send::send))
         .routes(routes!(health::healthz))
         .routes(routes!(health::readyz))
-        .routes(routes!(openapi::document))
-        .merge(cross_origin_routes().layer(cors(settings)))
+        .merge(allow_origins(cross_origin_routes(), settings))
         .merge(Guarded::Ops.mark(ops::routes()))
-        .merge(Guarded::SelfService.mark(ops::owners_routes()))
         .split_for_parts();
 
     let nosniff = HeaderValue::from_static("nosniff");
@@ -58,6 +54,13 @@ pub fn router(services: &Arc<Services>) -> Router {
 /// Those that pages of other origins may use, as far as `HUB_CORS_ORIGINS` allows.
 fn cross_origin_routes() -> OpenApiRouter<Arc<Services>> {
     OpenApiRouter::default()
+        .routes(routes!(front::show))
+        .routes(routes!(endpoint::subscribe))
+        .route("/api/subscriptions/", post(endpoint::subscribe))
+        .routes(routes!(status::show).layer(from_fn(pages::errors_as_pages)))
+        .routes(routes!(send::send))
+        .routes(routes!(openapi::document))
+        .merge(Guarded::SelfService.mark(ops::owners_routes()))
         .routes(routes!(stream::open))
         .routes(routes!(catalogue::show))
         .routes(routes!(catalogue::asyncapi))
@@ -69,6 +72,21 @@ fn cross_origin_routes() -> OpenApiRouter<Arc<Services>> {
         .route("/topics/", get(hosted::show))
 }
 
+fn allow_origins(
+    routes: OpenApiRouter<Arc<Services>>,
+    settings: &Settings,
+) -> OpenApiRouter<Arc<Services>> {
+    if settings.cors_origins.is_empty() {
+        return routes;
+    }
+    // A preflight ends up in a route's fallback, so that has to lie inside the layer.
+    let (router, description) = routes.split_for_parts();
+    let router = router
+        .method_not_allowed_fallback(method_not_allowed)
+        .layer(cors(settings));
+    OpenApiRouter::with_openapi(description).merge(router.into())
+}
+
 fn cors(settings: &Settings) -> CorsLayer {
     let origins = if settings.cors_origins.iter().any(|origin| origin == "*") {
         AllowOrigin::any()
@@ -77,8 +95,21 @@ fn cors(settings: &Settings) -> CorsLayer {
     };
     CorsLayer::new()
         .allow_origin(origins)
-        .allow_headers([AUTHORIZATION, CONTENT_TYPE, stream::LAST_EVENT_ID])
-        .expose_headers([LINK])
+        .allow_methods([Method::GET, Method::HEAD, Method::POST, Method::DELETE])
+        .allow_headers([
+            AUTHORIZATION,
+            CACHE_CONTROL,
+            CONTENT_TYPE,
+            stream::LAST_EVENT_ID,
+            send::IDEMPOTENCY_KEY,
+        ])
+        .expose_headers([
+            LINK,
+            LOCATION,
+            RETRY_AFTER,
+            HeaderName::from_static("x-hub-sequence"),
+        ])
+        .max_age(Duration::from_secs(600))
 }
 
 /// The span names the route's pattern, since a real path or query can hold a token.

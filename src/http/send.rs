@@ -6,13 +6,15 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::IntoResponse;
-use http::{HeaderMap, HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 use super::body::read_bytes;
 use super::problem::Reply;
 use crate::service::Services;
 use crate::service::access::Sender;
 use crate::service::publishing::{Message, Receipt};
+
+pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
 /// Publish a message. It needs a key with the scope `publish`, or `HUB_PUBLISH_TOKEN`.
 #[utoipa::path(
@@ -50,7 +52,7 @@ pub async fn send(
     let limits = &services.settings().limits;
     let body = read_bytes(body, limits.content_size, &services).await?;
     let key = headers
-        .get("idempotency-key")
+        .get(IDEMPOTENCY_KEY)
         .map(HeaderValue::as_bytes)
         .filter(|key| !key.is_empty());
     let receipt = services

@@ -43,7 +43,7 @@ pub async fn show(
              subscription's latest",
         ));
     };
-    if pages::accepts(&headers, "text/html") && !pages::accepts(&headers, "application/json") {
+    if pages::wants_page(&headers) {
         let frame = Frame::public("Your request", "/api/requests/");
         return pages::render(&StatusPage { frame, status });
     }

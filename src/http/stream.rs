@@ -17,10 +17,11 @@ use http::{HeaderMap, HeaderName, Uri};
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::problem::Reply;
+use super::problem::{Problem, Reply};
 use crate::history::Interruption;
 use crate::model::event::{Event, Missed, Page};
 use crate::model::history::History;
+use crate::model::incident::one_line;
 use crate::model::shortfall::Shortfall;
 use crate::service::Services;
 use crate::service::access::Caller;
@@ -33,8 +34,8 @@ use crate::websub::terms::served_topic;
 pub const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 
 const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(15);
-/// Sooner, since it brings a quiet stream's first id.
-const FIRST_KEEP_ALIVE: Duration = Duration::from_secs(5);
+/// A client that is reconnecting waits no longer than this, whatever the trouble.
+const LONGEST_RECONNECT_DELAY: Duration = Duration::from_secs(30);
 const RETRY_HISTORY_AFTER: Duration = Duration::from_secs(1);
 const EVENTS_AT_ONCE: usize = 64;
 
@@ -62,6 +63,7 @@ const EVENTS_AT_ONCE: usize = 64;
             description = "Which of create, update and delete to send; the first two by default",
         ),
         ("token" = Option<String>, Query, description = "A key or the subscribe token"),
+        ("hello" = Option<bool>, Query, description = "Begin with an event `hello`, which has the first id"),
         ("Last-Event-ID" = Option<String>, Header, description = "Resume after this id"),
     ),
     responses(
@@ -69,8 +71,8 @@ const EVENTS_AT_ONCE: usize = 64;
         (status = 400),
         (status = 401),
         (status = 403, description = "A subscription to the topic would be denied"),
-        (status = 429),
-        (status = 503),
+        (status = 429, description = "A limit is reached. With Last-Event-ID, a stream that ends at once"),
+        (status = 503, description = "A part is out of reach. With Last-Event-ID, a stream that ends at once"),
     ),
 )]
 pub async fn open(
@@ -79,16 +81,43 @@ pub async fn open(
     uri: Uri,
     headers: HeaderMap,
 ) -> Reply {
+    let is_reconnect = headers.get(LAST_EVENT_ID).is_some_and(|id| !id.is_empty());
+    let body = match try_open(&services, &caller, &uri, &headers).await {
+        Ok(body) => body,
+        // EventSource gives up for good on any status but 200, and retries after a stream's end.
+        Err(Problem {
+            text,
+            retry_after: Some(delay),
+            ..
+        }) if is_reconnect => {
+            let millis = delay.min(LONGEST_RECONNECT_DELAY).as_millis().max(1000);
+            Body::from(format!("retry: {millis}\n: {}\n\n", one_line(&text, 500)))
+        }
+        Err(problem) => return Err(problem),
+    };
+    let headers = [
+        (CONTENT_TYPE, "text/event-stream; charset=utf-8"),
+        (CACHE_CONTROL, "no-store"),
+    ];
+    let no_proxy_buffering = [("x-accel-buffering", "no")];
+    Ok((headers, no_proxy_buffering, body).into_response())
+}
+
+async fn try_open(
+    services: &Services,
+    caller: &Caller,
+    uri: &Uri,
+    headers: &HeaderMap,
+) -> Reply<Body> {
     let settings = services.settings();
     let query = Form::parse(uri.query().unwrap_or_default().as_bytes());
-    services.access.check_rate(&caller)?;
+    services.access.check_rate(caller)?;
     let token = query.bytes("token")?.or(query.bytes("hub.token")?);
-    let subscriber = services.access.subscriber(&caller, token).await?;
+    let subscriber = services.access.subscriber(caller, token).await?;
     let url = query.required("topic", settings.limits.topic_size)?;
     let topic = served_topic(url, settings).map_err(|problem| invalid("topic", problem))?;
-    let last_id = last_event_id(&headers)?;
-    let client_has_id = last_id.is_some();
-    let start = last_id.unwrap_or(requested_start(&query)?);
+    let start = last_event_id(headers)?.unwrap_or(requested_start(&query)?);
+    let wants_hello = query.parsed("hello")?.unwrap_or(false);
     let changes = parameter(&query, "changes")?.unwrap_or_default();
 
     let stream = services
@@ -97,16 +126,11 @@ pub async fn open(
         .await?;
     let mut encoder = Encoder {
         stream,
-        client_has_id,
         has_ended: false,
     };
+    encoder.write_opening(wants_hello);
     encoder.write_shortfall();
-    let headers = [
-        (CONTENT_TYPE, "text/event-stream; charset=utf-8"),
-        (CACHE_CONTROL, "no-store"),
-    ];
-    let no_proxy_buffering = [("x-accel-buffering", "no")];
-    Ok((headers, no_proxy_buffering, encoder.into_body()).into_response())
+    Ok(encoder.into_body())
 }
 
 /// A parameter may also have the name that it has in a subscribe request.
@@ -147,31 +171,22 @@ fn last_event_id(headers: &HeaderMap) -> Result<Option<Start>, BadRequest> {
 /// Turns a stream into the chunks of a reply.
 struct Encoder {
     stream: Stream,
-    /// Whether the client has an id to resume from.
-    client_has_id: bool,
     has_ended: bool,
 }
 
 impl Encoder {
     fn into_body(self) -> Body {
-        // Browsers and proxies show a stream as open only once something has come.
-        let opening = stream::iter([Bytes::from("retry: 1000\n\n")]);
         let chunks = stream::unfold(Box::new(self), async |mut encoder| {
             let chunk = encoder.next_chunk().await?;
             Some((chunk, encoder))
         });
-        Body::from_stream(opening.chain(chunks).map(Ok::<_, Infallible>))
+        Body::from_stream(chunks.map(Ok::<_, Infallible>))
     }
 
     async fn next_chunk(&mut self) -> Option<Bytes> {
         // Set before the loop, since events that a filter leaves out wake the stream without
         // sending anything.
-        let keep_alive_after = if self.client_has_id {
-            KEEP_ALIVE_EVERY
-        } else {
-            FIRST_KEEP_ALIVE
-        };
-        let keep_alive_at = Instant::now() + keep_alive_after;
+        let keep_alive_at = Instant::now() + KEEP_ALIVE_EVERY;
         loop {
             if let Some(chunk) = self.stream.output.next_chunk() {
                 return Some(chunk);
@@ -207,7 +222,6 @@ impl Encoder {
             Ok(events) => {
                 for Bookmarked { event, bookmark } in events {
                     write_event(&mut self.stream.output, &event, &bookmark);
-                    self.client_has_id = true;
                 }
             }
             Err(Interruption::Delayed(_)) => sleep(RETRY_HISTORY_AFTER).await,
@@ -222,6 +236,17 @@ impl Encoder {
             self.comment("keep-alive");
         }
         tokio::task::consume_budget().await;
+    }
+
+    /// An id without data is no event, but the client resumes from it. Scripts see only events.
+    fn write_opening(&mut self, wants_hello: bool) {
+        let id = self.stream.reader.place();
+        let output = &mut self.stream.output;
+        output.text(format!("retry: 1000\nid: {id}\n"));
+        if wants_hello {
+            output.text(format!("event: hello\ndata: {}\n", json!({"id": id})));
+        }
+        output.text("\n");
     }
 
     fn write_shortfall(&mut self) {
@@ -245,11 +270,9 @@ impl Encoder {
                 write_missed(output, missed);
             }
             write_event(output, event, &event.position);
-            self.client_has_id = true;
         }
         for missed in periods {
             write_missed(output, missed);
-            self.client_has_id = true;
         }
     }
 
@@ -273,15 +296,8 @@ impl Encoder {
         output.text(format!("event: denied\ndata: {data}\n\n"));
     }
 
-    /// A client that has had no id yet gets one with the comment. An id without data is no event,
-    /// but the client resumes from it.
     fn comment(&mut self, text: &str) {
-        let output = &mut self.stream.output;
-        if !self.client_has_id {
-            self.client_has_id = true;
-            output.text(format!("id: {}\n", self.stream.reader.place()));
-        }
-        output.text(format!(": {text}\n\n"));
+        self.stream.output.text(format!(": {text}\n\n"));
     }
 }
 

@@ -9,6 +9,7 @@ use crate::model::event::Event;
 use crate::model::incident::one_line;
 use crate::model::topic::TopicKey;
 use crate::service::output::{Encoding, Output};
+use crate::service::publishing::Keeping;
 
 /// For `pipeline:tag` as a whole.
 const MAX_ADDRESS_BYTES: usize = 256;
@@ -26,12 +27,11 @@ pub enum Command {
     Health,
     /// `SUBS pipeline:tag`
     Subscribe { pipeline: String, topic: TopicKey },
-    /// `PUSH pipeline:tag base64 [storage_flag]`
+    /// `PUSH pipeline:tag base64 [storage_flag]`, or `DATA pipeline:tag format base64`
     Push {
         topic: TopicKey,
         data: Vec<u8>,
-        /// Whether the event is kept beyond retention.
-        archive: bool,
+        keeping: Keeping,
     },
 }
 
@@ -107,7 +107,8 @@ pub fn parse(line: &str) -> Result<Command, Refusal> {
         ("SUBS", [address]) => parse_subscribe(address),
         ("PUSH", [address, data]) => parse_push(address, data, "false"),
         ("PUSH", [address, data, storage_flag]) => parse_push(address, data, storage_flag),
-        ("HEALTH" | "SUBS" | "PUSH", _) => {
+        ("DATA", [address, format, data]) => parse_data(address, format, data),
+        ("HEALTH" | "SUBS" | "PUSH" | "DATA", _) => {
             Err(Refusal::without_detail(Code::InvalidNumberOfArguments))
         }
         _ => Err(Refusal::without_detail(Code::CommandNotFound)),
@@ -124,20 +125,34 @@ fn parse_subscribe(address: &str) -> Result<Command, Refusal> {
 
 fn parse_push(address: &str, data: &str, storage_flag: &str) -> Result<Command, Refusal> {
     let topic = Address::parse(address)?.topic;
-    let archive = match storage_flag.to_ascii_lowercase().as_str() {
-        "0" | "false" => false,
-        "1" | "true" => true,
+    let keeping = match storage_flag.to_ascii_lowercase().as_str() {
+        "0" | "false" => Keeping::UntilTrimmed,
+        "1" | "true" => Keeping::Archived,
         _ => return Err(Refusal::invalid_argument("storage_flag")),
     };
-    // schnedale's manual pads with *, and its SDK with =.
-    let data = BASE64_WITH_ANY_PADDING
-        .decode(data.replace('*', "="))
-        .map_err(|_| Refusal::invalid_argument("base64"))?;
     Ok(Command::Push {
         topic,
-        data,
-        archive,
+        data: decode(data)?,
+        keeping,
     })
+}
+
+fn parse_data(address: &str, format: &str, data: &str) -> Result<Command, Refusal> {
+    let topic = Address::parse(address)?.topic;
+    let format = format
+        .parse()
+        .map_err(|_| Refusal::invalid_argument("format"))?;
+    Ok(Command::Push {
+        topic,
+        data: decode(data)?,
+        keeping: Keeping::Upload(format),
+    })
+}
+
+/// schnedale's manual pads with *, and its SDK with =.
+fn decode(data: &str) -> Result<Vec<u8>, Refusal> {
+    let decoded = BASE64_WITH_ANY_PADDING.decode(data.replace('*', "="));
+    decoded.map_err(|_| Refusal::invalid_argument("base64"))
 }
 
 /// `pipeline:tag`, which names the hosted topic `/pipelines/<pipeline>/<tag>`.

@@ -161,13 +161,13 @@ impl Client {
             Command::Push {
                 topic,
                 data,
-                archive,
+                keeping,
             } => {
                 let push = Push {
                     topic,
                     payload: data.into(),
                     sender: Arc::clone(&self.address),
-                    archive,
+                    keeping,
                 };
                 self.push(push).await
             }

@@ -9,8 +9,10 @@
 //! | find an event by its id or its entity | [`Log::search`] |
 //! | find a position | [`Log::head`], [`Log::cursor_at`] |
 //! | append entities, or see which it has | [`Log::append_entities`], [`Log::ledger`] |
+//! | list, read and prune what outlasts retention | [`Log::archive`] |
 //! | trim | [`Log::trim`], and [`Log::trimmed`] and [`Log::size`] for its effect |
 
+mod archive;
 #[cfg(test)]
 mod contract;
 mod follower;
@@ -36,6 +38,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+pub use archive::{Archive, ArchiveFilter, ArchivedEvent, Pruned};
 use follower::Follower;
 pub use history::History;
 pub use idempotency::{IdempotencyKey, Receipt};
@@ -71,6 +74,8 @@ const RECENT_EVENTS: usize = 2000;
 pub struct Size {
     pub events: u64,
     pub bytes: u64,
+    /// When its oldest segment began.
+    pub since: Timestamp,
 }
 
 pub struct Log {
@@ -150,6 +155,10 @@ impl Log {
 
     pub fn ledger(&self) -> Ledger<'_> {
         Ledger(self.tables())
+    }
+
+    pub fn archive(&self) -> Archive<'_> {
+        Archive(self.tables())
     }
 
     pub fn search(&self) -> Search<'_> {
@@ -269,6 +278,16 @@ impl Log {
         self.tables().count(selector, span, limit).await
     }
 
+    /// For each selector, a position after which it has no event, stored, trimmed or lost.
+    pub async fn last_positions(&self, selectors: &[&Selector]) -> store::Result<Vec<Position>> {
+        let lost_through = self.shared.losses.end();
+        let positions = self.tables().last_positions_to_show(selectors).await?;
+        Ok(positions
+            .into_iter()
+            .map(|it| it.max(lost_through))
+            .collect())
+    }
+
     /// The last position that any node has committed.
     pub async fn head(&self) -> store::Result<Position> {
         self.tables().head().await
@@ -297,11 +316,12 @@ impl Log {
     }
 
     /// Keeps the log within its limits. Events of a topic that `is_archived` move to the archive.
+    /// Returns whether it dropped any.
     pub async fn trim(
         &self,
         limits: Retention,
         is_archived: impl Fn(&TopicKey) -> bool + Sync,
-    ) -> store::Result<()> {
+    ) -> store::Result<bool> {
         retention::trim(&self.shared.store, limits, &is_archived).await
     }
 
@@ -311,8 +331,12 @@ impl Log {
 
     /// The last position among which the selected topics have lost events, or the start.
     pub async fn trimmed(&self, selector: &Selector) -> store::Result<Position> {
-        let marks = self.tables().trim_marks_to_show(selector).await?;
-        Ok(marks.dropped.max(self.shared.losses.end()))
+        Ok(self.dropped(selector).await?.max(self.shared.losses.end()))
+    }
+
+    /// The same, for retention alone.
+    pub async fn dropped(&self, selector: &Selector) -> store::Result<Position> {
+        Ok(self.tables().trim_marks_to_show(selector).await?.dropped)
     }
 
     pub async fn size(&self) -> store::Result<Size> {
@@ -320,6 +344,7 @@ impl Log {
         Ok(Size {
             events: segments.iter().map(|segment| segment.span.len()).sum(),
             bytes: segments.iter().map(|segment| segment.bytes).sum(),
+            since: segments[0].opened_at,
         })
     }
 

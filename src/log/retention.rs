@@ -46,14 +46,19 @@ pub async fn trim(
     store: &Store,
     limits: Retention,
     is_archived: IsArchived<'_>,
-) -> store::Result<()> {
+) -> store::Result<bool> {
     let tables = Tables(store);
+    let mut has_dropped = false;
     loop {
         match next_step(&tables.segments().await?, limits, Timestamp::now()) {
-            None => return Ok(()),
-            Some(Step::Close(open)) => return tables.close_segment(open).await,
+            None => return Ok(has_dropped),
+            Some(Step::Close(open)) => {
+                tables.close_segment(open).await?;
+                return Ok(has_dropped);
+            }
             Some(Step::Drop(oldest)) => {
                 tables.drop_segment(oldest, is_archived).await?;
+                has_dropped = true;
                 let through = oldest.span.through;
                 tracing::info!(%through, bytes = oldest.bytes, "trimmed the log");
 

@@ -168,6 +168,8 @@ word_enum! {
         Live = "live",
         /// Read from the publisher's HTTP API because MQTT missed it.
         Backfill = "backfill",
+        /// Stored for analysis. Only exports and the archive have it.
+        Upload = "upload",
     }
 }
 

@@ -24,4 +24,5 @@ pub mod state;
 pub mod subscription;
 pub mod time;
 pub mod topic;
+pub mod upload;
 pub mod word;

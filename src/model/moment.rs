@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
+use super::event::Since;
 use super::time::{Timestamp, parse_duration};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,14 +45,36 @@ impl FromStr for Moment {
 
 impl Moment {
     pub fn in_future(self, zone: &TimeZone) -> Timestamp {
+        self.resolve(zone, Timestamp::plus)
+    }
+
+    pub fn in_past(self, zone: &TimeZone) -> Timestamp {
+        self.resolve(zone, Timestamp::minus)
+    }
+
+    fn resolve(self, zone: &TimeZone, shift: fn(Timestamp, Duration) -> Timestamp) -> Timestamp {
         match self {
             Self::Exact(time) => time,
-            Self::Span(span) => Timestamp::now().plus(span),
+            Self::Span(span) => shift(Timestamp::now(), span),
             Self::Local(local) => {
                 let time = zone.to_timestamp(local).unwrap_or(jiff::Timestamp::MAX);
                 Timestamp(time.as_millisecond())
             }
         }
+    }
+}
+
+/// A position, or a moment in the past. One without an offset is in `zone`.
+pub fn parse_since(text: &str, zone: &TimeZone) -> Result<Since, &'static str> {
+    if let Ok(since) = text.parse() {
+        return Ok(since);
+    }
+    match text.parse::<Moment>() {
+        Ok(moment) => Ok(Since::Time(moment.in_past(zone))),
+        Err(BadMoment) => Err(
+            "expected a position from X-Hub-Sequence, an RFC 3339 time, a time such as \
+             2026-01-31 12:00, or a span such as 2h",
+        ),
     }
 }
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::event::Since;
 use super::history::Wanted;
-use super::subscription::Terms;
+use super::subscription::{SubscriptionId, Terms};
 use super::time::Timestamp;
 use super::word::word_enum;
 
@@ -40,6 +40,8 @@ pub struct RequestParams {
     pub verify_token: Option<String>,
     /// For `Mode::Denied`: what to tell the subscriber.
     pub reason: Option<String>,
+    /// For `Mode::Denied`: the subscription that has ended.
+    pub ended: Option<SubscriptionId>,
     /// For a renewal by the hub itself: the expiry that it is to put off.
     pub extends: Option<Timestamp>,
 }

@@ -200,6 +200,9 @@ pub struct FailedAttempt {
     /// Until when the callback asked to be left alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_after: Option<Timestamp>,
+    /// When the hub meant to try again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_attempt_at: Option<Timestamp>,
 }
 
 /// The part of a subscription that its worker writes.
@@ -251,6 +254,8 @@ pub struct Subscription {
     pub paused: bool,
     /// The events up to here were set aside by hand, wherever the cursor is.
     pub skipped_through: Position,
+    /// An incident has told of the events that were trimmed up to here while it was halted.
+    pub gap_noted_through: Position,
     /// Whether set-aside events are waiting to be tried again.
     pub retry_set_aside: bool,
     pub created_at: Timestamp,

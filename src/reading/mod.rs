@@ -12,7 +12,7 @@ pub use views::Views;
 
 use crate::log::{self, Log, ReadLimit, Selector};
 use crate::model::change::Changes;
-use crate::model::event::{Event, Page, Position};
+use crate::model::event::{Event, Origin, Page, Position};
 use crate::model::subscription::Options;
 use crate::model::topic::TopicKey;
 use crate::store;
@@ -27,6 +27,8 @@ pub struct Reader {
     view: Option<Arc<SharedView>>,
     /// The only part of a reader that a renewal can change.
     pub changes: Changes,
+    /// Only an export does.
+    pub includes_uploads: bool,
 }
 
 impl Reader {
@@ -38,6 +40,7 @@ impl Reader {
                 .then(|| Box::new(Resolver::new(&views.references))),
             view: views.share(topic, options),
             changes: options.changes,
+            includes_uploads: false,
         }
     }
 
@@ -87,6 +90,9 @@ impl Reader {
         cursor: Position,
         limit: ReadLimit,
     ) -> store::Result<Page> {
+        if !self.includes_uploads {
+            page.keep(|event| event.origin != Origin::Upload);
+        }
         if let Some(view) = &self.view {
             let mut previous = None;
             if view.needs_previous() && !page.events.is_empty() {
@@ -112,11 +118,13 @@ impl Reader {
         }
     }
 
-    /// The last event at or before a position that is not a delete.
+    /// The last event at or before a position that is neither a delete nor an upload.
     async fn last_data_until(&self, mut position: Position) -> store::Result<Option<Arc<Event>>> {
         for _ in 0..=DELETES_LOOKED_PAST {
             match self.log.last_until(position).await? {
-                Some(event) if event.is_delete() => position = event.position.previous(),
+                Some(event) if event.is_delete() || event.origin == Origin::Upload => {
+                    position = event.position.previous()
+                }
                 Some(data) => return self.whole(data).await,
                 None => break,
             }

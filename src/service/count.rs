@@ -7,7 +7,7 @@ use crate::store::StoreError;
 
 const MAX_COUNTED: usize = 100_000;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct EventCount {
     pub events: usize,
     /// Whether there are more than were counted.

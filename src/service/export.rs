@@ -114,7 +114,9 @@ impl Exports {
             gap: Gap::between(cursor, trimmed),
             core: Arc::clone(&self.core),
             key: observer.key().cloned(),
-            reader: EventReader::new(&self.core, source, cursor).picking(changes),
+            reader: EventReader::new(&self.core, source, cursor)
+                .picking(changes)
+                .with_uploads(),
             output: Output::new(&self.core.memory),
             range,
             end,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::access::{Grants, Observer, Refusal};
+use super::access::{Administrator, Grants, Observer, Refusal};
 use super::paging::{Listing, PageRequest};
 use crate::core::Core;
 use crate::model::incident::IncidentKind;
@@ -40,6 +40,25 @@ impl Incidents {
             core: Arc::clone(core),
             grants: Arc::clone(grants),
         }
+    }
+
+    /// When events were last lost, rejected or possibly missed, unless an operator has seen that.
+    pub async fn unseen_loss_at(&self, _: &Observer) -> Result<Option<Timestamp>, StoreError> {
+        let incidents = self.core.store.incidents();
+        let acknowledged_at = incidents.acknowledged_at().await?;
+        Ok(incidents
+            .last_loss_at()
+            .await?
+            .filter(|at| Some(*at) > acknowledged_at))
+    }
+
+    /// The incidents so far need no more attention, on any subscription.
+    pub async fn acknowledge(&self, by: &Administrator) -> Result<(), StoreError> {
+        self.core.store.incidents().acknowledge().await?;
+        self.core
+            .journal
+            .note_of_hub(&by.sign("an operator marked every incident as seen"));
+        Ok(())
     }
 
     /// Newest first.

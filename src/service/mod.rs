@@ -4,12 +4,14 @@
 //! takes a proof from `access`, so no route can reach it without the check.
 
 pub mod access;
+pub mod archive;
 pub mod catalogue;
 pub mod count;
 pub mod custom_events;
 pub mod declared;
 pub mod export;
 pub mod feeds;
+mod halted;
 pub mod health;
 pub mod import;
 pub mod incidents;
@@ -36,6 +38,7 @@ pub mod verify;
 use std::sync::Arc;
 
 use access::{Access, Grants};
+use archive::Archives;
 use catalogue::NamedEvents;
 use custom_events::CustomEvents;
 use declared::Declared;
@@ -65,6 +68,7 @@ use crate::websub::servers::ServerLimiter;
 pub struct Services {
     core: Arc<Core>,
     pub access: Access,
+    pub archives: Archives,
     pub catalogue: Arc<NamedEvents>,
     pub custom_events: Arc<CustomEvents>,
     pub declared: Declared,
@@ -111,6 +115,7 @@ impl Services {
         Self {
             core: Arc::clone(core),
             access: Access::new(core),
+            archives: Archives::new(core, &grants),
             declared: Declared::new(core, &catalogue, &topics, &custom_events),
             exports: Exports::new(core, &custom_events),
             health: Health::new(core, sources, dispatcher),

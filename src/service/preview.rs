@@ -22,7 +22,7 @@ pub struct EventRecord {
 }
 
 impl EventRecord {
-    pub(super) fn of(event: &Event) -> Self {
+    pub fn of(event: &Event) -> Self {
         let shown_bytes = event.payload.len().min(PREVIEW_BYTES);
         Self {
             id: event.id.to_string(),

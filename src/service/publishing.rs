@@ -13,15 +13,18 @@ use crate::cluster::Signal;
 use crate::core::Core;
 use crate::delivery::RESERVED_PATH;
 use crate::log::{AppendError, IdempotencyKey};
-use crate::model::event::Position;
+use crate::model::event::{NewEvent, Origin, Position};
+use crate::model::json;
 use crate::model::outcome::Rejection;
 use crate::model::received::Received;
 use crate::model::topic::{TopicError, TopicKey};
+use crate::model::upload::DataFormat;
 use crate::source::admit::admit;
 use crate::store::StoreError;
 
 /// The log waits out an outage of the store, but a client should hear of it.
 const COMMIT_WITHIN: Duration = Duration::from_secs(5);
+const BOM: &[u8] = "\u{feff}".as_bytes();
 
 /// Any JSON object. Its bytes are published as they are.
 #[derive(Deserialize, ToSchema)]
@@ -79,8 +82,15 @@ pub struct Push {
     pub payload: Bytes,
     /// The client's address.
     pub sender: Arc<str>,
-    /// Whether it is kept beyond retention.
-    pub archive: bool,
+    pub keeping: Keeping,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Keeping {
+    UntilTrimmed,
+    Archived,
+    /// Archived, and sent to nobody.
+    Upload(DataFormat),
 }
 
 pub enum PushError {
@@ -147,15 +157,44 @@ impl Publishing {
     /// Returns once the event is committed. The line protocol has no tokens: whoever can reach its
     /// port may publish.
     pub async fn push(&self, push: Push) -> Result<(), PushError> {
-        let mut event = admit(&self.core, push.topic, push.payload.into())
-            .await
-            .map_err(|rejected| PushError::Rejected(rejected.detail))?;
+        let mut event = match push.keeping {
+            Keeping::Upload(format) => self.admit_upload(push.topic, push.payload, format)?,
+            Keeping::UntilTrimmed | Keeping::Archived => {
+                let admitted = admit(&self.core, push.topic, push.payload.into()).await;
+                admitted.map_err(|rejected| PushError::Rejected(rejected.detail))?
+            }
+        };
         event.sender = Some(push.sender);
-        event.archive = push.archive;
+        event.archive = push.keeping != Keeping::UntilTrimmed;
         match timeout(COMMIT_WITHIN, self.core.log.append(event)).await {
             Ok(Ok(_)) => Ok(()),
             Ok(Err(_)) | Err(_) => Err(PushError::Unconfirmed),
         }
+    }
+
+    /// A topic's schema is a promise to its subscribers, who get no upload, so it does not apply.
+    fn admit_upload(
+        &self,
+        topic: TopicKey,
+        data: Bytes,
+        format: DataFormat,
+    ) -> Result<NewEvent, PushError> {
+        let limit = self.core.settings.limits.content_size;
+        if data.len() > limit {
+            let detail = format!("it has more than {limit} bytes (HUB_MAX_CONTENT_SIZE)");
+            return Err(PushError::Rejected(detail));
+        }
+        let mut event = NewEvent::new(topic, data);
+        event.origin = Origin::Upload;
+        event.content_type = Some(format.content_type().into());
+        if format == DataFormat::Json {
+            if event.payload.starts_with(BOM) {
+                event.payload = event.payload.slice(BOM.len()..);
+            }
+            let checked = json::check(&event.payload);
+            checked.map_err(|problem| PushError::Rejected(format!("it is not JSON: {problem}")))?;
+        }
+        Ok(event)
     }
 
     /// Has the topics fetched, where they have a subscriber. Anyone may ping, since the content

@@ -53,6 +53,11 @@ impl EventReader {
         self
     }
 
+    pub(super) fn with_uploads(mut self) -> Self {
+        self.reader.includes_uploads = true;
+        self
+    }
+
     /// Fails if the history cannot be read from its mark on.
     pub(super) async fn start_with(
         &mut self,

@@ -13,7 +13,7 @@ use super::custom_events::CustomEvents;
 use super::obstacle::Obstacle;
 use super::paging::{Listing, PageRequest};
 use super::quotas::{Counted, Quotas, Reservation};
-use super::subscriptions::{HistoryRecord, SubscriptionRecord, Subscriptions};
+use super::subscriptions::{Concern, Health, HistoryRecord, SubscriptionRecord, Subscriptions};
 use crate::cluster::Signal;
 use crate::core::Core;
 use crate::history::Scope;
@@ -58,7 +58,8 @@ pub enum IntakeError {
 #[derive(Serialize, ToSchema)]
 pub struct Status {
     pub status: RequestStatus,
-    /// Why it was denied or failed, or what a pending request is waiting for.
+    /// Why it was denied or failed, what a pending request is waiting for, or that an unsubscribe
+    /// matched nothing.
     pub reason: Option<String>,
     pub mode: Mode,
     pub topic: String,
@@ -73,14 +74,21 @@ pub struct Status {
 #[derive(Serialize, ToSchema)]
 pub struct Delivery {
     pub state: Standing,
-    /// What the state means for this subscription, and what to do about it.
+    pub health: Health,
+    /// Why it is not fine, the worst first.
+    pub concerns: Vec<Concern>,
+    /// The same in words, with what to do about it.
     pub diagnosis: String,
+    pub next_attempt_at: Option<Timestamp>,
+    /// When the hub stops retrying, or stops keeping the events that are waiting.
+    pub gives_up_at: Option<Timestamp>,
     /// Events that are waiting for it.
     pub lag: usize,
     /// Whether there are more, since counting stops at 100,000.
     pub lag_capped: bool,
     pub expires_at: Option<Timestamp>,
     pub last_error: Option<String>,
+    pub last_error_at: Option<Timestamp>,
     pub last_delivery_at: Option<Timestamp>,
     pub set_aside: usize,
     pub gap: Option<Gap>,
@@ -103,11 +111,16 @@ impl From<SubscriptionRecord> for Delivery {
     fn from(record: SubscriptionRecord) -> Self {
         Self {
             state: record.state,
+            health: record.health,
+            concerns: record.concerns,
             diagnosis: record.diagnosis,
+            next_attempt_at: record.next_attempt_at,
+            gives_up_at: record.gives_up_at,
             lag: record.lag,
             lag_capped: record.lag_capped,
             expires_at: record.expires_at,
             last_error: record.last_error,
+            last_error_at: record.last_error_at,
             last_delivery_at: record.last_delivery_at,
             set_aside: record.set_aside,
             gap: record.gap,

@@ -184,7 +184,26 @@ impl Topics {
         self.feeds.preview(&feed, window).await
     }
 
-    /// By name. `search` is part of the URL, with its escapes decoded.
+    /// Turns a URL as lists show it, or a part of one, into the same of a topic's key.
+    fn as_stored(&self, search: &str) -> String {
+        let settings = &self.core.settings;
+        let search = search.trim();
+        let own_url = format!("{}{search}", settings.base_url());
+        let is_own_path = search.starts_with("/topics/") || search.starts_with("/feeds/");
+        if let Ok(topic) = settings.key_of(if is_own_path { &own_url } else { search }) {
+            return topic.to_string();
+        }
+        // A key keeps the escapes of these three.
+        let kept = search
+            .replace("%25", "%2525")
+            .replace("%2B", "%252B")
+            .replace("%23", "%2523");
+        percent_encoding::percent_decode_str(&kept)
+            .decode_utf8_lossy()
+            .into_owned()
+    }
+
+    /// By name. `search` is part of the URL, with or without its escapes.
     pub async fn list(
         &self,
         observer: &Observer,
@@ -192,7 +211,8 @@ impl Topics {
         page: PageRequest,
     ) -> Result<Listing<TopicRecord>, StoreError> {
         let topics = self.core.store.topics();
-        let rows = page.cut_by_offset(topics.list(search, page.paging()).await?);
+        let search = search.map(|text| self.as_stored(text));
+        let rows = page.cut_by_offset(topics.list(search.as_deref(), page.paging()).await?);
         let minute_ago = Since::Time(Timestamp::now().minus(Duration::from_secs(60)));
         let last_minute = Span::after(self.core.log.cursor_at(Some(minute_ago)).await?);
         let mut items = Vec::new();

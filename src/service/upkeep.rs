@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::halted;
 use crate::core::Core;
 use crate::log::trim_interval;
 use crate::model::ledger::EntryKey;
@@ -31,6 +32,8 @@ pub struct Upkeep {
     core: Arc<Core>,
     pruned_at: Instant,
     ledger_walk: LedgerWalk,
+    /// Set until what follows a trim is done. The node before this one may not have got to that.
+    has_trimmed: bool,
 }
 
 impl Upkeep {
@@ -39,6 +42,7 @@ impl Upkeep {
             core: Arc::clone(core),
             pruned_at: Instant::now(),
             ledger_walk: LedgerWalk::Ended(Instant::now()),
+            has_trimmed: true,
         }
     }
 
@@ -72,7 +76,25 @@ impl Upkeep {
         }
         let settings = &self.core.settings;
         let is_archived = |topic: &TopicKey| settings.archives(topic);
-        self.core.log.trim(settings.retention, is_archived).await
+        self.has_trimmed |= self.core.log.trim(settings.retention, is_archived).await?;
+        if self.has_trimmed {
+            self.limit_archive().await?;
+            halted::note_losses(&self.core).await?;
+            self.has_trimmed = false;
+        }
+        Ok(())
+    }
+
+    async fn limit_archive(&self) -> Result<(), StoreError> {
+        let Some(bytes) = self.core.settings.archive_bytes else {
+            return Ok(());
+        };
+        let events = self.core.log.archive().keep_within(bytes).await?.events;
+        if events > 0 {
+            let line = format!("dropped the {events} oldest archived event(s) (HUB_ARCHIVE_SIZE)");
+            self.core.journal.note_of_hub(&line);
+        }
+        Ok(())
     }
 
     async fn prune_ledger(&mut self) -> Result<(), StoreError> {
@@ -97,6 +119,7 @@ impl Upkeep {
         store.incidents().prune().await?;
         self.core.log.forget_old_idempotency_keys().await?;
         let horizon = self.core.log.ledger().horizon().await?;
+        store.samples().prune().await?;
         store.sessions().prune().await?;
         let most_bytes = settings.retention.bytes / ATTEMPTS_DIVISOR;
         store.attempts().prune(horizon, most_bytes).await?;

@@ -12,6 +12,7 @@ mod feeds;
 mod following;
 mod gather;
 mod limits;
+mod map_tiles;
 mod open_files;
 mod pace;
 mod parse;
@@ -36,6 +37,7 @@ pub use error::SettingsError;
 pub use following::RawMessages;
 use http::HeaderValue;
 pub use limits::Limits;
+pub use map_tiles::MapTiles;
 pub use pace::PaceOverrides;
 pub use publisher::{
     Content, Discovery, Publisher, PublisherId, PublisherKind, Publishers, TlsFiles,
@@ -85,6 +87,9 @@ pub struct Settings {
     pub public_prefixes: Vec<TopicKey>,
     pub store: StoreSettings,
     pub retention: Retention,
+    /// For the payloads that retention has moved to the archive.
+    pub archive_bytes: Option<u64>,
+    pub map_tiles: Option<MapTiles>,
     /// How much of the log's recent end a node holds in memory.
     pub tail_bytes: usize,
     /// What a node may hold besides that, for its readers.
@@ -145,6 +150,8 @@ impl Settings {
             public_prefixes: Vec::new(),
             store: StoreSettings::read(raw)?,
             retention: Retention::read(raw)?,
+            archive_bytes: raw.optional("HUB_ARCHIVE_SIZE", parse::size)?,
+            map_tiles: MapTiles::read(raw)?,
             tail_bytes: raw.value_or("HUB_TAIL_SIZE", "16MiB", parse::buffer_size)?,
             memory_budget: raw.value_or("HUB_MEMORY_BUDGET", "256MiB", parse::memory_size)?,
             delivery: DeliverySettings::read(raw)?,

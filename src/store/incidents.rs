@@ -25,6 +25,16 @@ pub struct StoredIncident {
     pub incident: Incident,
 }
 
+/// The latest of the incidents that have all else in common.
+pub struct LatestIncident {
+    pub kind: IncidentKind,
+    pub topic: TopicKey,
+    pub subscription: Option<SubscriptionId>,
+    /// Whether the hub is repairing what it tells of.
+    pub is_open: bool,
+    pub at: Timestamp,
+}
+
 pub(super) fn insert(incidents: &[Incident]) -> Sql {
     let rows = incidents.iter().map(|incident| {
         values![
@@ -77,12 +87,76 @@ impl Incidents<'_> {
         self.0.lanes.write.execute(statement).await
     }
 
-    /// The last line of a subscription's history, which outlives it.
+    /// The last line of a subscription's history, which outlives it. What became of its notice is left out.
     pub async fn last_history(self, id: SubscriptionId) -> Result<Option<String>> {
         let statement = sql("SELECT detail FROM hub_incidents
-             WHERE subscription_id = $1 AND kind = 'history' ORDER BY id DESC LIMIT 1");
+             WHERE subscription_id = $1 AND kind = 'history' AND detail NOT LIKE 'the notice %'
+             ORDER BY id DESC LIMIT 1");
         let rows = self.0.lanes.read.run(statement.bind(id)).await?;
         rows.optional(|row| row.get("detail"))
+    }
+
+    /// Those that tell of events which some subscriptions have not got: their own, and those of
+    /// their topics and of every hosted one. Closed ones are left out.
+    pub async fn latest_losses(
+        self,
+        ids: &[SubscriptionId],
+        topics: &[TopicKey],
+    ) -> Result<Vec<LatestIncident>> {
+        let select = |condition: &str| {
+            sql(format!(
+                "SELECT kind, topic, subscription_id, count(repaired) AS open, max(happened_at) AS at
+                 FROM hub_incidents
+                 WHERE kind IN ('gap', 'missed', 'rejected') AND closed_at IS NULL AND {condition}
+                 GROUP BY kind, topic, subscription_id, repaired IS NULL"
+            ))
+        };
+        let own = select("subscription_id IN ({rows})").column(ids.iter().copied());
+        let of_topics =
+            select("subscription_id IS NULL AND (topic IN ({rows}) OR topic LIKE '/%')");
+        let mut latest = Vec::new();
+        for statement in [own, of_topics.column(topics)] {
+            for row in self.0.lanes.report.run(statement).await? {
+                latest.push(LatestIncident {
+                    kind: row.word("kind")?,
+                    topic: row.topic()?,
+                    subscription: row.optional_subscription_id()?,
+                    is_open: row.count("open")? > 0,
+                    at: row.time("at")?,
+                });
+            }
+        }
+        Ok(latest)
+    }
+
+    /// When events were last lost, rejected or possibly missed, whoever they were for.
+    pub async fn last_loss_at(self) -> Result<Option<Timestamp>> {
+        let statement = sql("SELECT max(happened_at) AS at FROM hub_incidents
+             WHERE kind IN ('gap', 'missed', 'rejected', 'unreadable') AND repaired IS NULL");
+        self.0
+            .lanes
+            .report
+            .run(statement)
+            .await?
+            .one()?
+            .optional_time("at")
+    }
+
+    /// Notes that an operator has seen every incident so far.
+    pub async fn acknowledge(self) -> Result<()> {
+        let statement = sql("INSERT INTO hub_meta VALUES ('acknowledged_at', $1)
+             ON CONFLICT (name) DO UPDATE SET value = excluded.value");
+        self.0
+            .lanes
+            .write
+            .execute(statement.bind(Timestamp::now().to_string()))
+            .await
+    }
+
+    pub async fn acknowledged_at(self) -> Result<Option<Timestamp>> {
+        let statement = sql("SELECT value FROM hub_meta WHERE name = 'acknowledged_at'");
+        let rows = self.0.lanes.report.run(statement).await?;
+        Ok(rows.first().and_then(|row| row.word("value").ok()))
     }
 
     /// Newest first.

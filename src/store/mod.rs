@@ -37,6 +37,7 @@ pub mod renewals;
 pub mod request_queue;
 pub mod requests;
 mod reseal;
+pub mod samples;
 pub mod sessions;
 pub mod set_aside;
 pub mod source_progress;
@@ -159,6 +160,10 @@ impl Store {
 
     pub fn requests(&self) -> requests::Requests<'_> {
         requests::Requests(self)
+    }
+
+    pub fn samples(&self) -> samples::Samples<'_> {
+        samples::Samples(self)
     }
 
     pub fn schema(&self) -> migrate::Schema<'_> {

@@ -17,6 +17,7 @@ use crate::model::time::Timestamp;
 const KEEP_SETTLED_FOR: Duration = Duration::from_secs(86_400);
 const KEEP_SETTLED_COUNT: i64 = 100_000;
 const MAX_REASON: usize = 5000;
+const MATCHED_NOTHING: &str = "no subscription had this topic and callback, so nothing was ended";
 
 pub struct Pending {
     pub id: RequestId,
@@ -63,6 +64,7 @@ impl Requests<'_> {
             terms: subscription.terms.clone(),
             params: RequestParams {
                 reason: Some(reason.to_owned()),
+                ended: Some(subscription.id),
                 ..RequestParams::default()
             },
         };
@@ -205,6 +207,12 @@ impl Requests<'_> {
         }
         let delete = sql("DELETE FROM hub_subscriptions WHERE pair = $1 RETURNING id");
         let removed = transaction.run(delete.bind(key)).await?;
+        if removed.is_empty() {
+            let explain = sql("UPDATE hub_requests SET reason = $2 WHERE id = $1");
+            transaction
+                .run(explain.bind(id).bind(MATCHED_NOTHING))
+                .await?;
+        }
         transaction.commit().await?;
         removed.optional(|row| row.get("id").map(SubscriptionId))
     }
@@ -213,6 +221,32 @@ impl Requests<'_> {
         let statement = sql("SELECT * FROM hub_requests WHERE token = $1").bind(token);
         let rows = self.0.lanes.read.run(statement).await?;
         rows.optional(read_record)
+    }
+
+    /// Whether another request for the same topic and callback is waiting for this one.
+    pub async fn holds_up_another(self, id: RequestId, key: SubscriptionKey) -> Result<bool> {
+        let statement = sql("SELECT id FROM hub_requests
+             WHERE pair = $1 AND status = 'pending' AND id > $2 LIMIT 1");
+        Ok(!self
+            .0
+            .lanes
+            .read
+            .run(statement.bind(key).bind(id))
+            .await?
+            .is_empty())
+    }
+
+    /// The notice for a subscription that has just been denied, if it is among the latest requests.
+    pub async fn latest_notice(self, key: SubscriptionKey) -> Result<Option<RequestRecord>> {
+        let statement = sql("SELECT * FROM hub_requests
+             WHERE id > (SELECT max(id) FROM hub_requests) - 10000 AND pair = $1 AND mode = 'denied'
+             ORDER BY id DESC LIMIT 1");
+        self.0
+            .lanes
+            .report
+            .run(statement.bind(key))
+            .await?
+            .optional(read_record)
     }
 
     /// Newest first.

@@ -18,11 +18,12 @@ pub struct Sessions<'s>(pub(super) &'s Store);
 
 impl Sessions<'_> {
     pub async fn add(self, ticket: TokenDigest, session: &StoredSession) -> Result<()> {
-        let statement = sql("INSERT INTO hub_sessions VALUES ($1, $2, $3, $4)")
-            .bind(ticket)
-            .bind(session.proof)
-            .bind(session.owner)
-            .bind(session.ends_at);
+        let statement =
+            sql("INSERT INTO hub_sessions (ticket, proof, owner, ends_at) VALUES ($1, $2, $3, $4)")
+                .bind(ticket)
+                .bind(session.proof)
+                .bind(session.owner)
+                .bind(session.ends_at);
         self.0.lanes.write.execute(statement).await
     }
 
@@ -35,6 +36,19 @@ impl Sessions<'_> {
                 ends_at: row.time("ends_at")?,
             })
         })
+    }
+
+    /// False if this very form was the session's last.
+    pub async fn note_form(self, ticket: TokenDigest, form: TokenDigest) -> Result<bool> {
+        let statement = sql("UPDATE hub_sessions SET last_form = $2
+             WHERE ticket = $1 AND (last_form IS NULL OR last_form <> $2) RETURNING ends_at");
+        Ok(!self
+            .0
+            .lanes
+            .write
+            .run(statement.bind(ticket).bind(form))
+            .await?
+            .is_empty())
     }
 
     pub async fn remove(self, ticket: TokenDigest) -> Result<()> {

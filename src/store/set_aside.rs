@@ -80,11 +80,45 @@ impl SetAsideEvents<'_> {
         rows.each(|row| row.get("subscription_id").map(SubscriptionId))
     }
 
-    /// Returns how many events were given up.
-    pub async fn discard_all(self, id: SubscriptionId) -> Result<usize> {
+    /// Gives up the event at a position, or all. Returns their positions.
+    pub async fn discard(
+        self,
+        id: SubscriptionId,
+        only: Option<Position>,
+    ) -> Result<Vec<Position>> {
+        let statement = sql("DELETE FROM hub_set_aside
+             WHERE subscription_id = $1 AND ($2 IS NULL OR position = $2) RETURNING position");
+        let rows = self
+            .0
+            .lanes
+            .write
+            .run(statement.bind(id).bind(only))
+            .await?;
+        rows.each(|row| row.position("position"))
+    }
+
+    pub async fn get(self, id: SubscriptionId, position: Position) -> Result<Option<Event>> {
         let statement =
-            sql("DELETE FROM hub_set_aside WHERE subscription_id = $1 RETURNING position");
-        Ok(self.0.lanes.write.run(statement.bind(id)).await?.len())
+            sql("SELECT * FROM hub_set_aside WHERE subscription_id = $1 AND position = $2");
+        let rows = self
+            .0
+            .lanes
+            .report
+            .run(statement.bind(id).bind(position))
+            .await?;
+        rows.optional(read_event)
+    }
+
+    pub async fn count(self, id: SubscriptionId) -> Result<usize> {
+        let statement =
+            sql("SELECT count(*) AS events FROM hub_set_aside WHERE subscription_id = $1");
+        self.0
+            .lanes
+            .report
+            .run(statement.bind(id))
+            .await?
+            .one()?
+            .count("events")
     }
 
     /// Oldest first. Each payload is cut after `payload_bytes`.

@@ -24,6 +24,8 @@ pub enum ChallengeError {
     Status(StatusCode),
     #[error("the callback's answer to the challenge was not the value of hub.challenge")]
     WrongAnswer,
+    #[error("the callback answered {}", status_text(*.0))]
+    NoticeStatus(StatusCode),
     /// Nothing was sent, so the request is not settled by this.
     #[error("another node is taking over the request")]
     HandingOver,
@@ -35,7 +37,7 @@ impl ChallengeError {
         match self {
             Self::Status(status) => !matches!(status.as_u16(), 408 | 429 | 500..),
             Self::WrongAnswer => true,
-            Self::Call(_) | Self::HandingOver => false,
+            Self::Call(_) | Self::NoticeStatus(_) | Self::HandingOver => false,
         }
     }
 }
@@ -71,13 +73,18 @@ impl Challenger<'_> {
         Ok(())
     }
 
-    /// Tells the callback why it has no subscription. The status URL has the reason too, so one try
-    /// is enough, and the answer does not matter.
+    /// Tells the callback why it has no subscription. Any answer will do but one that asks for another
+    /// try, since many callbacks answer a GET that is no challenge with a 404.
     pub async fn tell_denied(&self, terms: &Terms, reason: &str) -> Result<(), ChallengeError> {
         let reason = one_line(reason, MAX_REASON_CHARACTERS);
-        self.get(terms, Mode::Denied, &[("hub.reason", &reason)])
+        let reply = self
+            .get(terms, Mode::Denied, &[("hub.reason", &reason)])
             .await?;
-        Ok(())
+        let answer = ChallengeError::Status(reply.status);
+        if answer.is_refusal() {
+            return Ok(());
+        }
+        Err(ChallengeError::NoticeStatus(reply.status))
     }
 
     async fn get(

@@ -152,11 +152,11 @@ async fn subscriptions_are_listed_and_shown_as_text_and_as_json() {
         .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
         .collect();
     let error = "the callback answered 502 Bad Gateway";
-    assert_eq!(rows[0], "ID STATE LAG TOPIC CALLBACK ERROR");
+    assert_eq!(rows[0], "ID STATE LAG TOPIC CALLBACK HEALTH ERROR");
     assert_eq!(
         rows[2],
         format!(
-            "2 disabled 3 {} {} {error}",
+            "2 disabled 3 {} {} failing {error}",
             world.topic(TOPIC),
             failing.url
         )

@@ -177,8 +177,10 @@ async fn retention_frees_a_full_sqlite_disk_whoever_filled_it() {
     subscriber.receives_numbers(0..90).await;
     let reserve = disk.join("data/hub.reserve");
     assert!(reserve.exists());
-    fs::write(disk.join("other"), vec![0; 12 << 20]).unwrap_err();
+    let mut other = fs::File::create(disk.join("other")).unwrap();
     until("the reserve is given up", async || {
+        // Again and again, since the hub may still be giving back what it trimmed before.
+        std::io::Write::write_all(&mut other, &vec![0; 64 << 20]).unwrap_err();
         world.log().contains("gave up hub.reserve")
     })
     .await;

@@ -78,7 +78,7 @@ async fn a_wrong_line_gets_its_error_and_the_connection_goes_on() {
     let _hub = world.start().await;
     let mut line = world.line().await;
     for (command, error) in [
-        ("DATA a:b", "1001 command_not_found"),
+        ("PULL a:b", "1001 command_not_found"),
         ("PUSH a:b", "1002 invalid_number_of_arguments"),
         ("PUSH a:b e30 1 1", "1002 invalid_number_of_arguments"),
         ("SUBS a", "1003 pipeline_tag_not_specified"),

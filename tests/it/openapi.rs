@@ -6,6 +6,7 @@ use std::path::Path;
 use http::Method;
 use regex::Regex;
 
+use crate::support::shell::Shell;
 use crate::support::*;
 
 /// A router cannot be asked for its paths, so they are read from the source: those in a handler's
@@ -93,4 +94,35 @@ async fn every_reference_resolves_and_every_operation_has_its_own_id() {
     let ids = values_of("operationId", &document);
     let distinct: BTreeSet<_> = ids.iter().collect();
     assert_eq!(distinct.len(), ids.len(), "{ids:?}");
+}
+
+#[tokio::test]
+async fn both_documents_pass_the_usual_validators() {
+    let mut world = World::new(Store::Sqlite).await;
+    world.allow_publishing();
+    let _hub = world.start().await;
+    let schema = json!({"type": "object", "properties": {"n": {"type": ["integer", "null"]}}});
+    let event =
+        json!({"topic": world.hosted("/db/orders"), "description": "An order", "schema": schema});
+    let declared = world.ops(Method::PUT, "/ops/events", Some(event)).await;
+    assert!(declared.status < 300, "{declared:?}");
+
+    let parse = "new (require('@asyncapi/parser').Parser)().validate(fs.readFileSync(0, 'utf8'))
+        .then((found) => console.log(JSON.stringify(found.filter((it) => it.severity == 0))))";
+    let hub = world.url("");
+    let variables = [("HUB", hub.as_str()), ("PARSE", parse)];
+    for (script, expected) in [
+        (
+            r#"curl -fsS "$HUB/openapi.json" | openapi-spec-validator -"#,
+            "stdin: OK\n",
+        ),
+        (
+            r#"curl -fsS "$HUB/asyncapi.json" | node -e "$PARSE""#,
+            "[]\n",
+        ),
+    ] {
+        let mut shell = Shell::run(script, &variables);
+        shell.process.exits().await;
+        assert_eq!(shell.output(), expected);
+    }
 }

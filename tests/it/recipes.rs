@@ -1,16 +1,11 @@
 //! Runs the blocks of docs/recipes.md as they are written.
 
-use std::fs;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
-
-use tempfile::NamedTempFile;
-
 use crate::support::frost::{Entity, Frost, Options};
-use crate::support::process::{Process, free_port, listening, open_log};
+use crate::support::process::{free_port, listening};
 use crate::support::received::Received;
 use crate::support::reply::Reply;
-use crate::support::world::Pairs;
+use crate::support::shell::Shell;
+use crate::support::world::{OPS_TOKEN, Pairs};
 use crate::support::*;
 
 const PAGE: &str = include_str!("../../docs/recipes.md");
@@ -37,6 +32,7 @@ recipes! {
     "A live map" => the_map_starts_with_the_latest_values_and_their_places,
     "Loading a warehouse with history" => the_warehouse_gets_history_and_then_live_batches,
     "Dead sensors" => a_dead_sensor_is_reported_and_then_its_return,
+    "Fitting a trend in DuckDB" => duckdb_finds_each_gauges_trend,
     "A receiver in Python" => the_python_receiver_checks_signatures,
     "A receiver in JavaScript" => the_javascript_receiver_checks_signatures,
 }
@@ -75,55 +71,11 @@ fn every_block_has_a_test() {
     assert_eq!(headings, TESTED);
 }
 
-/// A block that is being run. It is killed when dropped, with all that it has started.
-struct Shell {
-    process: Process,
-    output: NamedTempFile,
-}
-
-impl Shell {
-    fn run(block: &Block, world: &World, variables: Pairs) -> Self {
-        let output = NamedTempFile::new().unwrap();
-        let mut command = Command::new("sh");
-        command
-            .args(["-c", &block.script])
-            .current_dir(env!("CARGO_MANIFEST_DIR"))
-            .env("no_proxy", "*")
-            .env("HUB", world.url(""))
-            .env("SECRET", SECRET)
-            .envs(variables.iter().copied())
-            .stdout(open_log(output.path()))
-            .process_group(0);
-        let process = Process::spawn(&mut command);
-        Self { process, output }
-    }
-
-    /// Waits for that many whole lines with the prefix, and returns the JSON after it in each.
-    async fn prints(&self, count: usize, prefix: &str) -> Vec<Value> {
-        let printed = || {
-            let output = fs::read_to_string(self.output.path()).unwrap();
-            let (whole_lines, _rest) = output.rsplit_once('\n').unwrap_or_default();
-            let mut values = Vec::new();
-            for line in whole_lines.lines() {
-                if let Some(text) = line.strip_prefix(prefix) {
-                    values.push(serde_json::from_str::<Value>(text).unwrap());
-                }
-            }
-            values
-        };
-        let what = format!("{count} events are printed");
-        until(&what, async || printed().len() >= count).await;
-        printed()
-    }
-}
-
-impl Drop for Shell {
-    fn drop(&mut self) {
-        if self.process.exit_status().is_none() {
-            let kill_group = format!("kill -KILL -{}", self.process.id());
-            let _ = Command::new("sh").args(["-c", &kill_group]).status();
-        }
-    }
+fn run(block: &Block, world: &World, variables: Pairs) -> Shell {
+    let hub = world.url("");
+    let mut all = vec![("HUB", hub.as_str()), ("SECRET", SECRET)];
+    all.extend(variables);
+    Shell::run(&block.script, &all)
 }
 
 async fn world_with_frost() -> (World, Frost) {
@@ -156,7 +108,7 @@ async fn subscribe(block: &Block, world: &World, variables: Pairs<'_>) -> Subscr
     let subscriber = Subscriber::new().await;
     let mut variables = variables.to_vec();
     variables.push(("CALLBACK", &subscriber.url));
-    let mut shell = Shell::run(block, world, &variables);
+    let mut shell = run(block, world, &variables);
     assert!(shell.process.exits().await.success());
     until("the hub calls", async || !subscriber.gets().is_empty()).await;
     let challenge = &subscriber.gets()[0];
@@ -198,7 +150,7 @@ async fn the_map_starts_with_the_latest_values_and_their_places(block: Block) {
     frost.observe_at(&bridge, 2, "2025-01-02T00:00:00Z");
     frost.observe_at(&weir, 3, "2025-01-01T00:00:00Z");
     let _hub = world.start().await;
-    let shell = Shell::run(&block, &world, &[]);
+    let shell = run(&block, &world, &[]);
     shell.prints(2, "data: ").await;
     observe(&frost, &bridge, 4).await;
 
@@ -264,6 +216,29 @@ async fn a_dead_sensor_is_reported_and_then_its_return(block: Block) {
     }
 }
 
+async fn duckdb_finds_each_gauges_trend(block: Block) {
+    let (world, frost) = world_with_frost().await;
+    let rising = frost.datastream("rising");
+    let falling = frost.datastream("falling");
+    let _hub = world.start().await;
+    let subscriber = world.subscribe(&world.url("/feeds/default"), &[]).await;
+    for hour in 0..5 {
+        let time = format!("2025-01-01T0{hour}:00:00Z");
+        for (gauge, level) in [(&rising, 10 + 2 * hour), (&falling, 10 - hour)] {
+            frost
+                .announce(&frost.observe_at(gauge, level, &time), &[SOURCE])
+                .await;
+        }
+    }
+    subscriber.receives(10).await;
+
+    let folder = world.folder.path().to_str().unwrap();
+    let variables = [("HUB_OPS_TOKEN", OPS_TOKEN), ("TMPDIR", folder)];
+    let mut shell = run(&block, &world, &variables);
+    assert!(shell.process.exits().await.success());
+    assert_eq!(shell.output(), "falling 0 -1.0 5\nrising 0 2.0 5\n");
+}
+
 async fn the_python_receiver_checks_signatures(block: Block) {
     check_receiver(&block).await;
 }
@@ -280,7 +255,7 @@ async fn check_receiver(block: &Block) {
     let callback = format!("http://127.0.0.1:{port}/hook");
     let port_text = port.to_string();
     let variables = [("CALLBACK", callback.as_str()), ("PORT", &port_text)];
-    let shell = Shell::run(block, &world, &variables);
+    let shell = run(block, &world, &variables);
     until("the receiver listens", async || listening(port)).await;
 
     let elsewhere = format!("http://127.0.0.1:{port}/other?hub.challenge=1");

@@ -104,6 +104,8 @@ on_both_stores!(
         world.set(&[("HUB_RETENTION_AGE", "1s")]);
         hub = world.start().await;
         world.holds(0, "hub_events").await;
+        world.holds(1, "hub_incidents WHERE kind = 'gap'").await;
+        assert_eq!(world.metric("websub_gaps_total").await, 1.0);
         hub.stop().await;
         world.set(&[("HUB_RETENTION_AGE", "7d")]);
         let _hub = world.start().await;
@@ -123,7 +125,6 @@ on_both_stores!(
         assert_eq!(gaps, ["1-6", ""]);
         world.shows(&behind, "gap", Value::Null).await;
         world.holds(1, "hub_incidents WHERE kind = 'gap'").await;
-        assert_eq!(world.metric("websub_gaps_total").await, 1.0);
 
         for since in ["0", "2001-01-01T00:00:00Z"] {
             let latecomer = world.subscribe(TOPIC, &[("hub.since", since)]).await;

@@ -138,12 +138,17 @@ impl Machine {
     }
 
     fn note_failure(&mut self, FailedBatch { batch, failure }: FailedBatch, turn: &mut Turn) {
+        let next_attempt_at = match self.phase {
+            Phase::BackingOff { until } => Some(turn.now.wall.plus(until - turn.now.instant)),
+            _ => None,
+        };
         let failures = &mut self.subscription.progress.failures;
         failures.push(FailedAttempt {
             at: turn.now.wall,
             position: batch.first(),
             error: failure.error,
             retry_after: failure.retry_after.map(|asked| turn.now.wall.plus(asked)),
+            next_attempt_at,
         });
         failures.drain(..failures.len().saturating_sub(FAILURES_KEPT));
         self.update_cursor(turn);

@@ -269,6 +269,7 @@ impl Machine {
             Taken::Events => {}
             Taken::EventsLeftOut => self.update_cursor(turn),
             Taken::Gap(_) if gap_cause == GapCause::Rewind => {}
+            Taken::Gap(gap) if gap.last <= self.subscription.gap_noted_through => {}
             Taken::Gap(gap) => {
                 let detail = format!("retention trimmed undelivered events among positions {gap}");
                 turn.record(IncidentKind::Gap, detail);

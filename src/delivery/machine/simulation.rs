@@ -372,6 +372,7 @@ fn subscription(now: Timestamp, lifetime: Duration) -> Subscription {
         pending_replay: None,
         paused: false,
         skipped_through: Position::START,
+        gap_noted_through: Position::START,
         retry_set_aside: false,
         created_at: now,
         expires_at: Some(now.plus(lifetime)),

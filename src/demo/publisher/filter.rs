@@ -1,5 +1,5 @@
-//! The demo's part of `$filter`: comparisons of a property with a literal, joined by `and`, `or`
-//! and `not`.
+//! The demo's part of `$filter`: comparisons of a property with a literal, and the two functions
+//! that the front page uses, joined by `and`, `or` and `not`.
 
 use std::cmp::Ordering;
 use std::iter::Peekable;
@@ -16,7 +16,7 @@ const MAX_DEPTH: usize = 32;
 
 /// A string, a word, or any other character by itself.
 static TOKEN: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"'(?:[^']|'')*'|[^\s()']+|\S").expect("the pattern is valid"));
+    LazyLock::new(|| Regex::new(r"'(?:[^']|'')*'|[^\s(),']+|\S").expect("the pattern is valid"));
 
 pub enum Filter {
     Any(Vec<Filter>),
@@ -28,6 +28,13 @@ pub enum Filter {
         accepted: &'static [Ordering],
         literal: Scalar,
     },
+    /// `substringof('text', tolower(property))`
+    Contains {
+        property: Property,
+        text: String,
+    },
+    /// `st_within(Thing/Locations/location, geography'POLYGON((…))')`, with its corners.
+    Within(Vec<[f64; 2]>),
 }
 
 impl Filter {
@@ -58,8 +65,25 @@ impl Filter {
                 let outcome = property.of(entity).and_then(|value| value.compare(literal));
                 outcome.is_some_and(|outcome| accepted.contains(&outcome))
             }
+            Self::Contains { property, text } => match property.of(entity) {
+                Some(Scalar::Text(value)) => value.to_lowercase().contains(text),
+                _ => false,
+            },
+            Self::Within(corners) => match entity {
+                Entity::Datastream(it) => encloses(corners, it.thing.longitude, it.thing.latitude),
+                _ => false,
+            },
         }
     }
+}
+
+/// A ray from a point inside crosses the edges an odd number of times.
+fn encloses(corners: &[[f64; 2]], x: f64, y: f64) -> bool {
+    let crosses = |edge: &&[[f64; 2]]| {
+        let ([x1, y1], [x2, y2]) = (edge[0], edge[1]);
+        (y1 > y) != (y2 > y) && x < x1 + (x2 - x1) * (y - y1) / (y2 - y1)
+    };
+    corners.windows(2).filter(crosses).count() % 2 == 1
 }
 
 pub enum Scalar {
@@ -169,6 +193,12 @@ impl Parser<'_> {
         if self.take("not") {
             return Some(Filter::Not(Box::new(self.term(depth + 1)?)));
         }
+        if self.take("substringof") {
+            return self.contains();
+        }
+        if self.take("st_within") {
+            return self.within();
+        }
         if !self.take("(") {
             return self.comparison();
         }
@@ -177,6 +207,43 @@ impl Parser<'_> {
             return None;
         }
         Some(enclosed)
+    }
+
+    fn contains(&mut self) -> Option<Filter> {
+        let tokens: Vec<_> = self.tokens.by_ref().take(8).collect();
+        let ["(", literal, ",", "tolower", "(", path, ")", ")"] = tokens[..] else {
+            return None;
+        };
+        let property = Property::parse(self.kind, path)?;
+        let Scalar::Text(text) = property.parse_literal(literal)? else {
+            return None;
+        };
+        Some(Filter::Contains { property, text })
+    }
+
+    fn within(&mut self) -> Option<Filter> {
+        let tokens: Vec<_> = self.tokens.by_ref().take(6).collect();
+        let [
+            "(",
+            "Thing/Locations/location",
+            ",",
+            "geography",
+            polygon,
+            ")",
+        ] = tokens[..]
+        else {
+            return None;
+        };
+        let ring = polygon
+            .strip_prefix("'POLYGON")?
+            .trim_start()
+            .strip_prefix("((")?;
+        let corner = |text: &str| {
+            let (x, y) = text.trim().split_once(' ')?;
+            Some([x.parse().ok()?, y.trim().parse().ok()?])
+        };
+        let corners = ring.strip_suffix("))'")?.split(',').map(corner);
+        corners.collect::<Option<_>>().map(Filter::Within)
     }
 
     fn comparison(&mut self) -> Option<Filter> {

@@ -11,8 +11,8 @@ pub enum Refusal {
     #[error("try /sta/v1.1/Datastreams, or /sta/v1.1/Datastreams(1)/Observations")]
     NotFound,
     #[error(
-        "the demo understands only eq, ne, gt, ge, lt and le, joined by and, or and not, on a \
-         Datastream's id, name, Thing/name, ObservedProperty/name and properties/district"
+        "the demo understands only eq, ne, gt, ge, lt, le, and, or, not, st_within and substringof, \
+         on a Datastream's id, name, Thing/name, ObservedProperty/name and properties/district"
     )]
     DatastreamFilter,
     #[error(

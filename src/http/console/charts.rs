@@ -1,6 +1,6 @@
-//! This node's recent metrics, as lines.
+//! What all nodes have done lately, as lines.
 
-use crate::service::health::{SAMPLE_EVERY, Sample};
+use crate::service::health::{Activity, Period};
 
 /// The box of the SVG in `overview.html`.
 const WIDTH: f64 = 1000.0;
@@ -12,7 +12,8 @@ struct Series {
     name: &'static str,
     title: &'static str,
     unit: &'static str,
-    value: fn(&Sample) -> f64,
+    /// Of a step of this many seconds.
+    value: fn(&Activity, f64) -> f64,
 }
 
 const SERIES: [Series; 4] = [
@@ -20,25 +21,25 @@ const SERIES: [Series; 4] = [
         name: "ingest",
         title: "Events in",
         unit: "/s",
-        value: |sample| sample.events_per_second,
+        value: |step, seconds| step.events as f64 / seconds,
     },
     Series {
         name: "deliveries",
         title: "Deliveries",
         unit: "/s",
-        value: |sample| sample.deliveries_per_second,
+        value: |step, seconds| step.deliveries as f64 / seconds,
     },
     Series {
         name: "failures",
         title: "Failed attempts",
         unit: "/s",
-        value: |sample| sample.failures_per_second,
+        value: |step, seconds| step.failures as f64 / seconds,
     },
     Series {
         name: "lag",
         title: "Longest wait",
         unit: " s",
-        value: |sample| sample.lag_seconds,
+        value: |step, _| step.longest_wait.as_secs_f64(),
     },
 ];
 
@@ -48,27 +49,31 @@ pub struct Chart {
     pub title: &'static str,
     pub now: String,
     pub peak: String,
-    pub period: String,
     /// For a polyline.
     pub points: String,
 }
 
-pub fn charts(samples: &[Sample]) -> Vec<Chart> {
-    SERIES.iter().map(|series| series.chart(samples)).collect()
+pub fn charts(steps: &[Activity], period: Period) -> Vec<Chart> {
+    SERIES
+        .iter()
+        .map(|series| series.chart(steps, period))
+        .collect()
 }
 
 impl Series {
-    fn chart(&self, samples: &[Sample]) -> Chart {
-        let values: Vec<f64> = samples.iter().map(self.value).collect();
+    fn chart(&self, steps: &[Activity], period: Period) -> Chart {
+        let seconds = period.step().as_secs_f64();
+        let values: Vec<f64> = steps
+            .iter()
+            .map(|step| (self.value)(step, seconds))
+            .collect();
         let latest = values.last().copied().unwrap_or(0.0);
         let peak = values.iter().copied().fold(0.0, f64::max);
-        let period = SAMPLE_EVERY * values.len() as u32;
         Chart {
             name: self.name,
             title: self.title,
             now: self.label(latest),
             peak: self.label(peak),
-            period: humantime::format_duration(period).to_string(),
             points: points(&values, peak),
         }
     }
@@ -84,7 +89,7 @@ fn points(values: &[f64], peak: f64) -> String {
     let mut points = String::new();
     for (index, value) in values.iter().enumerate() {
         let x = WIDTH * index as f64 / intervals;
-        let y = HEIGHT - PEAK_HEIGHT * value / peak.max(1.0);
+        let y = HEIGHT - PEAK_HEIGHT * value / peak.max(f64::MIN_POSITIVE);
         points.push_str(&format!("{x:.0},{y:.1} "));
     }
     points

@@ -1,4 +1,4 @@
-//! The console's searchable lists.
+//! The console's lists of topics, requests and incidents.
 
 use std::sync::Arc;
 
@@ -8,39 +8,15 @@ use axum::extract::{Query, State};
 use super::session::SignedIn;
 use crate::http::ops::history::{IncidentQuery, RequestQuery};
 use crate::http::ops::paging::{Page, Pager};
-use crate::http::ops::subscriptions::SubscriptionQuery;
 use crate::http::ops::topics::TopicQuery;
 use crate::http::pages::{Frame, render};
 use crate::http::problem::Reply;
 use crate::model::incident::IncidentKind;
 use crate::model::request::RequestStatus;
-use crate::model::state::Standing;
 use crate::service::Services;
 use crate::service::incidents::IncidentRecord;
 use crate::service::requests::RequestRecord;
-use crate::service::subscriptions::SubscriptionRecord;
 use crate::service::topics::TopicRecord;
-
-#[derive(Template)]
-#[template(path = "subscriptions.html")]
-struct SubscriptionsPage {
-    frame: Frame,
-    page: Page<SubscriptionRecord>,
-    query: SubscriptionQuery,
-}
-
-pub async fn subscriptions(
-    signed_in: SignedIn,
-    State(services): State<Arc<Services>>,
-    Query(query): Query<SubscriptionQuery>,
-    pager: Pager,
-) -> Reply {
-    render(&SubscriptionsPage {
-        frame: signed_in.frame("Subscriptions"),
-        page: query.run(&services, &signed_in.inspector(), &pager).await?,
-        query,
-    })
-}
 
 #[derive(Template)]
 #[template(path = "topics.html")]

@@ -10,9 +10,10 @@ use axum::extract::{FromRequestParts, State};
 use axum::response::{IntoResponse, Redirect, Response};
 use http::header::{COOKIE, ORIGIN, SET_COOKIE};
 use http::request::Parts;
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, StatusCode, Uri};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::http::body::read_form;
+use crate::http::body::{read_form, read_form_bytes};
 use crate::http::pages::{Frame, relative_root, render};
 use crate::http::problem::{Problem, Reply};
 use crate::model::credentials::Secret;
@@ -48,7 +49,17 @@ impl FromRequestParts<Arc<Services>> for SignedIn {
                 Err(error) => return Err(Problem::from(error).into_response()),
             }
         }
-        let sign_in = format!("{}console/sign-in", relative_root(&path));
+        let mut sign_in = format!("{}console/sign-in", relative_root(&path));
+        let asked = parts.uri.path_and_query().map_or("", |it| it.as_str());
+        if let Some(page) = asked
+            .strip_prefix("/console/")
+            .filter(|page| !page.is_empty())
+        {
+            sign_in = format!(
+                "{sign_in}?next={}",
+                utf8_percent_encode(page, NON_ALPHANUMERIC)
+            );
+        }
         Err(Redirect::to(&sign_in).into_response())
     }
 }
@@ -105,10 +116,16 @@ impl SignedIn {
         headers: &HeaderMap,
         body: Body,
     ) -> Reply<Form> {
-        let form = read_form(headers, body, services).await?;
+        let bytes = read_form_bytes(headers, body, services).await?;
+        let form = Form::parse(&bytes);
         let expected = Secret::from(self.session.csrf_token.clone());
         if !expected.matches(form.bytes("csrf")?.unwrap_or_default()) {
             return Err(forged());
+        }
+        if form.bytes("once")?.is_some() && services.access.is_repeat(&self.session, &bytes).await?
+        {
+            let text = "this form was sent twice, and the hub has acted on it once";
+            return Err(Problem::new(StatusCode::CONFLICT, text));
         }
         Ok(form)
     }
@@ -117,7 +134,7 @@ impl SignedIn {
 fn forged() -> Problem {
     Problem::new(
         StatusCode::FORBIDDEN,
-        "this form did not come from the console; reload the page and try again",
+        "this form is not from your present session, so nothing was done; reload its page and try again",
     )
 }
 
@@ -127,16 +144,50 @@ struct SignInPage {
     frame: Frame,
     /// Why the token that has just been offered was refused.
     refusal: Option<String>,
+    /// The page below `/console/` that was asked for.
+    next: String,
 }
 
-fn sign_in_page(refusal: Option<String>) -> Reply {
-    let frame = Frame::public("Sign in", "/console/sign-in");
-    render(&SignInPage { frame, refusal })
+fn sign_in_page(refusal: Option<String>, next: &str) -> Reply {
+    render(&SignInPage {
+        frame: Frame::public("Sign in", "/console/sign-in"),
+        refusal,
+        next: next.to_owned(),
+    })
 }
 
-pub async fn show_sign_in(State(services): State<Arc<Services>>) -> Reply {
+/// It is put after `./`, and must not lead out of the console.
+fn next_page(form: &Form) -> Reply<&str> {
+    let next = form.text("next")?.unwrap_or_default();
+    let path = next.split('?').next().unwrap_or_default();
+    let is_page = path
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"/-".contains(&byte))
+        && !path.starts_with(['/', '-'])
+        && !path.starts_with("sign-")
+        && next.bytes().all(|byte| byte.is_ascii_graphic());
+    Ok(if is_page { next } else { "" })
+}
+
+/// For the forms that have no CSRF token. The browser says where they came from.
+fn require_own_origin(headers: &HeaderMap) -> Reply<()> {
+    match headers.get("sec-fetch-site") {
+        Some(site) if site != "same-origin" && site != "none" => Err(forged()),
+        _ => Ok(()),
+    }
+}
+
+async fn end_sessions(services: &Services, headers: &HeaderMap) -> Reply<()> {
+    for ticket in tickets(headers) {
+        services.access.sign_out(ticket).await?;
+    }
+    Ok(())
+}
+
+pub async fn show_sign_in(State(services): State<Arc<Services>>, uri: Uri) -> Reply {
     require_console(&services)?;
-    sign_in_page(None)
+    let query = Form::parse(uri.query().unwrap_or_default().as_bytes());
+    sign_in_page(None, next_page(&query)?)
 }
 
 pub async fn sign_in(
@@ -148,40 +199,44 @@ pub async fn sign_in(
     require_console(&services)?;
     let form = read_form(&headers, body, &services).await?;
     services.access.check_rate(&caller)?;
-    // There is no session yet, and so no CSRF token. The browser says where the form came from.
-    if let Some(site) = headers.get("sec-fetch-site")
-        && site != "same-origin"
-        && site != "none"
-    {
-        return Err(forged());
-    }
+    require_own_origin(&headers)?;
+    let next = next_page(&form)?;
     let token = form.bytes("token")?.unwrap_or_default().trim_ascii();
     let refusal = match services.access.sign_in(token).await {
-        Ok(ticket) => return Ok(redirect_with_cookie(&ticket, SESSION_LIFETIME, &headers)),
+        Ok(ticket) => {
+            // The browser is about to forget these, and could then never end them.
+            end_sessions(&services, &headers).await?;
+            return Ok(redirect_with_cookie(
+                next,
+                &ticket,
+                SESSION_LIFETIME,
+                &headers,
+            ));
+        }
         Err(AccessError::Store(error)) => return Err(error.into()),
         Err(AccessError::WrongBearer { .. } | AccessError::RouteOff { .. }) => {
             "That is not this hub's ops token, nor one of its keys.".to_owned()
         }
         Err(error) => format!("That key cannot sign in: {error}."),
     };
-    Ok((StatusCode::FORBIDDEN, sign_in_page(Some(refusal))).into_response())
+    Ok((StatusCode::FORBIDDEN, sign_in_page(Some(refusal), next)).into_response())
 }
 
-pub async fn sign_out(
-    signed_in: SignedIn,
-    State(services): State<Arc<Services>>,
-    headers: HeaderMap,
-    body: Body,
-) -> Reply {
-    signed_in.read_form(&services, &headers, body).await?;
-    for ticket in tickets(&headers) {
-        services.access.sign_out(ticket).await?;
-    }
-    Ok(redirect_with_cookie("", Duration::ZERO, &headers))
+/// It needs no CSRF token, since that of an older tab would be out of date.
+pub async fn sign_out(State(services): State<Arc<Services>>, headers: HeaderMap) -> Reply {
+    require_console(&services)?;
+    require_own_origin(&headers)?;
+    end_sessions(&services, &headers).await?;
+    Ok(redirect_with_cookie("", "", Duration::ZERO, &headers))
 }
 
 /// Without a `Path`, the cookie is for the console's folder under whatever prefix a proxy adds.
-fn redirect_with_cookie(ticket: &str, lifetime: Duration, request: &HeaderMap) -> Response {
+fn redirect_with_cookie(
+    page: &str,
+    ticket: &str,
+    lifetime: Duration,
+    request: &HeaderMap,
+) -> Response {
     let seconds = lifetime.as_secs();
     let mut cookie = format!("{COOKIE_NAME}={ticket}; Max-Age={seconds}; HttpOnly; SameSite=Lax");
     if let Some(origin) = request.get(ORIGIN)
@@ -189,5 +244,5 @@ fn redirect_with_cookie(ticket: &str, lifetime: Duration, request: &HeaderMap) -
     {
         cookie.push_str("; Secure");
     }
-    ([(SET_COOKIE, cookie)], Redirect::to("./")).into_response()
+    ([(SET_COOKIE, cookie)], Redirect::to(&format!("./{page}"))).into_response()
 }

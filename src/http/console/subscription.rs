@@ -4,25 +4,35 @@ use std::sync::Arc;
 
 use askama::Template;
 use axum::body::Body;
-use axum::extract::{Path, State};
+use axum::extract::{Path, Query, State};
 use http::HeaderMap;
+use serde::Deserialize;
 
+use super::action;
+use super::replay::ReplayForm;
 use super::session::SignedIn;
 use crate::http::pages::{Frame, render};
-use crate::http::problem::{Problem, Reply};
-use crate::model::event::Position;
+use crate::http::problem::Reply;
+use crate::model::event::{Event, Position};
 use crate::model::state::Standing;
 use crate::model::subscription::SubscriptionId;
 use crate::service::Services;
 use crate::service::incidents::{IncidentFilter, IncidentRecord};
-use crate::service::paging::PageRequest;
+use crate::service::paging::{Listing, PageRequest};
+use crate::service::preview::EventRecord;
 use crate::service::subscriptions::{
-    Action, Done, SetAsideRecord, SubscriptionError, SubscriptionRecord,
+    Concern, Done, Notice, ReplayPlan, SetAsideRecord, SubscriptionError, SubscriptionRecord,
 };
-use crate::websub::form::Form;
 
-const SET_ASIDE_SHOWN: usize = 20;
-const HISTORY_SHOWN: usize = 50;
+const SET_ASIDE_ON_PAGE: usize = 20;
+const HISTORY_ON_PAGE: usize = 50;
+
+/// Where the page's two lists start.
+#[derive(Clone, Copy, Deserialize)]
+pub struct Starts {
+    set_aside_after: Option<i64>,
+    history_after: Option<i64>,
+}
 
 #[derive(Template)]
 #[template(path = "subscription.html")]
@@ -32,94 +42,149 @@ struct SubscriptionPage {
     done: Option<Done>,
     /// `None` once the subscription has ended. Its history outlives it.
     record: Option<SubscriptionRecord>,
-    set_aside: Vec<SetAsideRecord>,
-    history: Vec<IncidentRecord>,
+    /// The event that holds it up.
+    blocking: Option<EventRecord>,
+    replay: ReplayForm,
+    set_aside: Option<Listing<SetAsideRecord>>,
+    history: Listing<IncidentRecord>,
+}
+
+#[derive(Template)]
+#[template(path = "event.html")]
+struct EventPage<'e> {
+    frame: Frame,
+    subscription: SubscriptionId,
+    event: &'e Event,
+    payload: String,
 }
 
 pub async fn show(
     signed_in: SignedIn,
     State(services): State<Arc<Services>>,
     Path(id): Path<SubscriptionId>,
+    Query(starts): Query<Starts>,
 ) -> Reply {
-    page(&services, &signed_in, id, None).await
+    page(&services, &signed_in, id, starts, None).await
 }
 
 pub async fn act(
     signed_in: SignedIn,
     State(services): State<Arc<Services>>,
     Path(id): Path<SubscriptionId>,
+    Query(starts): Query<Starts>,
     headers: HeaderMap,
     body: Body,
 ) -> Reply {
     let form = signed_in.read_form(&services, &headers, body).await?;
-    let done = match try_act(&services, &signed_in, id, &form).await {
-        Ok(done) => done,
-        Err(problem) => Done::failed(problem.text),
+    let acting = async {
+        let action = action::read(&form, Notice::Await)?;
+        Reply::Ok(
+            services
+                .subscriptions
+                .act(&signed_in.manager()?, id, action)
+                .await?,
+        )
     };
-    page(&services, &signed_in, id, Some(done)).await
-}
-
-async fn try_act(
-    services: &Services,
-    signed_in: &SignedIn,
-    id: SubscriptionId,
-    form: &Form,
-) -> Reply<Done> {
-    let action = match form.text("action")?.unwrap_or_default() {
-        "pause" => Action::Pause,
-        "resume" => Action::Resume,
-        "test" => Action::Test,
-        "skip" => Action::Skip(form.parsed("position")?.map(Position)),
-        "retry" => Action::RetrySetAside,
-        "discard" => Action::DiscardSetAside,
-        "remove" => Action::Remove,
-        "replay" => match form.parsed("since")? {
-            Some(since) => Action::Replay(since),
-            None => return Err(Problem::bad("a replay needs a position or a time")),
-        },
-        _ => return Err(Problem::bad("there is no such action")),
-    };
-    let manager = signed_in.manager()?;
-    Ok(services.subscriptions.act(&manager, id, action).await?)
+    let mut done = acting
+        .await
+        .unwrap_or_else(|problem| Done::failed(problem.text));
+    done.ok &= !done.replay.as_ref().is_some_and(ReplayPlan::is_empty);
+    page(&services, &signed_in, id, starts, Some(done)).await
 }
 
 async fn page(
     services: &Services,
     signed_in: &SignedIn,
     id: SubscriptionId,
+    starts: Starts,
     done: Option<Done>,
 ) -> Reply {
     let inspector = signed_in.inspector();
     let subscriptions = &services.subscriptions;
-    let record = unless_ended(subscriptions.show(&inspector, id).await)?;
-    let oldest = PageRequest::first(SET_ASIDE_SHOWN);
-    let set_aside = match subscriptions.set_aside(&inspector, id, oldest).await {
-        // A limited key sees every subscription, but not every event.
-        Err(SubscriptionError::Obstacle(_)) => None,
-        outcome => unless_ended(outcome)?,
+    let record = if_there(subscriptions.show(&inspector, id).await)?;
+    let is_held_up =
+        |it: &Concern| matches!(it, Concern::Retrying | Concern::Disabled | Concern::Stuck);
+    let mut blocking = None;
+    if record
+        .as_ref()
+        .is_some_and(|it| it.concerns.iter().any(is_held_up))
+    {
+        blocking = if_there(subscriptions.next_event(&inspector, id).await)?;
+    }
+    let set_aside_page = PageRequest {
+        after: starts.set_aside_after,
+        limit: SET_ASIDE_ON_PAGE,
     };
+    let set_aside = if_there(
+        subscriptions
+            .set_aside(&inspector, id, set_aside_page)
+            .await,
+    )?;
     let filter = IncidentFilter {
         subscription: Some(id),
         ..IncidentFilter::default()
     };
-    let latest = PageRequest::first(HISTORY_SHOWN);
-    let history = services
-        .incidents
-        .list(signed_in.observer(), filter, latest)
-        .await?;
+    let history_page = PageRequest {
+        after: starts.history_after,
+        limit: HISTORY_ON_PAGE,
+    };
     render(&SubscriptionPage {
         frame: signed_in.frame(&format!("Subscription {id}")),
         done,
         record,
-        set_aside: set_aside.map(|listing| listing.items).unwrap_or_default(),
-        history: history.items,
+        blocking: blocking.as_deref().map(EventRecord::of),
+        replay: ReplayForm::default(),
+        set_aside: set_aside.map(|(listing, _total)| listing),
+        history: services
+            .incidents
+            .list(signed_in.observer(), filter, history_page)
+            .await?,
     })
 }
 
-fn unless_ended<T>(outcome: Result<T, SubscriptionError>) -> Reply<Option<T>> {
+/// A limited key sees every subscription, but not every event.
+fn if_there<T>(outcome: Result<T, SubscriptionError>) -> Reply<Option<T>> {
     match outcome {
         Ok(value) => Ok(Some(value)),
-        Err(SubscriptionError::NotFound(_)) => Ok(None),
+        Err(
+            SubscriptionError::NotFound(_)
+            | SubscriptionError::NothingWaiting
+            | SubscriptionError::Obstacle(_),
+        ) => Ok(None),
         Err(error) => Err(error.into()),
     }
+}
+
+pub async fn next_event(
+    signed_in: SignedIn,
+    State(services): State<Arc<Services>>,
+    Path(id): Path<SubscriptionId>,
+) -> Reply {
+    let event = services
+        .subscriptions
+        .next_event(&signed_in.inspector(), id)
+        .await?;
+    event_page(&signed_in, id, &event)
+}
+
+pub async fn set_aside_event(
+    signed_in: SignedIn,
+    State(services): State<Arc<Services>>,
+    Path((id, position)): Path<(SubscriptionId, Position)>,
+) -> Reply {
+    let inspector = signed_in.inspector();
+    let event = services
+        .subscriptions
+        .set_aside_event(&inspector, id, position)
+        .await?;
+    event_page(&signed_in, id, &event)
+}
+
+fn event_page(signed_in: &SignedIn, subscription: SubscriptionId, event: &Event) -> Reply {
+    render(&EventPage {
+        frame: signed_in.frame(&format!("The event at position {}", event.position)),
+        subscription,
+        event,
+        payload: String::from_utf8_lossy(&event.payload).into_owned(),
+    })
 }

@@ -7,6 +7,7 @@ use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::response::IntoResponse;
 use http::StatusCode;
+use jiff::tz::TimeZone;
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
@@ -14,10 +15,11 @@ use utoipa::{IntoParams, ToSchema};
 use crate::http::body::read_json;
 use crate::http::problem::{Problem, Reply};
 use crate::model::event::{Position, Since};
+use crate::model::moment::parse_since;
 use crate::model::subscription::SubscriptionId;
 use crate::service::Services;
-use crate::service::access::Manager;
-use crate::service::subscriptions::{Action, Done};
+use crate::service::access::{Inspector, Manager};
+use crate::service::subscriptions::{Action, Done, Notice, ReplayPlan};
 
 /// Stop sending, and keep the events.
 #[utoipa::path(
@@ -104,43 +106,28 @@ pub async fn skip(
     Ok(Json(done))
 }
 
-/// Try each set-aside event once more.
+/// Mark its losses so far as seen, so that they need no more attention.
 #[utoipa::path(
     post,
-    path = "/ops/subscriptions/{id}/set-aside/retry",
-    params(("id" = i64, Path)),
-    responses((status = 202, body = Done), (status = 404)),
-)]
-pub async fn retry_set_aside(
-    manager: Manager,
-    State(services): State<Arc<Services>>,
-    Path(id): Path<SubscriptionId>,
-) -> Reply {
-    let action = Action::RetrySetAside;
-    let done = services.subscriptions.act(&manager, id, action).await?;
-    Ok((StatusCode::ACCEPTED, Json(done)).into_response())
-}
-
-/// Give the set-aside events up.
-#[utoipa::path(
-    delete,
-    path = "/ops/subscriptions/{id}/set-aside",
+    path = "/ops/subscriptions/{id}/acknowledge",
     params(("id" = i64, Path)),
     responses((status = 200, body = Done), (status = 404)),
 )]
-pub async fn discard_set_aside(
+pub async fn acknowledge(
     manager: Manager,
     State(services): State<Arc<Services>>,
     Path(id): Path<SubscriptionId>,
 ) -> Reply<Json<Done>> {
-    let action = Action::DiscardSetAside;
-    let done = services.subscriptions.act(&manager, id, action).await?;
-    Ok(Json(done))
+    let action = Action::Acknowledge;
+    Ok(Json(
+        services.subscriptions.act(&manager, id, action).await?,
+    ))
 }
 
 #[derive(Deserialize, ToSchema)]
 pub struct Replay {
-    /// A position (exclusive) as a number or as text, or an RFC 3339 time.
+    /// A position (exclusive) as a number or as text, a time (in UTC without an offset), or a span
+    /// such as `2h`.
     since: Value,
 }
 
@@ -150,9 +137,41 @@ impl Replay {
             Value::String(text) => text,
             other => other.to_string(),
         };
-        text.parse()
-            .map_err(|problem| Problem::bad(format!("since: {problem}")))
+        read_since(&text)
     }
+}
+
+fn read_since(text: &str) -> Reply<Since> {
+    parse_since(text, &TimeZone::UTC).map_err(|problem| Problem::bad(format!("since: {problem}")))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Planned {
+    /// As for the replay.
+    since: String,
+}
+
+/// Say what a replay would send, and send nothing.
+#[utoipa::path(
+    get,
+    path = "/ops/subscriptions/{id}/replay",
+    params(("id" = i64, Path), Planned),
+    responses((status = 200, body = ReplayPlan), (status = 400), (status = 404)),
+)]
+pub async fn plan_replay(
+    inspector: Inspector,
+    State(services): State<Arc<Services>>,
+    Path(id): Path<SubscriptionId>,
+    Query(planned): Query<Planned>,
+) -> Reply<Json<ReplayPlan>> {
+    let since = read_since(&planned.since)?;
+    Ok(Json(
+        services
+            .subscriptions
+            .plan_replay(&inspector, id, since)
+            .await?,
+    ))
 }
 
 /// Send this subscription the events after a position or from a time, with the same bytes and ids.
@@ -188,7 +207,25 @@ pub async fn remove(
     State(services): State<Arc<Services>>,
     Path(id): Path<SubscriptionId>,
 ) -> Reply<StatusCode> {
-    let action = Action::Remove;
+    let action = Action::Remove(Notice::InBackground);
     services.subscriptions.act(&manager, id, action).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// End a subscription, and say whether its subscriber could be told.
+#[utoipa::path(
+    post,
+    path = "/ops/subscriptions/{id}/remove",
+    params(("id" = i64, Path)),
+    responses((status = 200, body = Done), (status = 404)),
+)]
+pub async fn remove_and_report(
+    manager: Manager,
+    State(services): State<Arc<Services>>,
+    Path(id): Path<SubscriptionId>,
+) -> Reply<Json<Done>> {
+    let action = Action::Remove(Notice::Await);
+    Ok(Json(
+        services.subscriptions.act(&manager, id, action).await?,
+    ))
 }

@@ -1,9 +1,10 @@
-//! What has happened: requests, incidents and set-aside events.
+//! What has happened: requests and incidents.
 
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Query, State};
+use http::StatusCode;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -14,10 +15,9 @@ use crate::model::incident::IncidentKind;
 use crate::model::request::RequestStatus;
 use crate::model::subscription::SubscriptionId;
 use crate::service::Services;
-use crate::service::access::{Inspector, Observer};
+use crate::service::access::{Administrator, Observer};
 use crate::service::incidents::{IncidentFilter, IncidentRecord};
 use crate::service::requests::RequestRecord;
-use crate::service::subscriptions::SetAsideRecord;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -109,22 +109,17 @@ pub async fn incidents(
     Ok(Json(query.run(&services, &observer, &pager).await?))
 }
 
-/// The events that a subscription's callback could not take.
+/// Mark every incident so far as seen, so that it needs no more attention.
 #[utoipa::path(
-    get,
-    path = "/ops/subscriptions/{id}/set-aside",
-    params(("id" = i64, Path), PageParameters),
-    responses((status = 200, body = Page<SetAsideRecord>), (status = 404)),
+    post,
+    path = "/ops/incidents/acknowledge",
+    operation_id = "acknowledge_incidents",
+    responses((status = 204)),
 )]
-pub async fn set_aside(
-    inspector: Inspector,
+pub async fn acknowledge(
+    administrator: Administrator,
     State(services): State<Arc<Services>>,
-    Path(id): Path<SubscriptionId>,
-    pager: Pager,
-) -> Reply<Json<Page<SetAsideRecord>>> {
-    let listing = services
-        .subscriptions
-        .set_aside(&inspector, id, pager.request)
-        .await?;
-    Ok(Json(pager.page(listing)))
+) -> Reply<StatusCode> {
+    services.incidents.acknowledge(&administrator).await?;
+    Ok(StatusCode::NO_CONTENT)
 }

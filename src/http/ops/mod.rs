@@ -1,6 +1,7 @@
 //! The ops API, and the part of it that a key's owner has under `/api`.
 
 mod actions;
+mod archive;
 mod declared;
 mod events;
 pub mod export;
@@ -10,6 +11,7 @@ pub mod history;
 mod keys;
 mod owners;
 pub mod paging;
+mod set_aside;
 pub mod subscriptions;
 pub mod topics;
 mod trace;
@@ -37,6 +39,8 @@ pub fn routes() -> OpenApiRouter<Arc<Services>> {
         .routes(routes!(topics::list))
         .routes(routes!(history::requests))
         .routes(routes!(history::incidents))
+        .routes(routes!(history::acknowledge))
+        .routes(routes!(archive::prune))
         .routes(routes!(health::nodes))
         .routes(routes!(health::publishers))
         .routes(routes!(health::metrics))
@@ -56,10 +60,17 @@ fn shared_with_owners() -> Vec<UtoipaMethodRouter<Arc<Services>>> {
         routes!(actions::pause),
         routes!(actions::resume),
         routes!(actions::test),
-        routes!(actions::replay),
+        routes!(actions::plan_replay, actions::replay),
         routes!(actions::skip),
-        routes!(history::set_aside, actions::discard_set_aside),
-        routes!(actions::retry_set_aside),
+        routes!(actions::acknowledge),
+        routes!(actions::remove_and_report),
+        routes!(subscriptions::next_event),
+        routes!(set_aside::list, set_aside::discard_all),
+        routes!(set_aside::retry_all),
+        routes!(set_aside::show, set_aside::discard),
+        routes!(set_aside::retry),
+        routes!(archive::list),
+        routes!(archive::read),
         routes!(trace::trace),
     ]
 }

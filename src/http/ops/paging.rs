@@ -26,12 +26,19 @@ pub struct Page<T> {
     pub items: Vec<T>,
     /// The path and query of the next page, or null on the last.
     pub next: Option<String>,
+    /// On all pages together, for the lists that count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub total: Option<usize>,
 }
 
 impl<T> Page<T> {
     /// For a list that is always short.
     pub fn whole(items: Vec<T>) -> Self {
-        Self { items, next: None }
+        Self {
+            items,
+            next: None,
+            total: None,
+        }
     }
 
     /// The next page's link from the same path.
@@ -69,6 +76,7 @@ impl Pager {
         Page {
             items: listing.items,
             next: listing.next.map(|after| self.link(after)),
+            total: None,
         }
     }
 

@@ -9,13 +9,16 @@ use utoipa::IntoParams;
 
 use super::filters;
 use super::paging::{Page, PageParameters, Pager};
+use crate::http::payload::reply_with;
 use crate::http::problem::Reply;
 use crate::model::key::KeyId;
 use crate::model::state::Standing;
 use crate::model::subscription::SubscriptionId;
 use crate::service::Services;
 use crate::service::access::Inspector;
-use crate::service::subscriptions::{SubscriptionFilter, SubscriptionRecord};
+use crate::service::subscriptions::{
+    Arrangement, SubscriptionFilter, SubscriptionOrder, SubscriptionRecord,
+};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -25,11 +28,16 @@ pub struct SubscriptionQuery {
     pub state: Option<String>,
     /// Only those to this topic URL.
     pub topic: Option<String>,
-    /// Only those whose topic or callback contains this text.
+    /// Only the one with this id, and those whose topic or callback contains this text.
     pub q: Option<String>,
     /// Only those of the key with this id.
     #[param(value_type = Option<i64>)]
     pub owner: Option<String>,
+    /// Only those whose `health` is `warning` or `failing`.
+    #[param(value_type = Option<bool>)]
+    pub attention: Option<String>,
+    #[param(value_type = Option<SubscriptionOrder>)]
+    pub sort: Option<String>,
 }
 
 impl SubscriptionQuery {
@@ -47,15 +55,20 @@ impl SubscriptionQuery {
             topic: topic.as_ref(),
             search: self.q.as_deref(),
         };
+        let arrangement = Arrangement {
+            order: filters::parse("sort", self.sort.as_deref())?.unwrap_or(SubscriptionOrder::Id),
+            only_needing_attention: filters::parse("attention", self.attention.as_deref())?
+                .unwrap_or(false),
+        };
         let listing = services
             .subscriptions
-            .list(inspector, filter, pager.request)
+            .list_arranged(inspector, filter, arrangement, pager.request)
             .await?;
         Ok(pager.page(listing))
     }
 }
 
-/// Subscriptions, oldest first.
+/// Subscriptions, oldest first unless `sort` says otherwise.
 #[utoipa::path(
     get,
     path = "/ops/subscriptions",
@@ -86,4 +99,24 @@ pub async fn show(
     Path(id): Path<SubscriptionId>,
 ) -> Reply<Json<SubscriptionRecord>> {
     Ok(Json(services.subscriptions.show(&inspector, id).await?))
+}
+
+/// The first event that is waiting, whole and as its callback gets it.
+#[utoipa::path(
+    get,
+    path = "/ops/subscriptions/{id}/next",
+    params(("id" = i64, Path)),
+    responses(
+        (status = 200, description = "The event, with its own content type and X-Hub-Sequence"),
+        (status = 404, description = "There is no such subscription, or no event is waiting"),
+    ),
+)]
+pub async fn next_event(
+    inspector: Inspector,
+    State(services): State<Arc<Services>>,
+    Path(id): Path<SubscriptionId>,
+) -> Reply {
+    Ok(reply_with(
+        &*services.subscriptions.next_event(&inspector, id).await?,
+    ))
 }

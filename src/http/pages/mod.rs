@@ -1,17 +1,24 @@
 //! What every HTML page shares. Templates escape all text, and the CSP allows nothing inline.
 
+use std::time::Duration;
+
 use askama::Template;
 use axum::Router;
-use axum::response::{Html, IntoResponse};
+use axum::body::to_bytes;
+use axum::extract::Request;
+use axum::middleware::Next;
+use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{MethodRouter, get};
 use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY};
 use http::{HeaderMap, StatusCode};
 
 use super::problem::{Problem, Reply};
+use crate::model::credentials::random_token;
 use crate::model::time::Timestamp;
 
-const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; \
-    connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; \
+    form-action 'self'; base-uri 'none'; frame-ancestors 'none'; img-src 'self'";
+const MAX_ERROR_BYTES: usize = 64 << 10;
 
 /// What `frame.html` needs to put around a page's content.
 pub struct Frame {
@@ -21,6 +28,8 @@ pub struct Frame {
     pub path: String,
     /// The token that the console's forms carry. Only a signed-in operator has one.
     pub csrf: Option<String>,
+    /// Tells the forms of this page from the same ones of another.
+    pub nonce: String,
 }
 
 pub struct NavigationLink {
@@ -36,6 +45,7 @@ impl Frame {
             root: relative_root(path),
             path: path.to_owned(),
             csrf: None,
+            nonce: random_token(),
         }
     }
 
@@ -73,26 +83,81 @@ pub fn accepts(headers: &HeaderMap, media_type: &str) -> bool {
         .is_some_and(|accept| accept.contains(media_type))
 }
 
+pub fn wants_page(headers: &HeaderMap) -> bool {
+    accepts(headers, "text/html") && !accepts(headers, "application/json")
+}
+
 pub fn render(page: &impl Template) -> Reply {
+    render_with_images(page, None)
+}
+
+/// For a page that may load images from one more origin.
+pub fn render_with_images(page: &impl Template, origin: Option<&str>) -> Reply {
     let html = page
         .render()
         .map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
+    // Tile servers want to know which site is asking.
+    let (policy, referrer) = match origin {
+        Some(origin) => (format!("{POLICY} {origin}"), "strict-origin"),
+        None => (POLICY.to_owned(), "same-origin"),
+    };
     let headers = [
-        (CONTENT_SECURITY_POLICY, POLICY),
+        (CONTENT_SECURITY_POLICY, policy.as_str()),
         (CACHE_CONTROL, "no-store"),
-        (REFERRER_POLICY, "same-origin"),
+        (REFERRER_POLICY, referrer),
     ];
     Ok((headers, Html(html)).into_response())
 }
 
+#[derive(Template)]
+#[template(path = "error.html")]
+struct ErrorPage {
+    frame: Frame,
+    text: String,
+}
+
+/// Puts the line of an error into a page, for a browser.
+pub async fn errors_as_pages(request: Request, next: Next) -> Response {
+    let path = request.uri().path().to_owned();
+    let is_browser = wants_page(request.headers());
+    let response = next.run(request).await;
+    let content_type = response.headers().get(CONTENT_TYPE);
+    let is_text = content_type.is_some_and(|it| it.as_bytes().starts_with(b"text/plain"));
+    let status = response.status();
+    if !is_browser || !is_text || status < StatusCode::BAD_REQUEST {
+        return response;
+    }
+    let text = to_bytes(response.into_body(), MAX_ERROR_BYTES)
+        .await
+        .unwrap_or_default();
+    let page = ErrorPage {
+        frame: Frame::public(status.canonical_reason().unwrap_or("Error"), &path),
+        text: String::from_utf8_lossy(&text).trim().to_owned(),
+    };
+    (status, render(&page)).into_response()
+}
+
 pub fn assets<S: Clone + Send + Sync + 'static>() -> Router<S> {
     let style = asset("text/css; charset=utf-8", include_str!("style.css"));
-    let script = asset("text/javascript; charset=utf-8", include_str!("live.js"));
     let icon = asset("image/svg+xml", include_str!("icon.svg"));
-    Router::new()
+    let mut router = Router::new()
         .route("/assets/style.css", style)
-        .route("/assets/live.js", script)
-        .route("/assets/icon.svg", icon)
+        .route("/assets/icon.svg", icon);
+    for (name, source) in [
+        ("forms", include_str!("scripts/forms.js")),
+        ("front", include_str!("scripts/front.js")),
+        ("hub", include_str!("scripts/hub.js")),
+        ("live", include_str!("scripts/live.js")),
+        ("map", include_str!("scripts/map.js")),
+        ("owned", include_str!("scripts/owned.js")),
+        ("page", include_str!("scripts/page.js")),
+        ("plot", include_str!("scripts/plot.js")),
+        ("snippets", include_str!("scripts/snippets.js")),
+    ] {
+        let script = asset("text/javascript; charset=utf-8", source);
+        router = router.route(&format!("/assets/{name}.js"), script);
+    }
+    router
 }
 
 fn asset<S: Clone + Send + Sync + 'static>(
@@ -105,24 +170,29 @@ fn asset<S: Clone + Send + Sync + 'static>(
     })
 }
 
-/// Such as "3 min ago" or "in 2 h". A unit is used from two of it upwards.
-pub fn relative(time: &Timestamp) -> String {
+/// Such as "3 min". A unit is used from two of it upwards.
+pub fn rounded(duration: &Duration) -> String {
     const MINUTE: u64 = 60;
     const HOUR: u64 = 60 * MINUTE;
     const DAY: u64 = 24 * HOUR;
 
+    match duration.as_secs() {
+        seconds if seconds < 2 * MINUTE => format!("{seconds} s"),
+        seconds if seconds < 2 * HOUR => format!("{} min", seconds / MINUTE),
+        seconds if seconds < 2 * DAY => format!("{} h", seconds / HOUR),
+        seconds => format!("{} days", seconds / DAY),
+    }
+}
+
+/// Such as "3 min ago" or "in 2 h".
+pub fn relative(time: &Timestamp) -> String {
     let now = Timestamp::now();
-    let seconds = now.since(*time).max(time.since(now)).as_secs();
-    let amount = match seconds {
-        0 => return "just now".to_owned(),
-        _ if seconds < 2 * MINUTE => format!("{seconds} s"),
-        _ if seconds < 2 * HOUR => format!("{} min", seconds / MINUTE),
-        _ if seconds < 2 * DAY => format!("{} h", seconds / HOUR),
-        _ => format!("{} days", seconds / DAY),
-    };
-    if *time < now {
-        format!("{amount} ago")
+    let distance = now.since(*time).max(time.since(now));
+    if distance.as_secs() == 0 {
+        "just now".to_owned()
+    } else if *time < now {
+        format!("{} ago", rounded(&distance))
     } else {
-        format!("in {amount}")
+        format!("in {}", rounded(&distance))
     }
 }

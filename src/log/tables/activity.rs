@@ -5,11 +5,26 @@ use crate::log::selector::{Selector, Span};
 use crate::model::event::Position;
 use crate::model::topic::TopicKey;
 use crate::store::Result;
+use crate::store::lane::Lane;
 use crate::store::sql::{Row, Rows, sql, values};
 
 impl Tables<'_> {
     /// For each selector, a position after which it has no event, stored or trimmed.
     pub async fn last_positions(self, selectors: &[&Selector]) -> Result<Vec<Position>> {
+        self.last_positions_on(&self.0.lanes.catch_up, selectors)
+            .await
+    }
+
+    pub async fn last_positions_to_show(self, selectors: &[&Selector]) -> Result<Vec<Position>> {
+        self.last_positions_on(&self.0.lanes.report, selectors)
+            .await
+    }
+
+    async fn last_positions_on(
+        self,
+        lane: &Lane,
+        selectors: &[&Selector],
+    ) -> Result<Vec<Position>> {
         let mut last_positions = vec![Position::START; selectors.len()];
         let mut topics = Vec::new();
         let mut prefixes = Vec::new();
@@ -25,7 +40,7 @@ impl Tables<'_> {
         let is_below = super::selection::is_at_or_below("name");
         for (is_selected, rows) in [("topic = name", topics), (&is_below, prefixes)] {
             let statement = sql(self.last_positions_where(is_selected)).rows(rows);
-            for row in self.0.lanes.catch_up.run(statement).await? {
+            for row in lane.run(statement).await? {
                 let last = &mut last_positions[row.count("number")?];
                 for column in ["dropped", "archived", "stored"] {
                     *last = row.position(column)?.max(*last);

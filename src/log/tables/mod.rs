@@ -8,6 +8,7 @@
 
 mod activity;
 mod append;
+mod archive;
 mod ledger;
 mod losses;
 mod missed;
@@ -20,6 +21,7 @@ mod topics;
 mod trim;
 
 pub use append::{Appended, Commit, KeyedEvent};
+pub use archive::{ArchiveFilter, ArchivedEvent, Pruned};
 pub use losses::SeenCommit;
 pub use probe::{Unwritable, probe_commits, probe_database};
 pub use read::StoredPage;

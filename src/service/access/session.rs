@@ -15,6 +15,7 @@ pub const SESSION_LIFETIME: Duration = Duration::from_secs(12 * 3600);
 
 pub struct Session {
     pub observer: Observer,
+    ticket: TokenDigest,
     /// What this session's forms carry, to show that they come from its own pages.
     pub csrf_token: String,
 }
@@ -46,6 +47,14 @@ impl Access {
         sessions.remove(TokenDigest::of(ticket.as_bytes())).await
     }
 
+    /// Whether a form is the one that the session has just sent, as after a double click.
+    pub async fn is_repeat(&self, session: &Session, form: &[u8]) -> Result<bool, StoreError> {
+        let sessions = self.core.store.sessions();
+        Ok(!sessions
+            .note_form(session.ticket, TokenDigest::of(form))
+            .await?)
+    }
+
     /// The session of a ticket that is genuine and current.
     pub async fn session(&self, ticket: &str) -> Result<Option<Session>, StoreError> {
         let sessions = self.core.store.sessions();
@@ -58,6 +67,7 @@ impl Access {
         let csrf_token = hex::encode(TokenDigest::of(format!("form {ticket}").as_bytes()).0);
         Ok(observer.map(|observer| Session {
             observer,
+            ticket: TokenDigest::of(ticket.as_bytes()),
             csrf_token,
         }))
     }

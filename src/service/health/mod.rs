@@ -3,6 +3,7 @@
 mod commits;
 mod gauges;
 mod nodes;
+mod reach;
 mod samples;
 
 use std::sync::Arc;
@@ -10,8 +11,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use commits::{CommitProbe, Commits};
 pub use nodes::NodeRecord;
-use samples::Samples;
-pub use samples::{SAMPLE_EVERY, Sample};
+pub use reach::LogReach;
+pub use samples::{Activity, Period};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -97,7 +98,6 @@ pub struct Health {
     core: Arc<Core>,
     sources: Arc<Sources>,
     dispatcher: Arc<Dispatcher>,
-    samples: Samples,
     commits: CommitProbe,
     /// Taking over a shard later does not make a node unready again.
     has_loaded: AtomicBool,
@@ -113,7 +113,6 @@ impl Health {
             core: Arc::clone(core),
             sources: Arc::clone(sources),
             dispatcher: Arc::clone(dispatcher),
-            samples: Samples::default(),
             commits: CommitProbe::default(),
             has_loaded: AtomicBool::new(false),
         }
@@ -176,12 +175,20 @@ impl Health {
         self.core.metrics.render()
     }
 
-    /// This node's last few minutes, oldest first.
-    pub fn samples(&self, _: &Observer) -> Vec<Sample> {
-        self.samples.latest()
+    /// What all nodes did in each step of a period, oldest first.
+    pub async fn activity(
+        &self,
+        _: &Observer,
+        period: Period,
+    ) -> Result<Vec<Activity>, StoreError> {
+        samples::latest(&self.core, period).await
+    }
+
+    pub async fn log_reach(&self, _: &Observer) -> Result<LogReach, StoreError> {
+        reach::measure(&self.core).await
     }
 
     pub(super) async fn record_samples(&self) {
-        self.samples.record(&self.core, &self.dispatcher).await;
+        samples::record(&self.core, &self.dispatcher).await;
     }
 }

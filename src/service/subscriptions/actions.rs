@@ -3,11 +3,12 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{SubscriptionError, waiting};
+use super::replay::ReplayPlan;
+use super::{SubscriptionError, outcome, waiting};
 use crate::cluster::Signal;
 use crate::core::Core;
 use crate::delivery;
-use crate::model::event::{Position, Since};
+use crate::model::event::{Gap, Position, Since};
 use crate::model::incident::{Incident, IncidentKind};
 use crate::model::subscription::Subscription;
 use crate::service::access::{Inspector, Manager};
@@ -20,18 +21,31 @@ pub enum Action {
     Replay(Since),
     /// Sets the first waiting event aside. With a position, only if that is still the first.
     Skip(Option<Position>),
-    RetrySetAside,
-    DiscardSetAside,
+    /// The event at a position, or all.
+    RetrySetAside(Option<Position>),
+    DiscardSetAside(Option<Position>),
+    /// Its losses so far need no more attention.
+    Acknowledge,
     Test,
-    Remove,
+    Remove(Notice),
+}
+
+/// Whether to wait for the subscriber to hear that its subscription has ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Notice {
+    Await,
+    InBackground,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Done {
-    /// False only for a test event that the callback did not accept.
+    /// False if the callback did not accept a test event, or a set-aside event that was retried.
     pub ok: bool,
     /// The line that the subscription's history gets.
     pub detail: String,
+    /// What a replay sends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replay: Option<ReplayPlan>,
 }
 
 impl Done {
@@ -39,11 +53,15 @@ impl Done {
         Self {
             ok: true,
             detail: detail.to_string(),
+            replay: None,
         }
     }
 
     pub fn failed(detail: String) -> Self {
-        Self { ok: false, detail }
+        Self {
+            ok: false,
+            ..Self::ok(detail)
+        }
     }
 }
 
@@ -81,15 +99,21 @@ pub async fn perform(
             let asked = core.log.cursor_at(Some(since)).await?;
             let cursor = delivery::replay(core, id, asked).await?;
             let cursor = cursor.ok_or(SubscriptionError::NotFound(id))?;
-            Done::ok(format!("{actor} started a replay after position {cursor}"))
+            let plan = ReplayPlan::of(core, subscription, cursor).await?;
+            let detail = format!(
+                "{actor} started a replay after position {cursor}: {}",
+                plan.describe()
+            );
+            Done {
+                replay: Some(plan),
+                ..Done::ok(detail)
+            }
         }
-        Action::RetrySetAside => {
-            let count = store.subscriptions().retry_set_aside(id).await?;
-            Done::ok(format!("{actor} had {count} set-aside event(s) retried"))
-        }
-        Action::DiscardSetAside => {
-            let count = store.set_aside().discard_all(id).await?;
-            Done::ok(format!("{actor} discarded {count} set-aside event(s)"))
+        Action::RetrySetAside(only) => retry(core, subscription, only, actor).await?,
+        Action::DiscardSetAside(only) => discard(core, subscription, only, actor).await?,
+        Action::Acknowledge => {
+            store.subscriptions().acknowledge(id).await?;
+            Done::ok(format!("{actor} marked its losses as seen"))
         }
         // Without its secrets, the event would go out unsigned.
         Action::Test if stored.unreadable.is_some() => {
@@ -108,12 +132,75 @@ pub async fn perform(
                 "{actor} set aside the event at position {position}"
             ))
         }
-        Action::Remove => return remove(core, manager, subscription, actor).await,
+        Action::Remove(notice) => {
+            remove(core, manager, subscription, actor).await?;
+            let mut detail = format!("removed by {actor}");
+            if notice == Notice::Await {
+                detail = format!(
+                    "{detail}; {}",
+                    outcome::of_notice(core, subscription).await?
+                );
+            }
+            return Ok(Done::ok(detail));
+        }
     };
     let line = manager.identity().sign(&done.detail);
     core.journal.note_history(subscription, &line);
     core.signals.raise(Signal::Subscriptions);
     Ok(done)
+}
+
+async fn retry(
+    core: &Core,
+    subscription: &Subscription,
+    only: Option<Position>,
+    actor: &str,
+) -> Result<Done, SubscriptionError> {
+    let marked = core
+        .store
+        .subscriptions()
+        .retry_set_aside(subscription.id, only)
+        .await?;
+    if let (Some(position), []) = (only, marked.as_slice()) {
+        return Err(SubscriptionError::NotSetAside(position));
+    }
+    core.signals.raise(Signal::Subscriptions);
+    let retried = outcome::of_retry(core, subscription, &marked).await?;
+    let detail = format!(
+        "{actor} had {} set-aside event(s) retried: {}",
+        marked.len(),
+        retried.describe()
+    );
+    Ok(Done {
+        ok: retried.refused == 0,
+        ..Done::ok(detail)
+    })
+}
+
+async fn discard(
+    core: &Core,
+    subscription: &Subscription,
+    only: Option<Position>,
+    actor: &str,
+) -> Result<Done, SubscriptionError> {
+    let discarded = core
+        .store
+        .set_aside()
+        .discard(subscription.id, only)
+        .await?;
+    let detail = format!("{actor} discarded {} set-aside event(s)", discarded.len());
+    if let Some((&first, &last)) = discarded.iter().min().zip(discarded.iter().max()) {
+        let line = format!("{detail} among positions {}", Gap { first, last });
+        let loss = Incident::new(IncidentKind::Gap, &subscription.terms.topic, &line);
+        // Not through the journal, so that the next diagnosis already knows of it.
+        core.store
+            .incidents()
+            .add(&[loss.about(subscription.id)])
+            .await?;
+    } else if let Some(position) = only {
+        return Err(SubscriptionError::NotSetAside(position));
+    }
+    Ok(Done::ok(detail))
 }
 
 /// The copy is stored first, so that the event is never passed over without one.
@@ -163,7 +250,7 @@ async fn remove(
     manager: &Manager,
     subscription: &Subscription,
     actor: &str,
-) -> Result<Done, SubscriptionError> {
+) -> Result<(), SubscriptionError> {
     // A line of its own, since the status URL shows the last one to the subscriber.
     if manager.identity().key().is_some() {
         let line = manager
@@ -177,5 +264,5 @@ async fn remove(
     };
     // A denial writes its own history line, and raises its own signals.
     core.deny(subscription, reason).await?;
-    Ok(Done::ok(format!("removed by {actor}")))
+    Ok(())
 }

@@ -1,118 +1,412 @@
-//! Answers "why am I not getting events?" in a sentence. Subscribers read it too, so it names
-//! nothing internal.
+//! Answers "is all well, and if not, what now?" from everything that is known of a subscription.
+//!
+//! This one pure function speaks for the status page, the console, the API and the command line. Each
+//! rule looks at its own facts and adds a finding, whatever the others have found, so that no trouble
+//! can hide another. Only without any is a subscription fine. Subscribers read the sentences too, so
+//! they name nothing internal.
 
 use std::time::Duration;
 
-use crate::model::state::Standing;
+use humantime::format_duration;
+
+use super::facts::{Facts, SourceState};
+use crate::model::state::{RetryFor, Standing};
+use crate::model::time::Timestamp;
+use crate::model::word::word_enum;
 use crate::service::count::EventCount;
 use crate::source::reconcile::ServedBy;
-use crate::source::reconcile::coverage::Coverage;
 
-/// The state of whatever brings a topic's events.
-#[derive(Clone, Copy)]
-pub enum SourceState {
-    Hosted,
-    Connected,
-    Disconnected,
-    /// No publisher in the settings has the topic.
-    Unconfigured,
-}
+/// With an event waiting and nothing accepted for this long, the callback may be hanging.
+pub const STUCK_AFTER: Duration = Duration::from_secs(5);
+/// An event that has waited this long is late, even if others are being delivered.
+pub const LATE_AFTER: Duration = Duration::from_secs(60);
 
-pub struct Facts<'a> {
-    pub state: Standing,
-    pub source: SourceState,
-    pub coverage: &'a Coverage,
-    /// Events that are waiting.
-    pub lag: EventCount,
-    pub last_error: Option<&'a str>,
-    pub min_interval: Duration,
-    /// Whether its row cannot be read.
-    pub is_parked: bool,
-    pub is_paused_by_owner: bool,
-    pub is_declared: bool,
-    pub has_had_delivery: bool,
-}
-
-pub fn diagnose(facts: &Facts<'_>) -> String {
-    let error = facts.last_error.unwrap_or("deliveries failed");
-    let waiting = waiting(facts.lag);
-    match facts.state {
-        Standing::Expired => format!(
-            "The lease has ended, so nothing is sent. {waiting}; subscribe again to resume."
-        ),
-        Standing::Paused if facts.is_paused_by_owner => {
-            format!("Its owner has paused it. {waiting}.")
-        }
-        Standing::Paused => format!("The hub's operator has paused it. {waiting}."),
-        Standing::Disabled => {
-            let remedy = if facts.is_declared {
-                "apply its directory again"
-            } else {
-                "subscribe again"
-            };
-            if facts.is_parked {
-                return format!(
-                    "The hub cannot read what it stored of this subscription, so nothing is sent. \
-                     {waiting}; {remedy} to resume."
-                );
-            }
-            format!(
-                "The hub has stopped retrying: {error}. {waiting}; mend the callback and {remedy} \
-                 to resume."
-            )
-        }
-        Standing::Inactive => {
-            format!("Deliveries are failing and being retried: {error}. {waiting}.")
-        }
-        Standing::Active | Standing::Updated => diagnose_source(facts),
+word_enum! {
+    /// From best to worst.
+    Health {
+        Fine = "fine",
+        /// Nothing is known to be wrong, but the hub cannot show that it has every event.
+        Unchecked = "unchecked",
+        /// Events are late, lost or refused.
+        Warning = "warning",
+        /// Events are not getting through.
+        Failing = "failing",
     }
 }
 
-/// For a subscription with nothing wrong at its own end.
-fn diagnose_source(facts: &Facts<'_>) -> String {
-    let coverage = facts.coverage;
+word_enum! {
+    /// Something that is not fine.
+    Concern {
+        Expired = "expired",
+        Disabled = "disabled",
+        Retrying = "retrying",
+        Stuck = "stuck",
+        /// The publisher's events are not reaching the hub.
+        NoSource = "no_source",
+        Paused = "paused",
+        Late = "late",
+        SetAside = "set_aside",
+        Lost = "lost",
+        Rejected = "rejected",
+        /// The publisher may have events that the hub has yet to fetch.
+        Incomplete = "incomplete",
+        Unchecked = "unchecked",
+    }
+}
+
+impl Concern {
+    pub fn health(self) -> Health {
+        match self {
+            Self::Expired | Self::Disabled | Self::Retrying | Self::Stuck | Self::NoSource => {
+                Health::Failing
+            }
+            Self::Paused
+            | Self::Late
+            | Self::SetAside
+            | Self::Lost
+            | Self::Rejected
+            | Self::Incomplete => Health::Warning,
+            Self::Unchecked => Health::Unchecked,
+        }
+    }
+}
+
+impl Health {
+    pub fn needs_attention(self) -> bool {
+        self >= Self::Warning
+    }
+}
+
+pub struct Diagnosis {
+    pub health: Health,
+    /// The worst first.
+    pub concerns: Vec<Concern>,
+    pub text: String,
+    pub next_attempt_at: Option<Timestamp>,
+    /// When the hub stops retrying, or stops keeping the events that are waiting.
+    pub gives_up_at: Option<Timestamp>,
+}
+
+type Finding = Option<(Concern, String)>;
+
+pub fn diagnose(facts: &Facts) -> Diagnosis {
+    let rules = [
+        of_state,
+        of_pace,
+        of_source,
+        of_set_aside,
+        of_losses,
+        of_rejections,
+        of_checks,
+    ];
+    let mut findings: Vec<_> = rules.iter().filter_map(|rule| rule(facts)).collect();
+    findings.sort_by_key(|(concern, _)| *concern);
+    let (mut concerns, mut sentences): (Vec<_>, Vec<_>) = findings.into_iter().unzip();
+    concerns.dedup();
+    let health = concerns
+        .first()
+        .map_or(Health::Fine, |worst| worst.health());
+    if !health.needs_attention() {
+        sentences.insert(0, all_is_well(facts));
+    }
+    sentences.extend(facts.shortfall.clone());
+    Diagnosis {
+        health,
+        concerns,
+        text: sentences.join(" "),
+        next_attempt_at: next_attempt_at(facts),
+        gives_up_at: gives_up_at(facts),
+    }
+}
+
+fn next_attempt_at(facts: &Facts) -> Option<Timestamp> {
+    let failure = facts.last_failure.as_ref()?;
+    failure
+        .next_attempt_at
+        .filter(|_| facts.state == Standing::Inactive)
+}
+
+fn gives_up_at(facts: &Facts) -> Option<Timestamp> {
+    match (facts.state, facts.retry_for, facts.failing_since) {
+        (Standing::Active | Standing::Updated, ..) => None,
+        (Standing::Inactive, RetryFor::Duration(limit), Some(since)) => {
+            let lease_end = facts.expires_at.filter(|_| !facts.is_renewed_by_hub);
+            Some(lease_end.map_or(since.plus(limit), |end| end.min(since.plus(limit))))
+        }
+        (Standing::Expired, ..) => facts.expires_at.map(|end| end.plus(facts.expiry_grace)),
+        _ if facts.is_renewed_by_hub => None,
+        (Standing::Inactive, ..) => facts.expires_at,
+        _ => facts.expires_at.map(|end| end.plus(facts.expiry_grace)),
+    }
+}
+
+fn of_state(facts: &Facts) -> Finding {
+    let waiting = waiting(facts.lag);
+    let error = match &facts.last_failure {
+        Some(failure) => format!("at {}, {}", failure.at.readable(), failure.error),
+        None => "deliveries failed".to_owned(),
+    };
+    let remedy = if facts.is_declared {
+        "apply its directory again"
+    } else {
+        "subscribe again"
+    };
+    let end = gives_up_at(facts).map(Timestamp::readable);
+    let by_then = end.as_ref().map_or(String::new(), |end| {
+        format!(" Otherwise it is removed at {end}.")
+    });
+    Some(match facts.state {
+        Standing::Active | Standing::Updated => return None,
+        Standing::Expired => (
+            Concern::Expired,
+            format!(
+                "The lease has ended, so nothing is sent. {waiting}; subscribe again to resume.{by_then}"
+            ),
+        ),
+        Standing::Paused => {
+            let who = if facts.is_paused_by_owner {
+                "Its owner"
+            } else {
+                "The hub's operator"
+            };
+            let text =
+                format!("{who} has paused it. {waiting}; resume it before retention trims them.");
+            (Concern::Paused, text)
+        }
+        Standing::Disabled if facts.is_parked => (
+            Concern::Disabled,
+            format!(
+                "The hub cannot read what it stored of this subscription, so nothing is sent. \
+                 {waiting}; {remedy} to resume.{by_then}"
+            ),
+        ),
+        Standing::Disabled => (
+            Concern::Disabled,
+            format!(
+                "The hub has stopped retrying: {error}. {waiting}; mend the callback and {remedy} \
+                 to resume.{by_then}"
+            ),
+        ),
+        Standing::Inactive => {
+            let next = match next_attempt_at(facts) {
+                Some(at) if at > facts.now => format!("The next try is at {}", at.readable()),
+                _ => "The hub is trying again now".to_owned(),
+            };
+            let end = end.map_or(String::new(), |end| format!(", and it gives up at {end}"));
+            let text = format!(
+                "Deliveries are failing and being retried: {error}. {waiting}. {next}{end}. Mend \
+                 the callback, or skip the first event if that is at fault."
+            );
+            (Concern::Retrying, text)
+        }
+    })
+}
+
+/// For one that should be getting its events.
+fn of_pace(facts: &Facts) -> Finding {
+    if !matches!(facts.state, Standing::Active | Standing::Updated) {
+        return None;
+    }
+    if let Some(error) = facts
+        .history
+        .as_ref()
+        .and_then(|history| history.obstacle.as_ref())
+    {
+        let text = format!("Live events wait, and the hub keeps trying, since {error}.");
+        return Some((Concern::NoSource, text));
+    }
+    if facts.lag.events == 0 && !facts.lag.is_capped {
+        return None;
+    }
+    let waiting = waiting(facts.lag);
+    let Some(oldest) = facts.oldest_waiting_at else {
+        let text = "The hub has not found out how long events have been waiting.".to_owned();
+        return Some((Concern::Unchecked, text));
+    };
+    let waited = facts.now.since(oldest).saturating_sub(facts.min_interval);
+    let last_progress = facts
+        .last_delivery_at
+        .unwrap_or(facts.created_at)
+        .max(oldest);
+    let stuck_for = facts
+        .now
+        .since(last_progress)
+        .saturating_sub(facts.min_interval);
+    let since = oldest.readable();
+    if stuck_for > STUCK_AFTER && facts.history.is_none() {
+        let timeout = format_duration(facts.callback_timeout);
+        let text = format!(
+            "The callback has not accepted an event that has waited since {since}, and may be \
+             hanging. {waiting}. The hub waits {timeout} for an answer, and then retries. Have the \
+             callback answer before it does its work."
+        );
+        return Some((Concern::Stuck, text));
+    }
+    let remedy = match facts.history {
+        Some(_) => "They follow its history, which is being sent.",
+        None => "If it does not catch up, raise hub.batch_size or hub.max_in_flight.",
+    };
+    let text = format!("It is behind. {waiting}, the oldest since {since}. {remedy}");
+    (waited > LATE_AFTER).then_some((Concern::Late, text))
+}
+
+fn of_source(facts: &Facts) -> Finding {
+    let coverage = &facts.coverage;
     if let Some(obstacle) = &coverage.obstacle {
-        return format!("The feed may be behind, since {obstacle}. The hub keeps trying.");
+        let text = format!("The feed may be behind, since {obstacle}. The hub keeps trying.");
+        return Some((Concern::Incomplete, text));
     }
     let is_polled = coverage.served_by == Some(ServedBy::Polling);
     if let Some(reason) = coverage.limitation.as_ref().filter(|_| is_polled) {
-        return format!(
+        let text = format!(
             "The hub polls the publisher for this topic, which fails, so no new events arrive: \
              {reason}. It keeps trying."
         );
+        return Some((Concern::NoSource, text));
     }
     let is_repaired = coverage.checked_through.is_some() && coverage.limitation.is_none();
-    let sentence = match facts.source {
-        SourceState::Unconfigured => {
-            "The hub is no longer set up for this topic's publisher, so no new events arrive."
-        }
-        SourceState::Disconnected if is_repaired && !is_polled => {
+    let (concern, text) = match facts.source {
+        SourceState::Unconfigured => (
+            Concern::NoSource,
+            "The hub is no longer set up for this topic's publisher, so no new events arrive. Ask \
+             its operator.",
+        ),
+        SourceState::Disconnected if is_repaired && !is_polled => (
+            Concern::Incomplete,
             "The hub has no connection to the publisher's broker, so events come later than usual, \
-             from the publisher's API. It keeps trying."
-        }
-        SourceState::Disconnected if !is_polled => {
+             from the publisher's API. It keeps trying.",
+        ),
+        SourceState::Disconnected if !is_polled => (
+            Concern::NoSource,
             "The hub has no connection to the publisher's broker, so no new events arrive. It \
-             keeps trying."
-        }
-        _ if facts.lag.events > 0 && !facts.min_interval.is_zero() => {
-            let interval = humantime::format_duration(facts.min_interval);
-            let waiting = waiting(facts.lag);
-            return format!("It asked for at most one POST in {interval}. {waiting}.");
-        }
-        _ if facts.lag.events > 0 => {
-            return format!("Events are being delivered. {}.", waiting(facts.lag));
-        }
-        _ if facts.has_had_delivery => "Every event so far has been delivered.",
-        SourceState::Hosted => "Nothing has been published for it yet.",
-        SourceState::Connected | SourceState::Disconnected => {
-            "All is well at the hub, but the publisher has sent nothing for it yet."
-        }
+             keeps trying.",
+        ),
+        SourceState::Disconnected => (
+            Concern::Incomplete,
+            "The hub's connection to the publisher is broken, so events may be late. It keeps trying.",
+        ),
+        SourceState::Hosted | SourceState::Connected => return None,
     };
-    sentence.to_owned()
+    Some((concern, text.to_owned()))
+}
+
+fn of_set_aside(facts: &Facts) -> Finding {
+    let events = match facts.set_aside {
+        0 => return None,
+        1 => "1 event is".to_owned(),
+        several => format!("{several} events are"),
+    };
+    let text =
+        format!("{events} set aside, and not delivered. Mend the callback and retry, or discard.");
+    Some((Concern::SetAside, text))
+}
+
+fn of_losses(facts: &Facts) -> Finding {
+    let loss = match (
+        facts.gap,
+        facts.unseen(facts.lost_at),
+        facts.unseen(facts.missed_at),
+    ) {
+        (Some(gap), ..) => {
+            format!("Events among positions {gap} were lost before they were delivered.")
+        }
+        (None, Some(at), _) => format!(
+            "Events were trimmed, discarded or lost undelivered, last at {}.",
+            at.readable()
+        ),
+        (None, None, Some(at)) => format!(
+            "Events may not have reached the hub before {}.",
+            at.readable()
+        ),
+        (None, None, None) => return None,
+    };
+    let text = format!("{loss} Get them from the publisher, and then mark this as seen.");
+    Some((Concern::Lost, text))
+}
+
+fn of_rejections(facts: &Facts) -> Finding {
+    let at = facts.unseen(facts.rejected_at)?.readable();
+    let text = format!(
+        "The hub has rejected events of this topic, last at {at}: they were not JSON, too large or \
+         against its schema. Its operator can see which, and the publisher has to mend them."
+    );
+    Some((Concern::Rejected, text))
+}
+
+/// Whether the hub has all that the publisher stored. Nothing stands behind a hosted or pinged topic.
+fn of_checks(facts: &Facts) -> Finding {
+    let coverage = &facts.coverage;
+    coverage.served_by?;
+    if let Some(reason) = &coverage.limitation {
+        let (concern, ending) = if coverage.is_held_up {
+            (Concern::Incomplete, " It keeps trying.")
+        } else {
+            (Concern::Unchecked, "")
+        };
+        return Some((
+            concern,
+            format!("The hub cannot check for events that the broker missed: {reason}.{ending}"),
+        ));
+    }
+    let Some(checked_through) = coverage.checked_through else {
+        let text = "The hub has not yet checked for events that the broker missed.";
+        return Some((Concern::Unchecked, text.to_owned()));
+    };
+    let through = checked_through.readable();
+    if facts.is_being_repaired {
+        let text = format!(
+            "The broker has missed events, which the hub is fetching from the publisher. It has \
+             all that were stored by {through}."
+        );
+        return Some((Concern::Incomplete, text));
+    }
+    let text = format!(
+        "The hub has checked the publisher only through {through}, and is working on the rest."
+    );
+    (facts.now.since(checked_through) > facts.checked_within).then_some((Concern::Incomplete, text))
+}
+
+fn all_is_well(facts: &Facts) -> String {
+    let waiting = waiting(facts.lag);
+    if facts.history.is_some() {
+        return "Its history is being sent, and live events follow it.".to_owned();
+    }
+    if facts.lag.events > 0 || facts.lag.is_capped {
+        if facts.min_interval.is_zero() {
+            return format!("Events are being delivered. {waiting}.");
+        }
+        let interval = format_duration(facts.min_interval);
+        return format!("It asked for at most one POST in {interval}. {waiting}.");
+    }
+    if let Some(at) = facts.lost_at.max(facts.missed_at).max(facts.rejected_at) {
+        let at = at.readable();
+        return format!(
+            "No events are waiting. Some were lost or rejected, last at {at}, which has been marked as seen."
+        );
+    }
+    let is_checked = facts.coverage.limitation.is_none();
+    match (
+        facts.last_delivery_at,
+        facts.coverage.checked_through.filter(|_| is_checked),
+    ) {
+        (Some(_), Some(through)) => {
+            format!(
+                "Every event that the publisher had stored by {} has been delivered.",
+                through.readable()
+            )
+        }
+        (Some(_), None) => "Every event that reached the hub has been delivered.".to_owned(),
+        (None, _) if facts.is_filtered => "No event has passed its filter yet.".to_owned(),
+        (None, _) if facts.source == SourceState::Hosted => {
+            "Nothing has been published for it yet.".to_owned()
+        }
+        (None, _) => "The publisher has sent nothing for it yet.".to_owned(),
+    }
 }
 
 fn waiting(lag: EventCount) -> String {
     match lag.events {
+        0 if lag.is_capped => "Events may be waiting".to_owned(),
         events if lag.is_capped => format!("At least {events} events are waiting"),
         0 => "No events are waiting".to_owned(),
         1 => "1 event is waiting".to_owned(),

@@ -1,16 +1,28 @@
 //! Subscriptions as an operator or their owner sees them, and what these can do to one.
 
 mod actions;
+mod backlog;
 mod diagnosis;
+#[cfg(test)]
+mod diagnosis_tests;
+mod facts;
+mod outcome;
 mod record;
+mod replay;
+mod survey;
 mod waiting;
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use actions::{Action, Done};
+pub use actions::{Action, Done, Notice};
+pub use diagnosis::{Concern, Health};
 pub use record::{HistoryRecord, SubscriptionRecord};
+pub use replay::ReplayPlan;
 use serde::Serialize;
+pub use survey::Survey;
+use survey::Surveyor;
 use tokio::sync::{Mutex, MutexGuard};
 use utoipa::ToSchema;
 
@@ -19,13 +31,14 @@ use super::obstacle::Obstacle;
 use super::paging::{Listing, PageRequest};
 use super::preview::{EventRecord, PREVIEW_BYTES};
 use crate::core::Core;
+use crate::model::event::{Event, Position, Since};
 use crate::model::state::Standing;
 use crate::model::subscription::SubscriptionId;
 use crate::model::time::Timestamp;
 use crate::source::Sources;
 use crate::store::StoreError;
 use crate::store::subscriptions::Stored;
-pub use crate::store::subscriptions::SubscriptionFilter;
+pub use crate::store::subscriptions::{SubscriptionFilter, SubscriptionOrder};
 
 const WAIT_FOR_STATUS_TURN: Duration = Duration::from_secs(10);
 
@@ -33,6 +46,12 @@ const WAIT_FOR_STATUS_TURN: Duration = Duration::from_secs(10);
 pub enum SubscriptionError {
     #[error("there is no subscription {0}")]
     NotFound(SubscriptionId),
+    #[error("no event at position {0} is set aside")]
+    NotSetAside(Position),
+    #[error("no event is waiting")]
+    NothingWaiting,
+    #[error("the hub is still examining its subscriptions; try again shortly")]
+    NotSurveyed,
     /// The action makes no sense in the subscription's present state.
     #[error("{0}")]
     NotNow(String),
@@ -52,6 +71,13 @@ pub struct SetAsideRecord {
     pub retrying: bool,
 }
 
+/// How a list is picked and sorted, beyond what the store can do.
+#[derive(Clone, Copy)]
+pub struct Arrangement {
+    pub order: SubscriptionOrder,
+    pub only_needing_attention: bool,
+}
+
 pub struct StateCount {
     pub state: Standing,
     pub subscriptions: usize,
@@ -61,6 +87,7 @@ pub struct Subscriptions {
     core: Arc<Core>,
     grants: Arc<Grants>,
     sources: Arc<Sources>,
+    surveyor: Arc<Surveyor>,
     /// Anyone can ask for a status, and often. They take turns, which leaves one of the two
     /// connections for reports to the operator.
     status_turn: Mutex<Option<LatestStatus>>,
@@ -81,6 +108,7 @@ impl Subscriptions {
             core: Arc::clone(core),
             grants: Arc::clone(grants),
             sources: Arc::clone(sources),
+            surveyor: Surveyor::new(core, sources),
             status_turn: Mutex::default(),
         }
     }
@@ -95,6 +123,55 @@ impl Subscriptions {
         filter.owner = inspector.only_of().or(filter.owner);
         let _turn = self.turn_of(inspector).await?;
         self.records(filter, page).await
+    }
+
+    /// Its pages are counted off, so a subscription can move from one to another between two calls.
+    pub async fn list_arranged(
+        &self,
+        inspector: &Inspector,
+        mut filter: SubscriptionFilter<'_>,
+        arrangement: Arrangement,
+        page: PageRequest,
+    ) -> Result<Listing<SubscriptionRecord>, SubscriptionError> {
+        let Arrangement {
+            order,
+            only_needing_attention,
+        } = arrangement;
+        if order == SubscriptionOrder::Id && !only_needing_attention {
+            return Ok(self.list(inspector, filter, page).await?);
+        }
+        filter.owner = inspector.only_of().or(filter.owner);
+        let mut survey = None;
+        if only_needing_attention || order == SubscriptionOrder::Lag {
+            survey = Some(
+                self.surveyor
+                    .latest()
+                    .await?
+                    .ok_or(SubscriptionError::NotSurveyed)?,
+            );
+        }
+        let _turn = self.turn_of(inspector).await?;
+        let subscriptions = self.core.store.subscriptions();
+        let mut ids = subscriptions.ids(filter, order).await?;
+        let finding = |id: &SubscriptionId| survey.as_ref()?.findings.get(id);
+        if only_needing_attention {
+            ids.retain(|id| finding(id).is_some_and(|it| it.needs_attention()));
+        }
+        if order == SubscriptionOrder::Lag {
+            ids.sort_by_cached_key(|id| Reverse(finding(id).map_or(0, |it| it.lag)));
+        }
+        let skipped = page.after.unwrap_or(0).max(0) as usize;
+        let ids = page.cut_by_offset(ids.into_iter().skip(skipped).collect());
+        let rows = subscriptions.listed(&ids.items).await?;
+        Ok(Listing {
+            items: record::describe(&self.core, &self.sources, rows).await?,
+            next: ids.next,
+        })
+    }
+
+    /// `None` while a large hub's first is being made.
+    pub async fn survey(&self, _: &Observer) -> Result<Option<Arc<Survey>>, StoreError> {
+        self.surveyor.latest().await
     }
 
     pub async fn show(
@@ -186,13 +263,13 @@ impl Subscriptions {
         Ok(counts)
     }
 
-    /// The events that the callback could not take, oldest first.
+    /// The events that the callback could not take, oldest first, and how many there are in all.
     pub async fn set_aside(
         &self,
         inspector: &Inspector,
         id: SubscriptionId,
         page: PageRequest,
-    ) -> Result<Listing<SetAsideRecord>, SubscriptionError> {
+    ) -> Result<(Listing<SetAsideRecord>, usize), SubscriptionError> {
         self.load_granted(inspector, id).await?;
         let _turn = self.turn_of(inspector).await?;
         // One byte more than is shown tells whether a payload was cut.
@@ -207,7 +284,44 @@ impl Subscriptions {
                 retrying: row.retrying,
             });
         }
-        Ok(page.cut_by_id(records, |record| record.event.position.0))
+        let listing = page.cut_by_id(records, |record| record.event.position.0);
+        Ok((listing, set_aside.count(id).await?))
+    }
+
+    pub async fn set_aside_event(
+        &self,
+        inspector: &Inspector,
+        id: SubscriptionId,
+        position: Position,
+    ) -> Result<Event, SubscriptionError> {
+        self.load_granted(inspector, id).await?;
+        let _turn = self.turn_of(inspector).await?;
+        let event = self.core.store.set_aside().get(id, position).await?;
+        event.ok_or(SubscriptionError::NotSetAside(position))
+    }
+
+    /// The event that is being sent, as its callback gets it.
+    pub async fn next_event(
+        &self,
+        inspector: &Inspector,
+        id: SubscriptionId,
+    ) -> Result<Arc<Event>, SubscriptionError> {
+        let stored = self.load_granted(inspector, id).await?;
+        let _turn = self.turn_of(inspector).await?;
+        let event = waiting::first(&self.core, &stored.subscription).await?;
+        event.ok_or(SubscriptionError::NothingWaiting)
+    }
+
+    pub async fn plan_replay(
+        &self,
+        inspector: &Inspector,
+        id: SubscriptionId,
+        since: Since,
+    ) -> Result<ReplayPlan, SubscriptionError> {
+        let stored = self.load_granted(inspector, id).await?;
+        let _turn = self.turn_of(inspector).await?;
+        let after = self.core.log.cursor_at(Some(since)).await?;
+        Ok(ReplayPlan::of(&self.core, &stored.subscription, after).await?)
     }
 
     pub async fn act(
@@ -218,7 +332,9 @@ impl Subscriptions {
     ) -> Result<Done, SubscriptionError> {
         let stored = match (&**manager, action) {
             // It may always stop its own, also while the publisher cannot say what it is granted.
-            (Inspector::Owner(_), Action::Pause | Action::Remove) => self.load(manager, id).await?,
+            (Inspector::Owner(_), Action::Pause | Action::Remove(_)) => {
+                self.load(manager, id).await?
+            }
             _ => self.load_granted(manager, id).await?,
         };
         actions::perform(&self.core, manager, &stored, action).await

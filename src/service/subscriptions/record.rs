@@ -1,14 +1,12 @@
 //! All that is known about a subscription, gathered for people to read.
 
-use std::cmp::Reverse;
-use std::collections::HashMap;
-
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::diagnosis::{Facts, SourceState, diagnose};
+use super::backlog::Effort;
+use super::diagnosis::{Concern, Health, diagnose};
+use super::facts::{self, Facts};
 use crate::core::Core;
-use crate::log::{Selector, Span};
 use crate::model::change::Changes;
 use crate::model::event::{Gap, Position};
 use crate::model::history::History;
@@ -16,11 +14,9 @@ use crate::model::key::KeyId;
 use crate::model::state::Standing;
 use crate::model::subscription::{FailedAttempt, Format, SubscriptionId};
 use crate::model::time::Timestamp;
-use crate::model::topic::TopicKey;
 use crate::service::count::EventCount;
-use crate::source::reconcile::coverage::{self, Coverage};
+use crate::source::Sources;
 use crate::source::reconcile::{Compared, ServedBy};
-use crate::source::{PublisherConnection, Sources};
 use crate::store::StoreError;
 use crate::store::subscriptions::Listed;
 
@@ -30,16 +26,25 @@ pub struct SubscriptionRecord {
     pub topic: String,
     pub callback: String,
     pub state: Standing,
-    /// What the state means for this subscription, and what to do about it.
+    pub health: Health,
+    /// Why it is not fine, the worst first.
+    pub concerns: Vec<Concern>,
+    /// The same in words, with what to do about it.
     pub diagnosis: String,
-    /// Events in the log that it has not received.
+    pub next_attempt_at: Option<Timestamp>,
+    /// When the hub stops retrying, or stops keeping the events that are waiting.
+    pub gives_up_at: Option<Timestamp>,
+    /// When the first waiting event was received.
+    pub oldest_waiting_at: Option<Timestamp>,
+    /// Events in the log that it is due, and has not received.
     pub lag: usize,
-    /// Whether there are more, since counting stops at 100,000.
+    /// Whether there may be more, since counting stops at 100,000, and for a filter after a while.
     #[serde(default)]
     pub lag_capped: bool,
     pub expires_at: Option<Timestamp>,
-    /// It stays after a recovery; `failures` has its time.
+    /// It stays after a recovery.
     pub last_error: Option<String>,
+    pub last_error_at: Option<Timestamp>,
     /// The latest failed attempts, newest first.
     pub failures: Vec<FailedAttempt>,
     pub failing_since: Option<Timestamp>,
@@ -130,155 +135,59 @@ impl HistoryRecord {
     }
 }
 
-/// What lies after a subscription's cursor.
-#[derive(Clone, Copy)]
-struct Backlog {
-    lag: EventCount,
-    gap: Option<Gap>,
-}
-
 pub async fn describe(
     core: &Core,
     sources: &Sources,
     rows: Vec<Listed>,
 ) -> Result<Vec<SubscriptionRecord>, StoreError> {
-    let backlogs = measure_backlogs(core, &rows).await?;
-    let connections = sources.connections().await?;
-    let coverages = read_coverages(core, &rows).await?;
-    let mut records = Vec::new();
-    for row in rows {
-        let backlog = backlogs[&row.subscription.id];
-        let source = source_state(&row.subscription.terms.topic, core, &connections);
-        let coverage = coverages.get(&row.subscription.terms.topic).cloned();
-        let coverage = coverage.unwrap_or_default();
-        records.push(record(row, backlog, source, coverage, core));
-    }
-    Ok(records)
-}
-
-async fn read_coverages(
-    core: &Core,
-    rows: &[Listed],
-) -> Result<HashMap<TopicKey, Coverage>, StoreError> {
-    let topics = rows.iter().map(|row| row.subscription.terms.topic.clone());
-    let topics: Vec<_> = topics.filter(|topic| !topic.is_hosted()).collect();
-    let rows = core.store.topics().get_many(&topics).await?;
-    let coverages = coverage::of_topics(core, &rows).await?;
+    let facts = facts::gather(core, sources, &rows, Effort::Exact).await?;
     Ok(rows
         .into_iter()
-        .map(|row| row.topic)
-        .zip(coverages)
+        .zip(facts)
+        .map(|(row, facts)| record(core, row, facts))
         .collect())
 }
 
-/// Counts each topic's events once, from the head back through its subscriptions' cursors.
-async fn measure_backlogs(
-    core: &Core,
-    rows: &[Listed],
-) -> Result<HashMap<SubscriptionId, Backlog>, StoreError> {
-    let mut by_topic: HashMap<_, Vec<_>> = HashMap::new();
-    for Listed { subscription, .. } in rows {
-        let of_topic = by_topic.entry(&subscription.terms.topic).or_default();
-        of_topic.push(subscription);
-    }
-
-    let mut backlogs = HashMap::new();
-    for (topic, mut subscriptions) in by_topic {
-        let selector = Selector::of(topic);
-        let trimmed = core.log.trimmed(&selector).await?;
-        subscriptions.sort_by_key(|subscription| Reverse(subscription.waiting_after()));
-        let mut through = Position::END;
-        let mut lag = EventCount::default();
-        for subscription in subscriptions {
-            let after = subscription.waiting_after();
-            if after < through {
-                let span = Span { after, through };
-                lag.add(&core.log, &selector, span).await?;
-            }
-            through = after;
-            let gap = Gap::between(after, trimmed).or(subscription.untold_gap());
-            backlogs.insert(subscription.id, Backlog { lag, gap });
-        }
-    }
-    Ok(backlogs)
-}
-
-fn source_state(topic: &TopicKey, core: &Core, connections: &[PublisherConnection]) -> SourceState {
-    if topic.is_hosted() {
-        return SourceState::Hosted;
-    }
-    let publisher = core.settings.publishers.behind(topic).map(|it| it.id);
-    let is_owner = |candidate: &&PublisherConnection| Some(candidate.publisher.id) == publisher;
-    match connections.iter().find(is_owner) {
-        Some(owner) if owner.connection.connected => SourceState::Connected,
-        Some(_) => SourceState::Disconnected,
-        None => SourceState::Unconfigured,
-    }
-}
-
-fn record(
-    row: Listed,
-    backlog: Backlog,
-    source: SourceState,
-    coverage: Coverage,
-    core: &Core,
-) -> SubscriptionRecord {
+fn record(core: &Core, row: Listed, facts: Facts) -> SubscriptionRecord {
     let settings = &core.settings;
     let keys = core.keys.table();
+    let diagnosis = diagnose(&facts);
+    let coverage = facts.coverage;
     let subscription = row.subscription;
-    let state = subscription.standing(Timestamp::now());
     let cursor = subscription.cursor();
-    let shortfall = subscription.shortfall.map(|it| it.to_string());
     let terms = subscription.terms;
     let progress = subscription.progress;
     let pace = settings.pace(&terms);
     let publisher = settings.publishers.behind(&terms.topic);
-
     let history = progress.history.as_deref().map(HistoryRecord::of);
     let mut failures = progress.failures;
     failures.reverse();
-    let last_error = failures.first().map(|failure| failure.error.clone());
-    let mut diagnosis = diagnose(&Facts {
-        state,
-        source,
-        coverage: &coverage,
-        lag: backlog.lag,
-        last_error: last_error.as_deref(),
-        min_interval: pace.min_interval,
-        is_paused_by_owner: row.is_paused_by_owner,
-        is_parked: row.unreadable.is_some(),
-        is_declared: terms.options.declared_in.is_some(),
-        has_had_delivery: progress.last_delivery_at.is_some(),
-    });
-    if let Some(history) = &history
-        && !history.complete
-        && matches!(state, Standing::Active | Standing::Updated)
-    {
-        diagnosis = diagnose_history(history);
-    }
-    if let Some(shortfall) = &shortfall {
-        diagnosis = format!("{diagnosis} {shortfall}");
-    }
 
     SubscriptionRecord {
         id: subscription.id,
         topic: terms.topic_url,
         callback: terms.callback.to_string(),
-        state,
-        diagnosis,
-        lag: backlog.lag.events,
-        lag_capped: backlog.lag.is_capped,
+        state: facts.state,
+        health: diagnosis.health,
+        concerns: diagnosis.concerns,
+        diagnosis: diagnosis.text,
+        next_attempt_at: diagnosis.next_attempt_at,
+        gives_up_at: diagnosis.gives_up_at,
+        oldest_waiting_at: facts.oldest_waiting_at,
+        lag: facts.lag.events,
+        lag_capped: facts.lag.is_capped,
         expires_at: subscription.expires_at,
-        last_error,
+        last_error_at: failures.first().map(|failure| failure.at),
+        last_error: facts.last_failure.map(|failure| failure.error),
         failures,
         failing_since: progress.health.failing_since,
         last_delivery_at: progress.last_delivery_at,
         created_at: subscription.created_at,
         cursor,
         set_aside: row.set_aside,
-        gap: backlog.gap,
+        gap: facts.gap,
         history,
-        shortfall,
+        shortfall: facts.shortfall,
         signed: terms.credentials.secret.is_some(),
         max_in_flight: pace.max_in_flight,
         batch_size: pace.batch_size,
@@ -299,14 +208,5 @@ fn record(
         checked_through: coverage.checked_through,
         compared: coverage.compared,
         backfill_limitation: coverage.limitation,
-    }
-}
-
-fn diagnose_history(history: &HistoryRecord) -> String {
-    match &history.error {
-        Some(error) => {
-            format!("Live events wait, and the hub keeps trying, since {error}.")
-        }
-        None => "Its history is being sent, and live events follow it.".to_owned(),
     }
 }

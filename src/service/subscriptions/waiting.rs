@@ -1,35 +1,130 @@
-//! The events that a subscription has yet to get.
+//! The events of a span that a subscription is due, which its filter and its `hub.changes` decide.
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
 
 use crate::core::Core;
-use crate::log::ReadLimit;
-use crate::model::event::Event;
-use crate::model::subscription::Subscription;
+use crate::log::{ReadLimit, Selector, Span};
+use crate::model::event::{Event, Position};
+use crate::model::subscription::{Subscription, Terms};
+use crate::service::count::EventCount;
 use crate::store::StoreError;
 
 const EVENTS_AT_ONCE: usize = 256;
-/// A worker that is held up has stored a cursor just before the event at fault.
-const MOST_PAGES: usize = 40;
+/// Without a filter, more events than this are counted in the index, deletes and all.
+const MOST_READ_UNFILTERED: usize = 256;
+const MOST_PAGES: usize = 400;
+const READ_WITHIN: Duration = Duration::from_secs(3);
 
-/// The one that is being sent, as its callback gets it.
+#[derive(Default)]
+pub struct Due {
+    /// It is capped where time ran out.
+    pub events: EventCount,
+    /// As the callback gets it.
+    pub first: Option<Arc<Event>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Until {
+    First,
+    End,
+}
+
+/// The one that is being sent.
 pub async fn first(
     core: &Core,
     subscription: &Subscription,
 ) -> Result<Option<Arc<Event>>, StoreError> {
-    let terms = &subscription.terms;
-    let mut reader = core.reader(&terms.topic, &terms.options);
-    let mut cursor = subscription.waiting_after();
-    for _ in 0..MOST_PAGES {
-        let page = reader
-            .read_after(cursor, ReadLimit::events(EVENTS_AT_ONCE))
-            .await?;
-        let mut events = page.events.into_iter();
-        let first = events.find(|event| core.settings.allows_in_webhooks(event));
-        if first.is_some() || page.scanned == cursor {
-            return Ok(first);
-        }
-        cursor = page.scanned;
+    let span = Span {
+        after: subscription.waiting_after(),
+        through: core.log.head().await?,
+    };
+    let deadline = Instant::now() + READ_WITHIN;
+    Ok(
+        read(core, &subscription.terms, span, Until::First, deadline)
+            .await?
+            .first,
+    )
+}
+
+pub async fn in_span(core: &Core, terms: &Terms, span: Span) -> Result<Due, StoreError> {
+    let mut stored = EventCount::default();
+    stored
+        .add(&core.log, &Selector::of(&terms.topic), span)
+        .await?;
+    count(core, terms, span, stored, Instant::now() + READ_WITHIN).await
+}
+
+/// `stored` is how many events its topic has in the span.
+pub async fn count(
+    core: &Core,
+    terms: &Terms,
+    span: Span,
+    stored: EventCount,
+    deadline: Instant,
+) -> Result<Due, StoreError> {
+    if stored.events == 0 {
+        return Ok(Due::default());
     }
-    Ok(None)
+    if terms.options.has_filter() {
+        return read(core, terms, span, Until::End, deadline).await;
+    }
+    let until = if stored.events > MOST_READ_UNFILTERED {
+        Until::First
+    } else {
+        Until::End
+    };
+    let mut due = read(core, terms, span, until, deadline).await?;
+    if due.events.is_capped {
+        due.events = stored;
+    }
+    Ok(due)
+}
+
+async fn read(
+    core: &Core,
+    terms: &Terms,
+    span: Span,
+    until: Until,
+    deadline: Instant,
+) -> Result<Due, StoreError> {
+    let mut due = Due::default();
+    let mut reader = core.reader(&terms.topic, &terms.options);
+    let mut cursor: Position = span.after;
+    let mut limit = ReadLimit::events(if until == Until::First {
+        1
+    } else {
+        EVENTS_AT_ONCE
+    });
+    for _ in 0..MOST_PAGES {
+        if cursor >= span.through || Instant::now() >= deadline {
+            break;
+        }
+        let reading = async {
+            core.log.wait_for(span.through).await;
+            reader.read_after(cursor, limit).await
+        };
+        let Ok(page) = timeout_at(deadline, reading).await else {
+            break;
+        };
+        let mut page = page?;
+        cursor = if page.scanned == cursor {
+            span.through
+        } else {
+            page.scanned
+        };
+        page.keep(|event| {
+            event.position <= span.through && core.settings.allows_in_webhooks(event)
+        });
+        due.events.events += page.events.len();
+        due.first = due.first.or(page.events.into_iter().next());
+        if until == Until::First && due.first.is_some() {
+            break;
+        }
+        limit = ReadLimit::events(EVENTS_AT_ONCE);
+    }
+    due.events.is_capped = cursor < span.through;
+    Ok(due)
 }

@@ -10,7 +10,7 @@ use crate::core::Core;
 use crate::log::ReadLimit;
 use crate::model::attempt::{Attempt, TaggedAttempt, TopicTag};
 use crate::model::change::Changes;
-use crate::model::event::{Event, EventId};
+use crate::model::event::{Event, EventId, Origin};
 use crate::model::key::KeyId;
 use crate::model::subscription::{Options, Subscription, SubscriptionId};
 use crate::model::time::Timestamp;
@@ -250,7 +250,8 @@ impl Tracer<'_> {
         others: BTreeMap<SubscriptionId, Vec<&TaggedAttempt>>,
     ) -> Vec<DeliveryTrace> {
         let tags: Vec<_> = topics.iter().map(TopicTag::of).collect();
-        let is_for_all = self.core.settings.allows_in_webhooks(event);
+        let is_for_all =
+            event.origin != Origin::Upload && self.core.settings.allows_in_webhooks(event);
         let was_sent = |it: &&TaggedAttempt| {
             [it.attempt.first, it.attempt.last].contains(&event.position)
                 || (is_for_all && tags.contains(&it.topic))
@@ -275,7 +276,7 @@ impl Tracer<'_> {
         if !self.core.settings.allows_in_webhooks(event) {
             return Ok(None);
         }
-        if !terms.options.has_filter() {
+        if !terms.options.has_filter() && event.origin != Origin::Upload {
             return Ok(Some(event.id));
         }
         let options = Options {

@@ -13,6 +13,7 @@ use super::renewal;
 use super::steps::Steps;
 use crate::cluster::Lease;
 use crate::core::Core;
+use crate::model::incident::{Incident, IncidentKind};
 use crate::model::request::{Mode, Request, RequestId, RequestStatus};
 use crate::model::subscription::SubscriptionKey;
 use crate::model::time::Backoff;
@@ -142,8 +143,7 @@ impl Verifier {
             }
             Mode::Denied => {
                 drop(publisher_turn);
-                let reason = attempt.request.params.reason.clone().unwrap_or_default();
-                Err(Obstacle::Permanent(reason).into())
+                return attempt.step("notice", self.notify(&attempt, retries)).await;
             }
         };
         let Err(halt) = outcome else {
@@ -206,18 +206,57 @@ impl Verifier {
         }
     }
 
-    /// Tells the callback, unless its server is blocked, and settles the request.
+    /// Tells a subscriber that its subscription has ended. It has no status URL to watch, so this is
+    /// tried for as long as a publisher is. `None` if it is to be tried again.
+    async fn notify(&self, attempt: &Attempt<'_>, retries: &mut Retries) -> Option<Ending> {
+        let Request { terms, params, .. } = &attempt.request;
+        let reason = params.reason.as_deref().unwrap_or_default();
+        let server = self.servers.server_of(&terms.callback);
+        let turn = attempt.lease.unless_resigning(attempt.take_turn(&server));
+        let Some(_turn) = turn.await else {
+            return Some(Ending::HandingOver);
+        };
+        let challenger = attempt.challenger(&self.core.callbacks);
+        let note = |line: &str| {
+            let mut incident = Incident::new(IncidentKind::History, &terms.topic, line);
+            incident.subscription = params.ended;
+            self.core.journal.record(incident);
+        };
+        let error = match challenger.tell_denied(terms, reason).await {
+            Ok(()) => {
+                if !retries.shown_reason.is_empty() {
+                    note("the notice of its end has reached the callback");
+                }
+                return Some(self.settle(attempt, RequestStatus::Denied, reason).await);
+            }
+            Err(ChallengeError::HandingOver) => return Some(Ending::HandingOver),
+            Err(error) => error.to_string(),
+        };
+        let later = self
+            .core
+            .store
+            .requests()
+            .holds_up_another(attempt.id, terms.key);
+        if !attempt.is_overdue() && !later.await.unwrap_or(false) {
+            self.show_delay(attempt, error, retries).await;
+            return None;
+        }
+        note(&format!("the notice of its end was given up: {error}"));
+        let reason = format!("{reason}; the subscriber could not be told: {error}");
+        Some(self.settle(attempt, RequestStatus::Failed, &reason).await)
+    }
+
+    /// Tells the callback, unless its server is blocked, and settles the request. The status URL has
+    /// the reason too, so one try is enough.
     async fn deny(&self, attempt: &Attempt<'_>, reason: &str) -> Ending {
-        let Request { mode, terms, .. } = &attempt.request;
+        let terms = &attempt.request.terms;
         let server = self.servers.server_of(&terms.callback);
         let turn = attempt.take_turn(&server);
         let Some(turn) = attempt.lease.unless_resigning(turn).await else {
             return Ending::HandingOver;
         };
         if let Ok(_turn) = turn {
-            if *mode != Mode::Denied {
-                server.note_unwanted();
-            }
+            server.note_unwanted();
             let challenger = attempt.challenger(&self.core.callbacks);
             let notice = challenger.tell_denied(terms, reason);
             if let Err(ChallengeError::HandingOver) = attempt.step("denial", notice).await {

@@ -16,7 +16,7 @@ use crate::settings::{Publisher, PublisherKind};
 use crate::store;
 use crate::store::topics::TopicRow;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Coverage {
     /// `None` for a topic that is hosted or pinged.
     pub served_by: Option<ServedBy>,
@@ -24,6 +24,10 @@ pub struct Coverage {
     pub compared: Option<Compared>,
     /// Why what the broker misses cannot be repaired, for now or for good.
     pub limitation: Option<String>,
+    /// Whether that is only for now.
+    pub is_held_up: bool,
+    /// For a feed: the topic that it reads.
+    pub source: Option<TopicKey>,
     /// For a feed: why it is held up, or out of date.
     pub obstacle: Option<String>,
 }
@@ -90,6 +94,7 @@ async fn of_feed(core: &Core, topic: &TopicKey) -> store::Result<Option<Coverage
     Ok(of_source.map(|coverage| Coverage {
         checked_through: header.checked_through,
         obstacle: header.problem,
+        source: source.map(|row| row.topic),
         ..coverage
     }))
 }
@@ -144,6 +149,7 @@ fn of_topic(
     coverage.served_by = Some(progress.served_by);
     let problem = of_publisher.problem(&query, &progress);
     coverage.limitation = problem.map(|problem| problem.reason.clone());
+    coverage.is_held_up = problem.is_some_and(|problem| !problem.is_permanent);
     if let Some(start) = stored_start(row) {
         let checked_through = of_publisher.checked_through(&query, &progress);
         coverage.checked_through = if is_heir(row) {

@@ -64,6 +64,7 @@ const MIGRATIONS: &[Migration] = &[
                 include_str!("../../../migrations/postgres/0002_history.sql"),
                 include_str!("../../../migrations/postgres/0002_feeds.sql"),
                 include_str!("../../../migrations/postgres/0002_access.sql"),
+                include_str!("../../../migrations/postgres/0002_health.sql"),
             ),
         },
         sqlite: Scripts {
@@ -79,6 +80,7 @@ const MIGRATIONS: &[Migration] = &[
                 include_str!("../../../migrations/sqlite/0002_history.sql"),
                 include_str!("../../../migrations/sqlite/0002_feeds.sql"),
                 include_str!("../../../migrations/sqlite/0002_access.sql"),
+                include_str!("../../../migrations/sqlite/0002_health.sql"),
             ),
         },
         oldest_reader_format: 2,

@@ -95,15 +95,18 @@ impl Subscriptions<'_> {
         })
     }
 
-    /// Returns how many events are to be tried again.
-    pub async fn retry_set_aside(self, id: SubscriptionId) -> Result<usize> {
-        let mark = sql(
-            "UPDATE hub_set_aside SET retry = TRUE WHERE subscription_id = $1 RETURNING position",
-        );
+    /// Of the event at a position, or of all. Returns those that are to be tried again.
+    pub async fn retry_set_aside(
+        self,
+        id: SubscriptionId,
+        only: Option<Position>,
+    ) -> Result<Vec<Position>> {
+        let mark = sql("UPDATE hub_set_aside SET retry = TRUE
+             WHERE subscription_id = $1 AND ($2 IS NULL OR position = $2) RETURNING position");
         let mut transaction = self.0.lanes.write.begin().await?;
         transaction.run(revive(id, &[])).await?;
-        let marked = transaction.run(mark.bind(id)).await?;
+        let marked = transaction.run(mark.bind(id).bind(only)).await?;
         transaction.commit().await?;
-        Ok(marked.len())
+        marked.each(|row| row.position("position"))
     }
 }

@@ -9,9 +9,10 @@ use crate::model::state::Standing;
 use crate::model::subscription::{Shard, Subscription, SubscriptionId};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
+use crate::model::word::word_enum;
 use crate::store::error::Result;
 use crate::store::paging::{Paging, containing};
-use crate::store::sql::{Rows, sql};
+use crate::store::sql::{Rows, Sql, sql};
 
 /// As `Subscription::standing` has it, with the time as `$1`.
 const STANDING: &str = "CASE
@@ -27,7 +28,7 @@ pub struct SubscriptionFilter<'f> {
     pub standing: Option<Standing>,
     pub topic: Option<&'f TopicKey>,
     pub owner: Option<KeyId>,
-    /// Part of the topic or of the callback.
+    /// Its id, or part of its topic or of its callback.
     pub search: Option<&'f str>,
 }
 
@@ -38,36 +39,93 @@ pub struct Listed {
     /// How many of its events are set aside.
     pub set_aside: usize,
     pub is_paused_by_owner: bool,
+    pub acknowledged_at: Timestamp,
+}
+
+word_enum! {
+    SubscriptionOrder {
+        /// Oldest first.
+        Id = "id",
+        /// The most events waiting first.
+        Lag = "lag",
+        /// The longest without a delivery first.
+        Silence = "silence",
+    }
+}
+
+const SET_ASIDE: &str = "(SELECT count(*) FROM hub_set_aside WHERE subscription_id = hub_subscriptions.id) AS set_aside";
+
+impl SubscriptionFilter<'_> {
+    /// `rest` follows the conditions, and can use `$9` on.
+    fn select(self, columns: &str, rest: &str) -> Sql {
+        // Written out, since an index is chosen by the statement's text.
+        let is_owned = match self.owner {
+            Some(_) => "owner = $8",
+            None => "$8 IS NULL",
+        };
+        let search = self
+            .search
+            .unwrap_or_default()
+            .trim()
+            .trim_start_matches('#');
+        sql(format!(
+            "SELECT {columns} FROM hub_subscriptions
+             WHERE id BETWEEN $2 AND $3
+               AND ($4 IS NULL OR {STANDING} = $4)
+               AND ($5 IS NULL OR topic = $5) AND {is_owned}
+               AND (lower(topic_url || ' ' || topic || ' ' || callback) LIKE lower($6) ESCAPE '!'
+                    OR id = $7)
+             {rest}"
+        ))
+        .bind(Timestamp::now())
+        .bind(self.id.map_or(0, |id| id.0))
+        .bind(self.id.map_or(i64::MAX, |id| id.0))
+        .bind(self.standing.map(Standing::as_str))
+        .bind(self.topic)
+        .bind(containing(self.search))
+        .bind(search.parse::<i64>().unwrap_or(0))
+        .bind(self.owner)
+    }
 }
 
 impl Subscriptions<'_> {
     /// Oldest first.
     pub async fn list(self, filter: SubscriptionFilter<'_>, paging: Paging) -> Result<Vec<Listed>> {
-        // Written out, since an index is chosen by the statement's text.
-        let is_owned = match filter.owner {
-            Some(_) => "owner = $9",
-            None => "$9 IS NULL",
+        let statement = filter.select(
+            &format!("{COLUMNS}, {SET_ASIDE}"),
+            "AND id > $9 ORDER BY id LIMIT $10",
+        );
+        self.load_listed(statement.bind(paging.above()).bind(paging.limit))
+            .await
+    }
+
+    /// All that a filter takes. The store knows no lag, so for that order they come by id.
+    pub async fn ids(
+        self,
+        filter: SubscriptionFilter<'_>,
+        order: SubscriptionOrder,
+    ) -> Result<Vec<SubscriptionId>> {
+        let order = match order {
+            SubscriptionOrder::Id | SubscriptionOrder::Lag => "ORDER BY id",
+            SubscriptionOrder::Silence => "ORDER BY COALESCE(last_delivery_at, created_at), id",
         };
+        let rows = self.0.lanes.report.run(filter.select("id", order)).await?;
+        rows.each(|row| row.get("id").map(SubscriptionId))
+    }
+
+    /// Those that still exist, in the order given.
+    pub async fn listed(self, ids: &[SubscriptionId]) -> Result<Vec<Listed>> {
         let statement = sql(format!(
-            "SELECT {COLUMNS},
-                 (SELECT count(*) FROM hub_set_aside WHERE subscription_id = hub_subscriptions.id)
-                     AS set_aside
-             FROM hub_subscriptions
-             WHERE id > $2 AND id BETWEEN $3 AND $4
-               AND ($5 IS NULL OR {STANDING} = $5)
-               AND ($6 IS NULL OR topic = $6) AND {is_owned}
-               AND lower(topic_url || ' ' || topic || ' ' || callback) LIKE lower($7) ESCAPE '!'
-             ORDER BY id LIMIT $8"
-        ))
-        .bind(Timestamp::now())
-        .bind(paging.above())
-        .bind(filter.id.map_or(0, |id| id.0))
-        .bind(filter.id.map_or(i64::MAX, |id| id.0))
-        .bind(filter.standing.map(Standing::as_str))
-        .bind(filter.topic)
-        .bind(containing(filter.search))
-        .bind(paging.limit)
-        .bind(filter.owner);
+            "SELECT {COLUMNS}, {SET_ASIDE} FROM hub_subscriptions WHERE id IN ({{rows}})"
+        ));
+        let mut rows = self
+            .load_listed(statement.column(ids.iter().copied()))
+            .await?;
+        rows.sort_by_cached_key(|row| ids.iter().position(|id| *id == row.subscription.id));
+        Ok(rows)
+    }
+
+    async fn load_listed(self, statement: Sql) -> Result<Vec<Listed>> {
         self.0.lanes.report.run(statement).await?.each(|row| {
             let stored = read_to_show(self.0, row)?;
             Ok(Listed {
@@ -75,6 +133,7 @@ impl Subscriptions<'_> {
                 unreadable: stored.unreadable,
                 set_aside: row.count("set_aside")?,
                 is_paused_by_owner: row.get("paused_by_owner").unwrap_or_default(),
+                acknowledged_at: row.time("acknowledged_at").unwrap_or(Timestamp(0)),
             })
         })
     }

@@ -4,11 +4,12 @@
 
 mod control;
 mod listing;
+mod losses;
 mod owned;
 mod parking;
 
 pub use control::{Pauser, ReplayState};
-pub use listing::{Listed, SubscriptionFilter};
+pub use listing::{Listed, SubscriptionFilter, SubscriptionOrder};
 pub use parking::Stored;
 
 use super::Store;

@@ -22,16 +22,26 @@ fn class_of(method: &str, path: &str) -> Option<Class> {
         path.strip_prefix(root)
             .and_then(|it: &str| it.strip_prefix("/subscriptions/{id}"))
     };
-    let is_read = |rest| method == "get" && ["", "/set-aside"].contains(&rest);
+    let reads = [
+        "",
+        "/next",
+        "/replay",
+        "/set-aside",
+        "/set-aside/{position}",
+    ];
+    let is_read = |rest| method == "get" && reads.contains(&rest);
     let is_action = |rest| match method {
-        "delete" => ["", "/set-aside"].contains(&rest),
+        "delete" => ["", "/set-aside", "/set-aside/{position}"].contains(&rest),
         "post" => [
             "/pause",
             "/resume",
             "/test",
             "/replay",
             "/skip",
+            "/acknowledge",
+            "/remove",
             "/set-aside/retry",
+            "/set-aside/{position}/retry",
         ]
         .contains(&rest),
         _ => false,
@@ -54,6 +64,9 @@ fn class_of(method: &str, path: &str) -> Option<Class> {
             Class::Observer
         }
         ("get", "/ops/keys" | "/ops/keys/{id}") => Class::Observer,
+        ("get", "/api/archive" | "/api/archive/{position}") => Class::Owner,
+        ("get", "/ops/archive" | "/ops/archive/{position}") => Class::Observer,
+        ("delete", "/ops/archive") | ("post", "/ops/incidents/acknowledge") => Class::Administrator,
         ("post", "/ops/keys" | "/ops/keys/{id}/rotate" | "/ops/verify") => Class::Administrator,
         ("patch" | "delete", "/ops/keys/{id}") => Class::Administrator,
         ("put", "/ops/declared") | ("put" | "delete", "/ops/events") => Class::Administrator,
@@ -69,6 +82,7 @@ async fn call(world: &World, method: &str, path: &str, token: Option<&str>) -> R
     let topic = world.hosted("/secret");
     let target = path
         .replace("{id}", "999")
+        .replace("{position}", "999")
         .replace("{publisher}", "default")
         .replace("{path}", "secret");
     let method = method.to_uppercase().parse().unwrap();

@@ -115,6 +115,39 @@ impl Browser {
         self.session.command("/actions", actions).await;
     }
 
+    /// Drags the mouse between two offsets from an element's centre.
+    pub async fn drag(&self, selector: &str, from: [i32; 2], to: [i32; 2]) {
+        let search = json!({"using": "css selector", "value": selector});
+        let origin = self.session.command("/element", search).await;
+        let move_to =
+            |[x, y]: [i32; 2]| json!({"type": "pointerMove", "origin": origin, "x": x, "y": y});
+        let steps = [
+            move_to(from),
+            json!({"type": "pointerDown", "button": 0}),
+            move_to(to),
+            json!({"type": "pointerUp", "button": 0}),
+        ];
+        let mouse = json!({"type": "pointer", "id": "mouse", "actions": steps});
+        self.session
+            .command("/actions", json!({"actions": [mouse]}))
+            .await;
+    }
+
+    pub async fn text_of(&self, selector: &str) -> String {
+        let script = format!(
+            "return document.querySelector({}).textContent",
+            json!(selector)
+        );
+        self.execute(&script).await.as_str().unwrap().to_owned()
+    }
+
+    pub async fn use_time_zone(&self, name: &str) {
+        let zone = json!({"timezoneId": name});
+        self.session
+            .devtools("Emulation.setTimezoneOverride", zone)
+            .await;
+    }
+
     /// `scheme` is `light` or `dark`.
     pub async fn emulate(&self, width: u32, scheme: &str) {
         let screen =

@@ -72,6 +72,10 @@ pub enum Filter {
         path: PropertyPath,
         polygon: Polygon,
     },
+    LowerCaseContains {
+        path: PropertyPath,
+        part: String,
+    },
 }
 
 impl Filter {
@@ -99,6 +103,12 @@ impl Filter {
             Self::Within { path, polygon } => {
                 let locations = path.values(entity, tables);
                 any(locations.iter().map(|location| polygon.contains(location)))
+            }
+            Self::LowerCaseContains { path, part } => {
+                any(path.values(entity, tables).iter().map(|value| match value {
+                    Scalar::Text(text) => Some(text.to_lowercase().contains(part)),
+                    _ => None,
+                }))
             }
         }
     }
@@ -136,7 +146,7 @@ impl Filter {
                 }
                 range
             }
-            Self::Comparison { .. } | Self::Within { .. } | Self::Not(_) => IdRange::default(),
+            _ => IdRange::default(),
         }
     }
 }

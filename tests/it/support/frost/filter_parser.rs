@@ -1,4 +1,4 @@
-//! Reads a `$filter`. It knows comparisons of a property with a literal, and `st_within`.
+//! Reads a `$filter`. It knows comparisons of a property with a literal, and two functions.
 
 use std::collections::VecDeque;
 use std::sync::LazyLock;
@@ -71,6 +71,9 @@ impl<'p> Parser<'p> {
         if self.take_if("st_within") {
             return self.within();
         }
+        if self.take_if("substringof") {
+            return self.substring();
+        }
         if !self.take_if("(") {
             return self.comparison();
         }
@@ -96,6 +99,18 @@ impl<'p> Parser<'p> {
             path: PropertyPath::parse(path, self.kind, self.dialect)?,
             polygon: Polygon::from_literal(literal).ok_or_else(invalid)?,
         })
+    }
+
+    fn substring(&mut self) -> Result<Filter, Refusal> {
+        let tokens: Result<Vec<_>, _> = (0..7).map(|_| self.take()).collect();
+        let ["(", literal, ",tolower", "(", path, ")", ")"] = tokens?[..] else {
+            return Err(Refusal::invalid_query("substringof"));
+        };
+        let Some(Scalar::Text(part)) = Scalar::from_literal(literal) else {
+            return Err(Refusal::invalid_query(literal));
+        };
+        let path = PropertyPath::parse(path, self.kind, self.dialect)?;
+        Ok(Filter::LowerCaseContains { path, part })
     }
 
     fn comparison(&mut self) -> Result<Filter, Refusal> {

@@ -1,5 +1,6 @@
-//! The console, in headless Chromium.
+//! The console's sessions, and how its pages behave.
 
+use super::open;
 use crate::support::browser::{Browser, ENTER, TAB};
 use crate::support::checks::assert_mentions;
 use crate::support::process::free_port;
@@ -19,10 +20,6 @@ const PAGES: [&str; 8] = [
 ];
 const MARKUP: &str =
     r#"{"x":"</pre><img id=injected src=x onerror='window.ran=1'><script>window.ran=1</script>"}"#;
-
-async fn open(browser: &Browser, world: &World, page: &str) {
-    browser.open(&world.url(&format!("/console/{page}"))).await;
-}
 
 /// Presses Tab until the focus is on this text, checking that the focus can be seen on the way.
 async fn tab_to(browser: &Browser, text: &str) {
@@ -56,7 +53,7 @@ async fn session(world: &World) -> (String, String) {
     let page = Reply::to(
         world
             .client
-            .get(world.url("/console"))
+            .get(world.url("/console/keys"))
             .header("cookie", &cookie),
     )
     .await
@@ -88,6 +85,8 @@ async fn only_the_ops_token_signs_in_and_an_empty_hub_says_what_to_expect() {
         browser.press(&format!("{token}{ENTER}")).await;
         browser.shows(text).await;
     }
+    let asked_for = "/console/subscriptions/1";
+    assert_eq!(browser.execute("return location.pathname").await, asked_for);
     assert_eq!(browser.execute("return document.cookie").await, "");
     for page in PAGES {
         open(&browser, &world, page).await;
@@ -121,23 +120,14 @@ async fn a_form_needs_the_token_of_its_own_session() {
             .await
             .status
     };
-    for path in ["/console/subscriptions/1", "/console/sign-out"] {
-        assert_eq!(
-            [
-                pause(path, &cookie, "").await,
-                pause(path, &cookie, &foreign).await
-            ],
-            [403, 403]
-        );
-        let longer_lived = cookie.replacen('=', "=9", 1);
-        assert_eq!(
-            [
-                pause(path, "", &csrf).await,
-                pause(path, &longer_lived, &csrf).await
-            ],
-            [303, 303]
-        );
-    }
+    let path = "/console/subscriptions/1";
+    assert_eq!(pause(path, &cookie, "").await, 403);
+    assert_eq!(pause(path, &cookie, &foreign).await, 403);
+    assert_eq!(pause(path, "", &csrf).await, 303);
+    assert_eq!(
+        pause(path, &cookie.replacen('=', "=9", 1), &csrf).await,
+        303
+    );
     assert_eq!(
         pause("/ops/subscriptions/1/pause", &cookie, &csrf).await,
         401
@@ -155,6 +145,14 @@ async fn a_form_needs_the_token_of_its_own_session() {
     assert_eq!(world.record(&subscriber).await["state"], "active");
     pause("/console/subscriptions/1", &cookie, &csrf).await;
     assert_eq!(world.record(&subscriber).await["state"], "paused");
+
+    // An older tab has another session's token, and must still sign out. That ends copies of the cookie.
+    assert_eq!(pause("/console/sign-out", &cookie, &foreign).await, 303);
+    let with_copy = world
+        .client
+        .get(world.url("/console/topics"))
+        .header("cookie", &cookie);
+    assert_eq!(Reply::to(with_copy).await.status, 303);
 }
 
 #[tokio::test]
@@ -212,7 +210,12 @@ async fn every_page_shows_markup_as_text_keeps_its_csp_and_fits_a_phone() {
     let search = "subscriptions?q=%22%3E%3Cimg+id%3Dinjected%3E";
     let console = PAGES
         .into_iter()
-        .chain([search, "sign-in"])
+        .chain([
+            search,
+            "sign-in",
+            "subscriptions/1/next",
+            "subscriptions/1/replay?last=1h",
+        ])
         .map(|page| world.url(&format!("/console/{page}")));
     for (number, url) in console
         .chain([world.url("/"), accepted.header("location").to_owned()])
@@ -256,58 +259,6 @@ async fn every_page_shows_markup_as_text_keeps_its_csp_and_fits_a_phone() {
         browser.complaints().await.concat(),
         "Content Security Policy",
     );
-}
-
-#[tokio::test]
-async fn each_action_takes_effect_and_says_so() {
-    let world = World::new(Store::Sqlite).await;
-    let _hub = world.start().await;
-    let subscriber = world.subscribe(TOPIC, &[]).await;
-    world.set_aside(&subscriber, TOPIC, r#"{"n":0}"#).await;
-    subscriber.answer(200);
-    let browser = Browser::signed_in(&world, OPS_TOKEN).await;
-    open(&browser, &world, "subscriptions/1").await;
-    let act = async |action: &str, told: &str| {
-        browser.click(&format!("button[value={action}]")).await;
-        browser
-            .reaches(&format!(
-                "document.querySelector('#done').innerText.includes('{told}')"
-            ))
-            .await;
-    };
-    act("pause", "paused").await;
-    assert_eq!(world.record(&subscriber).await["state"], "paused");
-    act("resume", "resumed").await;
-    act("retry", "1 set-aside").await;
-    subscriber.receives_numbers([1, 0]).await;
-    for (since, told) in [("soon", "expected a position"), ("0", "position 0")] {
-        browser.click("input[name=since]").await;
-        browser.press(since).await;
-        act("replay", told).await;
-    }
-    subscriber.receives(4).await;
-    act("test", "accepted a test event").await;
-    assert_eq!(subscriber.accepted()[4].header("x-hub-test"), "true");
-
-    browser
-        .execute("window.old = true; location.reload()")
-        .await;
-    browser
-        .reaches("!window.old && document.querySelector('#actions')")
-        .await;
-    assert_eq!(
-        subscriber.accepted().len(),
-        5,
-        "a reload repeated the action"
-    );
-
-    world.set_aside(&subscriber, TOPIC, "7").await;
-    for (action, told) in [("discard", "discarded 1"), ("remove", "removed")] {
-        browser.click("summary").await;
-        act(action, told).await;
-    }
-    assert_eq!(world.record(&subscriber).await, Value::Null);
-    assert_eq!(browser.complaints().await, [""; 0]);
 }
 
 #[tokio::test]
@@ -369,4 +320,54 @@ async fn the_keyboard_alone_finds_and_pauses_a_subscription_while_the_page_refre
     tab_to(&browser, "Pause").await;
     browser.press(ENTER).await;
     world.shows(&subscriber, "state", "paused").await;
+}
+
+#[tokio::test]
+async fn a_page_says_that_selected_text_is_not_updated() {
+    let world = World::new(Store::Sqlite).await;
+    let _hub = world.start().await;
+    let subscriber = world.subscribe(TOPIC, &[]).await;
+    let browser = Browser::signed_in(&world, OPS_TOKEN).await;
+    open(&browser, &world, "subscriptions/1").await;
+    browser
+        .execute("getSelection().selectAllChildren(document.querySelector('#diagnosis'))")
+        .await;
+    world.act(&subscriber, "pause", None).await;
+    browser
+        .shows("the text that you have selected is not updated")
+        .await;
+    browser.execute("getSelection().removeAllRanges()").await;
+    browser.shows("has paused it").await;
+    browser
+        .reaches("!document.querySelector('#stale').textContent")
+        .await;
+}
+
+#[tokio::test]
+async fn the_overview_shows_a_loss_until_it_is_marked_as_seen() {
+    let mut world = World::new(Store::Sqlite).await;
+    world.set(&[("HUB_RETENTION_AGE", "1s")]);
+    let _hub = world.start().await;
+    let subscriber = world.subscribe(TOPIC, &[]).await;
+    world.act(&subscriber, "pause", None).await;
+    world.broker.publish(TOPIC, numbered(0..3)).await;
+    world.lists(1, "/ops/incidents?kind=gap").await;
+    world
+        .ops(
+            http::Method::DELETE,
+            &world.path_of(&subscriber).await,
+            None,
+        )
+        .await;
+
+    let browser = Browser::signed_in(&world, OPS_TOKEN).await;
+    browser.shows("Events were lost").await;
+    assert!(
+        !browser
+            .text_of("#attention")
+            .await
+            .contains("no subscription is failing")
+    );
+    browser.click_on("Mark as seen").await;
+    browser.shows("no subscription is failing").await;
 }

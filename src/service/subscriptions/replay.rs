@@ -1,0 +1,83 @@
+//! What a replay would send.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::waiting;
+use crate::core::Core;
+use crate::log::{Selector, Span};
+use crate::model::event::{Gap, Position};
+use crate::model::subscription::Subscription;
+use crate::model::time::Timestamp;
+use crate::service::count::EventCount;
+use crate::store::StoreError;
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct ReplayPlan {
+    /// The position after which it starts.
+    pub after: Position,
+    /// Those that are sent in addition to the ones that are waiting anyway.
+    pub events: usize,
+    /// Whether there may be more than were counted.
+    pub events_capped: bool,
+    /// When the first of them was received.
+    pub from: Option<Timestamp>,
+    /// Whether some are older than the subscription, which thus gets them for the first time.
+    pub before_subscription: bool,
+    /// Positions in its range whose events have been trimmed.
+    pub gap: Option<Gap>,
+}
+
+impl ReplayPlan {
+    pub(super) async fn of(
+        core: &Core,
+        subscription: &Subscription,
+        after: Position,
+    ) -> Result<Self, StoreError> {
+        let through = subscription.waiting_after();
+        let after = after.min(through);
+        let due = waiting::in_span(core, &subscription.terms, Span { after, through }).await?;
+        let from = due.first.map(|event| event.received_at);
+        let trimmed = core
+            .log
+            .trimmed(&Selector::of(&subscription.terms.topic))
+            .await?;
+        Ok(Self {
+            after,
+            events: due.events.events,
+            events_capped: due.events.is_capped,
+            from,
+            before_subscription: from.is_some_and(|from| from < subscription.created_at),
+            gap: Gap::between(after, trimmed.min(through)),
+        })
+    }
+
+    pub fn count(&self) -> EventCount {
+        EventCount {
+            events: self.events,
+            is_capped: self.events_capped,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.events == 0 && !self.events_capped
+    }
+
+    /// A clause.
+    pub fn describe(&self) -> String {
+        let mut text = format!("it sends {} event(s) again", self.count());
+        if self.is_empty() {
+            text = "it sends nothing again, since no event was delivered after that".to_owned();
+        }
+        if let Some(from) = self.from {
+            text.push_str(&format!(", from {}", from.readable()));
+        }
+        if self.before_subscription {
+            text.push_str("; some are from before the subscription began");
+        }
+        if let Some(gap) = self.gap {
+            text.push_str(&format!("; those among positions {gap} have been trimmed"));
+        }
+        text
+    }
+}
