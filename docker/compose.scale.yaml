@@ -12,13 +12,15 @@ services:
       HUB_TRUSTED_PROXIES: ${HUB_TRUSTED_PROXIES:-10.0.0.0/8,172.16.0.0/12,192.168.0.0/16}
 
   postgres:
-    # Each node opens up to 15 connections, so the default of 100 would stop at six nodes.
+    # Each node opens up to 20 connections, so the default of 100 would stop at four nodes.
     command: [postgres, -c, max_connections=300]
 
   proxy:
     image: caddy:2-alpine
     environment:
       HUB_PORT: ${HUB_PORT:-4000}
+      # The addresses of an HTTPS proxy in front, with spaces between them. One on this host comes from Docker's network.
+      FRONT_PROXIES: ${FRONT_PROXIES:-private_ranges}
     ports:
       - ${PUBLISH_ON:-0.0.0.0}:${HUB_PORT:-4000}:${HUB_PORT:-4000}
     volumes:

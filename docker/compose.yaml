@@ -58,6 +58,48 @@ services:
       - mosquitto:/mosquitto/data
     restart: unless-stopped
 
+  frost:
+    image: fraunhoferiosb/frost-server:2.4.2
+    profiles: [frost]
+    environment:
+      serviceRootUrl: ${STA_ROOT_URL:-http://localhost:8080/FROST-Server}
+      persistence_db_driver: org.postgresql.Driver
+      persistence_db_url: jdbc:postgresql://frost-postgres:5432/sensorthings
+      persistence_db_username: sensorthings
+      persistence_db_password: ${POSTGRES_PASSWORD:-changeme}
+      persistence_autoUpdateDatabase: "true"
+      # By default these queues hold 100 and 10 events, and drop the rest of a burst.
+      bus_queueSize: "100000"
+      mqtt_SubscribeMessageQueueSize: "100000"
+      mqtt_CreateMessageQueueSize: "100000"
+      # More threads would reorder events.
+      bus_workerPoolSize: "1"
+      mqtt_SubscribeThreadPoolSize: "1"
+      mqtt_allowFilter: "true"
+    # Anyone who reaches it may write, so it is published on loopback only.
+    ports:
+      - 127.0.0.1:8080:8080
+    depends_on:
+      frost-postgres:
+        condition: service_healthy
+    restart: unless-stopped
+
+  frost-postgres:
+    image: postgis/postgis:17-3.5-alpine
+    profiles: [frost]
+    environment:
+      POSTGRES_DB: sensorthings
+      POSTGRES_USER: sensorthings
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-changeme}
+    volumes:
+      - frost-postgres:/var/lib/postgresql/data
+    healthcheck:
+      test: [CMD, pg_isready, -q, -h, 127.0.0.1, -U, sensorthings]
+      interval: 5s
+      start_period: 60s
+    restart: unless-stopped
+
 volumes:
   postgres:
   mosquitto:
+  frost-postgres:

@@ -47,27 +47,31 @@ install_libraries() {
     PATH="$PWD/$folder/bin:$PWD/$folder/node_modules/.bin:$PATH"
 }
 
-# Each argument is program:debian-package:conda-forge-package. The last part may be empty.
+# Each argument is program:debian-package:conda-forge-package. Either package may be empty.
 require() {
-    local need program debian conda programs=() debians=() condas=()
+    local need program debian conda programs=() debians=() condas=() only_condas=()
     extend_path
     for need in "$@"; do
         IFS=: read -r program debian conda <<<"$need"
         if ! command -v "$program" >/dev/null; then
             programs+=("$program")
+            if [ -z "$debian" ]; then only_condas+=("$conda") && continue; fi
             debians+=("$debian")
             if [ -n "$conda" ]; then condas+=("$conda"); fi
         fi
     done
     [ ${#programs[@]} -gt 0 ] || return 0
     echo "Installing ${programs[*]}" >&2
-    apt_install "${debians[@]}" >&2 || { [ ${#condas[@]} -gt 0 ] && conda_install "${condas[@]}" >&2; } || true
+    if [ ${#debians[@]} -gt 0 ]; then
+        apt_install "${debians[@]}" >&2 || { [ ${#condas[@]} -gt 0 ] && conda_install "${condas[@]}" >&2; } || true
+    fi
+    if [ ${#only_condas[@]} -gt 0 ]; then conda_install "${only_condas[@]}" >&2 || true; fi
     extend_path
     for program in "${programs[@]}"; do
         if ! command -v "$program" >/dev/null; then
-            echo "$program is missing, and could not be installed. On Debian or Ubuntu, run:" >&2
-            echo "  sudo apt-get install ${debians[*]}" >&2
-            echo "Elsewhere, install these programs and put them on PATH: ${programs[*]}" >&2
+            echo "$program is missing, and could not be installed." >&2
+            if [ ${#debians[@]} -gt 0 ]; then echo "On Debian or Ubuntu, run: sudo apt-get install ${debians[*]}" >&2; fi
+            echo "Or install these programs and put them on PATH: ${programs[*]}" >&2
             exit 1
         fi
     done

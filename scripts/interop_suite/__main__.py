@@ -11,8 +11,11 @@ from pathlib import Path
 from interop_suite.scenarios import (
     backfill,
     cloud_events,
+    compose,
     frost,
+    kubernetes,
     libraries,
+    packaging,
     projects,
     rabbitmq,
     reconcile,
@@ -33,6 +36,9 @@ SCENARIOS = {
     "libraries": libraries,
     "standard-webhooks": standard_webhooks,
     "cloudevents": cloud_events,
+    "compose": compose,
+    "kubernetes": kubernetes,
+    "packaging": packaging,
 }
 
 

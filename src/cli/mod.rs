@@ -6,6 +6,7 @@ mod check;
 mod export;
 mod health;
 mod import;
+mod init;
 mod keys;
 mod listen;
 mod listen_callback;
@@ -15,6 +16,7 @@ mod listen_subscriber;
 mod moments;
 mod output;
 pub mod remote;
+mod serve;
 mod subscriptions;
 mod trace;
 mod typecheck;
@@ -27,7 +29,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tokio_util::sync::CancellationToken;
 
 use crate::settings::Settings;
-use crate::{app, telemetry};
+use crate::telemetry;
 
 /// What the hub raises its own limit to, as far as it may.
 const MOST_OPEN_FILES: u64 = 1 << 20;
@@ -51,11 +53,13 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the hub (the default)
+    /// Run the hub (the default). SIGHUP reloads its settings
     Serve,
     /// Run a hub with a broker, a sample publisher and subscribers, all on loopback
     #[cfg(feature = "demo")]
     Demo(crate::demo::Options),
+    /// Look at a SensorThings server, and write a .env for it
+    Init(init::Options),
     /// Try the settings, the store, the brokers and discovery, and say how to mend what is wrong
     Check(check::Options),
     /// Look at a running hub's subscriptions, and act on them
@@ -113,14 +117,10 @@ fn run_on_runtime(arguments: Arguments, open_files: usize) -> anyhow::Result<()>
 
 async fn run(command: Command, as_json: bool, open_files: usize) -> anyhow::Result<()> {
     match command {
-        Command::Serve => {
-            let mut settings = Settings::load()?;
-            settings.fit_into_open_files(open_files);
-            telemetry::start_logging(&settings);
-            app::serve(settings, None, stop_on_signal()?).await
-        }
+        Command::Serve => serve::run(open_files, stop_on_signal()?).await,
         #[cfg(feature = "demo")]
         Command::Demo(options) => crate::demo::run(options, stop_on_signal()?).await,
+        Command::Init(options) => init::run(options).await,
         Command::Check(options) => check::run(options, as_json).await,
         Command::Subscriptions(options) => {
             subscriptions::run(options, &Settings::load()?, as_json).await

@@ -24,6 +24,8 @@ use crate::outbound::{Authentication, Call, CallClass, CallError, Endpoint, Pass
 use crate::settings::DeliverySettings;
 
 const HUB_SIGNATURE: HeaderName = HeaderName::from_static("x-hub-signature");
+/// The Node hub's name for the same.
+const NOTIFICATION_ID: HeaderName = HeaderName::from_static("x-hub-notification-id");
 const WEBHOOK_ID: HeaderName = HeaderName::from_static("webhook-id");
 const WEBHOOK_SIGNATURE: HeaderName = HeaderName::from_static("webhook-signature");
 const WEBHOOK_TIMESTAMP: HeaderName = HeaderName::from_static("webhook-timestamp");
@@ -174,7 +176,10 @@ impl Target {
             headers.insert(WEBHOOK_TIMESTAMP, seconds.into());
             insert_text(headers, WEBHOOK_SIGNATURE, signature);
         }
-        insert_text(headers, WEBHOOK_ID, id.to_owned());
+        if let Ok(id) = HeaderValue::from_str(id) {
+            headers.insert(NOTIFICATION_ID, id.clone());
+            headers.insert(WEBHOOK_ID, id);
+        }
     }
 }
 

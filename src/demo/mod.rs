@@ -1,20 +1,19 @@
 //! `demo`: the real hub on SQLite, among an embedded broker, a made-up town of sensors and three
 //! subscribers.
 
+mod broker;
 mod output;
 mod publisher;
 mod subscriber;
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
+use broker::Broker;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use publisher::Publisher;
-use rmqtt::context::ServerContext;
-use rmqtt::net::Builder;
-use rmqtt::server::MqttServer;
 use subscriber::Subscribers;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -42,8 +41,8 @@ pub async fn run(options: Options, stop: CancellationToken) -> anyhow::Result<()
     let hub_listener = listen_for_hub(options.port).await?;
     let base_url = format!("http://{}", hub_listener.local_addr()?);
     let hub_url = format!("{base_url}{HUB_PATH}");
-    let broker = start_broker().await?;
-    let town = Publisher::start(listen_on_loopback(ANY_PORT).await?, &hub_url, broker)?;
+    let broker = Broker::start(listen_on_loopback(ANY_PORT).await?)?;
+    let town = Publisher::start(listen_on_loopback(ANY_PORT).await?, &hub_url, &broker)?;
     let data_folder = DataFolder::new();
     let ops_token = random_token();
     let settings = Settings::from_values(&[
@@ -53,7 +52,8 @@ pub async fn run(options: Options, stop: CancellationToken) -> anyhow::Result<()
         ("HUB_OPS_TOKEN", &ops_token),
         ("HUB_NODE_NAME", "demo"),
         ("STA_ROOT_URL", &town.root),
-        ("STA_MQTT_URL", &format!("mqtt://{broker}")),
+        ("STA_MQTT_URL", &format!("mqtt://{}", broker.address)),
+        ("STA_MQTT_VERSION", "3.1.1"),
         // The town drops its oldest Observations, which a deeper comparison would take for deletes.
         ("STA_COMPARE_DEPTH", "1000"),
         ("CALLBACK_ALLOW_PRIVATE_NETS", "true"),
@@ -62,6 +62,7 @@ pub async fn run(options: Options, stop: CancellationToken) -> anyhow::Result<()
 
     let subscribers = Subscribers::start(listen_on_loopback(ANY_PORT).await?)?;
     print_introduction(&base_url, &town.root, &ops_token, &subscribers);
+    let (_, no_reloads) = tokio::sync::mpsc::channel(1);
     let set_going = async {
         // The listener is bound already, so these requests wait until the hub serves it.
         subscribe_samples(&subscribers, &base_url, &town.root).await?;
@@ -69,7 +70,10 @@ pub async fn run(options: Options, stop: CancellationToken) -> anyhow::Result<()
         town.start_sensors();
         anyhow::Ok(())
     };
-    tokio::try_join!(app::serve(settings, Some(hub_listener), stop), set_going)?;
+    tokio::try_join!(
+        app::serve(settings, Some(hub_listener), stop, no_reloads),
+        set_going
+    )?;
     Ok(())
 }
 
@@ -88,19 +92,6 @@ async fn listen_for_hub(chosen_port: Option<u16>) -> anyhow::Result<TcpListener>
         Ok(listener) => Ok(listener),
         Err(_) => Ok(listen_on_loopback(ANY_PORT).await?),
     }
-}
-
-async fn start_broker() -> anyhow::Result<SocketAddr> {
-    let listener = Builder::new()
-        .name("demo")
-        .laddr((Ipv4Addr::LOCALHOST, ANY_PORT).into())
-        .nodelay(true)
-        .bind()?
-        .tcp()?;
-    let address = listener.local_addr()?;
-    let context = ServerContext::new().build().await;
-    MqttServer::new(context).listener(listener).build().start();
-    Ok(address)
 }
 
 async fn subscribe_samples(
@@ -164,7 +155,8 @@ Stream the river gauges: first their history, from a minute before the demo bega
   curl -sSNG {base_url}/api/stream -d history={a_minute_ago} \\
     --data-urlencode 'topic={river_feed}'
 
-Watch it all, including a flaky subscriber, at {base_url}/console
+Search the sensors and watch their values at {base_url}/
+Watch the hub, including a flaky subscriber, at {base_url}/console
 The ops token to sign in with is {ops_token}
 
 Ctrl-C stops the demo and removes its data.

@@ -54,6 +54,12 @@ impl Port {
             Self::Listening(listener) => Ok(listener),
         }
     }
+
+    /// While this lives, connections wait in the port's queue after the listener has closed.
+    pub fn beside(listener: &TcpListener) -> io::Result<Self> {
+        let duplicate = socket2::SockRef::from(listener).try_clone()?;
+        Ok(Self::Listening(TcpListener::from_std(duplicate.into())?))
+    }
 }
 
 /// Gives each connection to `handle` until `stop`, then waits a little for those still open.

@@ -76,6 +76,27 @@ impl Callback {
         host.trim_end_matches('.')
     }
 
+    /// The same for all spellings of one URL, by RFC 3986 §6.2.2: an unreserved character stands bare,
+    /// and every other escape in upper case. The hub calls the URL as it was spelled.
+    pub fn canonical(&self) -> Self {
+        let mut parts = self.0.split('%');
+        let mut text = parts.next().unwrap_or_default().to_owned();
+        for part in parts {
+            let digits = part
+                .get(..2)
+                .filter(|it| it.bytes().all(|digit| digit.is_ascii_hexdigit()));
+            match digits.and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
+                Some(byte) if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) => {
+                    text.push(byte.into());
+                    text.push_str(&part[2..]);
+                }
+                Some(byte) => text.push_str(&format!("%{byte:02X}{}", &part[2..])),
+                None => text.push_str(&format!("%{part}")),
+            }
+        }
+        Self(text.into())
+    }
+
     /// The URL with more parameters after its own query.
     pub fn with_parameters(&self, parameters: &[(&str, &str)]) -> String {
         let query = form_urlencoded::Serializer::new(String::new())

@@ -2,6 +2,7 @@
 
 pub mod attempt;
 pub mod callback;
+pub mod certificate;
 pub mod change;
 pub mod credentials;
 pub mod custom;

@@ -38,6 +38,10 @@ pub struct RequestParams {
     pub history: Option<Wanted>,
     /// PubSubHubbub 0.3's opaque value, echoed in the challenge.
     pub verify_token: Option<String>,
+    /// `hub.topic` as it came, if it was escaped once too often. The Node hub's own subscriber sends
+    /// it so, and expects it back so.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub escaped_topic: Option<String>,
     /// For `Mode::Denied`: what to tell the subscriber.
     pub reason: Option<String>,
     /// For `Mode::Denied`: the subscription that has ended.

@@ -53,6 +53,7 @@ pub struct SubscriptionKey(pub [u8; 32]);
 
 impl SubscriptionKey {
     pub fn of(topic: &TopicKey, callback: &Callback) -> Self {
+        let callback = callback.canonical();
         Self(Sha256::digest(format!("{topic}\n{callback}")).into())
     }
 

@@ -3,11 +3,10 @@
 use std::io;
 use std::time::Duration;
 
-use rustls::CertificateError;
-
 use super::guard::{Refusal, ResolveError};
 use super::oauth2::TokenError;
 use super::shortage::is_shortage;
+use crate::model::certificate::CertificateProblem;
 
 /// Safe to show to whoever sent the request: it holds nothing that the other end wrote.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -43,9 +42,8 @@ pub enum ConnectError {
     UnusableUrl,
     #[error("its certificate is from an unknown issuer (CALLBACK_CA_FILE)")]
     UnknownIssuer,
-    /// rustls's own message would list the names in the certificate.
-    #[error("its certificate is for another name")]
-    WrongName,
+    #[error(transparent)]
+    Certificate(CertificateProblem),
     /// The text of an I/O error, which unlike the error can be cloned.
     #[error("{0}")]
     Io(String),
@@ -66,17 +64,10 @@ impl From<io::Error> for CallError {
         if is_shortage(&error) {
             return Self::Shortage;
         }
-        Self::Connect(match certificate_error(&error) {
-            Some(CertificateError::UnknownIssuer) => ConnectError::UnknownIssuer,
-            Some(CertificateError::NotValidForNameContext { .. }) => ConnectError::WrongName,
-            _ => ConnectError::Io(error.to_string()),
+        Self::Connect(match CertificateProblem::behind(&error) {
+            Some(CertificateProblem::UnknownIssuer) => ConnectError::UnknownIssuer,
+            Some(problem) => ConnectError::Certificate(problem),
+            None => ConnectError::Io(error.to_string()),
         })
-    }
-}
-
-fn certificate_error(error: &io::Error) -> Option<&CertificateError> {
-    match error.get_ref()?.downcast_ref()? {
-        rustls::Error::InvalidCertificate(cause) => Some(cause),
-        _ => None,
     }
 }

@@ -47,6 +47,7 @@ struct Target {
 
 pub struct CallbackClient {
     pub guard: Guard,
+    pub echoes_secret: bool,
     pub(super) tokens: TokenSources,
     connector: Connector,
     /// From when a call has its slot until the reply's headers have come.
@@ -64,6 +65,7 @@ impl CallbackClient {
     pub fn new(settings: &CallbackSettings) -> Result<Self, TlsFileError> {
         Ok(Self {
             guard: Guard::new(settings),
+            echoes_secret: settings.echoes_secret,
             tokens: TokenSources::default(),
             connector: Connector::new(settings)?,
             timeout: settings.timeout,

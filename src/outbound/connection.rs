@@ -68,7 +68,11 @@ pub struct Connection {
 
 impl Connection {
     pub async fn over(socket: Box<dyn Socket>, writing: Writing) -> io::Result<Self> {
+        // As lenient as browsers and curl, since a 200 with an odd header has still accepted the event.
         let (sender, driver) = http1::Builder::new()
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .allow_spaces_after_header_name_in_responses(true)
+            .ignore_invalid_headers_in_responses(true)
             .max_buf_size(MAX_BUFFER)
             .writev(writing == Writing::InPlace)
             .handshake(TokioIo::new(socket))

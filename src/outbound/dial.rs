@@ -17,6 +17,7 @@ use tokio_rustls::TlsConnector;
 use tower::{ServiceExt, service_fn};
 
 use super::shortage;
+use crate::model::certificate::CertificateProblem;
 
 /// How long one address gets while there are others to try.
 const NEXT_ADDRESS_AFTER: Duration = Duration::from_secs(2);
@@ -51,8 +52,10 @@ pub async fn start_tls(
     let name = without_brackets(host).to_owned();
     let name = ServerName::try_from(name).map_err(io::Error::other)?;
     let connector = TlsConnector::from(Arc::clone(tls));
-    let secured = connector.connect(name, socket).await?;
-    Ok(Box::new(secured))
+    match connector.connect(name, socket).await {
+        Ok(secured) => Ok(Box::new(secured)),
+        Err(error) => Err(CertificateProblem::behind(&error).map_or(error, io::Error::other)),
+    }
 }
 
 /// Connects to one of a host's addresses, which all have the same port, and to nothing else.

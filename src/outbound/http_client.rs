@@ -4,6 +4,7 @@ use std::error::Error;
 
 use http::{HeaderValue, StatusCode};
 
+use crate::model::certificate::CertificateProblem;
 use crate::model::credentials::Secret;
 
 pub const USER_AGENT: &str = concat!("websub-hub/", env!("CARGO_PKG_VERSION"));
@@ -15,6 +16,9 @@ pub fn client_builder(tls: rustls::ClientConfig) -> reqwest::ClientBuilder {
         .user_agent(USER_AGENT)
         .redirect(reqwest::redirect::Policy::none())
         .no_proxy()
+        .http1_allow_obsolete_multiline_headers_in_responses(true)
+        .http1_allow_spaces_after_header_name_in_responses(true)
+        .http1_ignore_invalid_headers_in_responses(true)
 }
 
 pub fn secret_header(secret: &Secret) -> Option<HeaderValue> {
@@ -34,6 +38,9 @@ pub fn status_text(status: StatusCode) -> String {
 
 /// The innermost cause, which says what went wrong without repeating the URL.
 pub fn root_cause(error: &reqwest::Error) -> String {
+    if let Some(problem) = CertificateProblem::behind(error) {
+        return problem.to_string();
+    }
     let mut cause: &dyn Error = error;
     while let Some(source) = cause.source() {
         cause = source;

@@ -12,6 +12,7 @@ use super::http_client::{client_builder, root_cause, secret_header};
 use super::oauth2::{TokenError, TokenSources, TokenTransport};
 use super::priority::{ByPriority, Priority};
 use super::tls::{TlsFileError, client_config};
+use crate::model::certificate::CertificateProblem;
 use crate::model::credentials::Credentials;
 use crate::settings::Publisher;
 
@@ -29,6 +30,12 @@ pub enum Unreachable {
     Failed(reqwest::Error),
     #[error(transparent)]
     Token(#[from] TokenError),
+}
+
+impl Unreachable {
+    pub fn is_about_certificate(&self) -> bool {
+        matches!(self, Self::Failed(error) if CertificateProblem::behind(error).is_some())
+    }
 }
 
 /// Whose credentials a request carries.
@@ -181,7 +188,11 @@ impl TokenTransport for PublisherClient {
 
 async fn send(request: reqwest::RequestBuilder, limit: usize) -> Result<Fetched, Unreachable> {
     let mut response = request.send().await?;
-    let body = read_body(&mut response, limit).await?;
+    // The reply to a HEAD may name a compression, and has no body to undo it on.
+    let body = match limit {
+        0 => None,
+        _ => read_body(&mut response, limit).await?,
+    };
     Ok(Fetched {
         status: response.status(),
         headers: std::mem::take(response.headers_mut()),

@@ -26,8 +26,7 @@ use crate::source::reconcile::coverage::{self, Coverage};
 use crate::source::reconcile::{Compared, ServedBy};
 use crate::store::StoreError;
 use crate::store::topics::{ListedTopic, TopicRow, TopicStatus};
-use crate::websub::discovery::discover;
-use crate::websub::landing_pages::LandingPages;
+use crate::websub::discovery::{Findings, discover};
 
 #[derive(Serialize, ToSchema)]
 pub struct TopicRecord {
@@ -61,7 +60,7 @@ pub struct Topics {
     grants: Arc<Grants>,
     sources: Arc<Sources>,
     quotas: Arc<Quotas>,
-    landing_pages: LandingPages,
+    findings: Findings,
     feeds: Feeds,
 }
 
@@ -77,7 +76,7 @@ impl Topics {
             grants: Arc::clone(grants),
             sources: Arc::clone(sources),
             quotas: Arc::clone(quotas),
-            landing_pages: LandingPages::default(),
+            findings: Findings::default(),
             feeds: Feeds::new(core),
         }
     }
@@ -102,7 +101,7 @@ impl Topics {
         if let Some(client) = self.core.publisher_of(topic) {
             discover(
                 self.core.api(client, Purpose::Begin),
-                &self.landing_pages,
+                &self.findings,
                 &self.core.settings.hub_url,
                 topic_url,
                 topic,

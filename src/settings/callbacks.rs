@@ -20,6 +20,8 @@ pub struct CallbackSettings {
     pub ca_file: Option<PathBuf>,
     pub proxy: Option<Url>,
     pub timeout: Duration,
+    /// Whether a request in the manner of the Node hub's subscriber has its secret in its challenge.
+    pub echoes_secret: bool,
     pub max_connections: usize,
 }
 
@@ -46,6 +48,7 @@ impl CallbackSettings {
             )?,
             ca_file: raw.optional("CALLBACK_CA_FILE", parse::readable_file)?,
             proxy: raw.optional("CALLBACK_PROXY_URL", parse::http_url)?,
+            echoes_secret: raw.value_or("CALLBACK_ECHO_SECRET", "true", parse::flag)?,
             timeout: raw.value_or("CALLBACK_TIMEOUT", "30s", parse::nonzero_duration)?,
             max_connections: raw.value_or(
                 "CALLBACK_MAX_CONNECTIONS",

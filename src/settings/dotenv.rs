@@ -30,12 +30,14 @@ pub fn parse(text: &str) -> Result<Vec<(String, String)>, SyntaxError> {
     // As in Node's dotenv, a line ends with LF, CRLF or CR.
     let text = text.replace("\r\n", "\n");
     let mut variables = Vec::new();
-    for (index, line) in text.split(['\n', '\r']).enumerate() {
-        let line = line.trim();
+    let mut lines = text.split(['\n', '\r']).enumerate();
+    while let Some((index, line)) = lines.next() {
+        let line = line.trim_start();
         if line.is_empty() || line.starts_with('#') {
             continue;
         }
-        let variable = parse_assignment(line).map_err(|problem| SyntaxError {
+        let further_lines = lines.by_ref().map(|(_, line)| line);
+        let variable = parse_assignment(line, further_lines).map_err(|problem| SyntaxError {
             line: index + 1,
             problem,
         })?;
@@ -44,7 +46,11 @@ pub fn parse(text: &str) -> Result<Vec<(String, String)>, SyntaxError> {
     Ok(variables)
 }
 
-fn parse_assignment(line: &str) -> Result<(String, String), Problem> {
+/// Takes as many of the further lines as a quoted value needs.
+fn parse_assignment<'t>(
+    line: &str,
+    further_lines: impl Iterator<Item = &'t str>,
+) -> Result<(String, String), Problem> {
     if line.contains('\0') {
         return Err(Problem::Nul);
     }
@@ -54,8 +60,35 @@ fn parse_assignment(line: &str) -> Result<(String, String), Problem> {
     if name.is_empty() || !name.chars().all(is_name_character) {
         return Err(Problem::NotAnAssignment);
     }
-    let value = parse_value(value)?;
-    Ok((name.to_ascii_uppercase(), value.to_owned()))
+    let value = match parse_value(value) {
+        Err(Problem::UnclosedQuote) => read_on(value.trim_start(), further_lines)?,
+        one_line => one_line?.to_owned(),
+    };
+    Ok((name.to_ascii_uppercase(), value))
+}
+
+/// A quoted value of several lines. Here the first quote that is not escaped has to close it, or a
+/// forgotten quote would swallow the settings up to the next quoted one.
+fn read_on<'t>(
+    first_line: &str,
+    further_lines: impl Iterator<Item = &'t str>,
+) -> Result<String, Problem> {
+    let (quote, beginning) = first_line.split_at(1);
+    let mut value = beginning.to_owned();
+    for line in further_lines {
+        value.push('\n');
+        let mut quotes = line.match_indices(quote).map(|(index, _)| index);
+        let Some(end) = quotes.find(|index| !line[..*index].ends_with('\\')) else {
+            value.push_str(line);
+            continue;
+        };
+        if !without_comment(&line[end + 1..]).trim().is_empty() {
+            break;
+        }
+        value.push_str(&line[..end]);
+        return Ok(value);
+    }
+    Err(Problem::UnclosedQuote)
 }
 
 fn is_name_character(character: char) -> bool {
@@ -131,6 +164,19 @@ mod tests {
                 ["A=one two", "B=x # y", "C=pa$word", "D=p#ss", "E="]
             );
         }
+    }
+
+    #[test]
+    fn a_quoted_value_can_have_several_lines_but_swallows_no_setting() {
+        let text = "A=\"one\r\n# two\r\n\r\nsaid \\\"3\\\"\" # note\r\nB='x\n'\nC=1";
+        assert_eq!(
+            assignments(text),
+            ["A=one\n# two\n\nsaid \\\"3\\\"", "B=x\n", "C=1"]
+        );
+        assert_eq!(
+            error("A=\"1\nB=2\nC=\"3\""),
+            "line 1: the quote is not closed"
+        );
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! The URLs of feeds.
 
 use percent_encoding::percent_decode_str;
+use unicode_normalization::UnicodeNormalization;
 
 use super::Settings;
 use crate::model::feed::Feed;
@@ -13,6 +14,7 @@ impl Settings {
         let resource = TopicKey::of_url(resource)?;
         let name = self.feeds_root.below(&resource).unwrap_or_default();
         let name = percent_decode_str(name.trim_end_matches('/')).decode_utf8_lossy();
+        let name: String = name.nfc().collect();
         let Some(publisher) = self.publishers.iter().find(|it| it.name == name) else {
             let names = self.feed_publishers();
             let problem = format!("names no publisher of this hub; the feeds are of {names}");

@@ -111,13 +111,37 @@ impl Settings {
     }
 
     /// From these values alone, whatever the environment holds.
-    #[cfg(any(test, fuzzing, feature = "demo"))]
     pub fn from_values(values: &[(&str, &str)]) -> Result<Self, SettingsError> {
         let mut raw = RawSettings::default();
         for (name, value) in values {
             raw.set_variable(name, value, name);
         }
         Self::read(&raw)
+    }
+
+    /// Keeps what cannot change while the process runs, and warns if it should have.
+    pub fn keep_fixed_ones(&mut self, running: &Self) {
+        let fixed = |it: &Self| {
+            (
+                it.listen,
+                it.line_listen,
+                it.log_format,
+                it.memory_budget,
+                it.tail_bytes,
+            )
+        };
+        if fixed(self) != fixed(running) {
+            let warning =
+                "a change of the ports, HUB_LOG_FORMAT or the sizes of memory takes a restart";
+            self.warnings.push(warning.to_owned());
+        }
+        (
+            self.listen,
+            self.line_listen,
+            self.log_format,
+            self.memory_budget,
+            self.tail_bytes,
+        ) = fixed(running);
     }
 
     fn read(raw: &RawSettings) -> Result<Self, SettingsError> {
@@ -168,6 +192,7 @@ impl Settings {
         // Unknown names can only be told once every setting has been asked for.
         raw.reject_unknown_keys()?;
         settings.warnings = raw.typo_warnings();
+        settings.warnings.extend(store::ignored_url_options(raw));
         settings.warnings.extend(settings.unused_rule_warnings());
         Ok(settings)
     }

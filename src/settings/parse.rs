@@ -12,6 +12,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use http::{HeaderName, HeaderValue};
 use ipnet::IpNet;
+use regex::Regex;
 use tracing::level_filters::LevelFilter;
 use url::Url;
 
@@ -148,8 +149,18 @@ pub fn readable_file(text: &str) -> Result<PathBuf, ValueError> {
     Ok(PathBuf::from(text))
 }
 
+/// One header, or several with `\n` written out between them, for where a value must be one line.
+pub fn headers(text: &str) -> Result<Vec<(HeaderName, HeaderValue)>, ValueError> {
+    let line_break = Regex::new(r"(?:\\r)?\\n\s*([\w-]+:|$)").expect("the pattern is valid");
+    line_break
+        .replace_all(text, "\n$1")
+        .lines()
+        .map(header)
+        .collect()
+}
+
 /// `Name: value`. The value is often a credential, so it is marked to stay out of debug output.
-pub fn header(text: &str) -> Result<(HeaderName, HeaderValue), ValueError> {
+fn header(text: &str) -> Result<(HeaderName, HeaderValue), ValueError> {
     let (name, value) = text.split_once(':').ok_or(ValueError::Header)?;
     let name: HeaderName = name.trim().parse().map_err(|_| ValueError::Header)?;
     let mut value: HeaderValue = value.trim().parse().map_err(|_| ValueError::Header)?;

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
 
 use super::broker::Broker;
 use super::error::SettingsError;
@@ -146,7 +148,7 @@ impl Publisher {
             return Err(raw.invalid(&key("BACKFILL"), problem));
         }
         let backfill = backfill.unwrap_or(has_api || kind == PublisherKind::Poll);
-        let headers = raw.list(&key("HEADERS"), '\n', parse::header)?;
+        let headers = raw.list(&key("HEADERS"), '\n', parse::headers)?;
         let max_content_size = raw.optional(&key("MAX_CONTENT_SIZE"), parse::buffer_size)?;
         let mut publisher = Self {
             id,
@@ -154,7 +156,7 @@ impl Publisher {
             kind,
             http_root: http_root.unwrap_or_else(|| root.clone()),
             root,
-            headers: headers.into_iter().collect(),
+            headers: headers.into_iter().flatten().collect(),
             oauth2: read_oauth2(raw, prefix)?,
             tls: TlsFiles::read(raw, prefix)?,
             broker: Some(broker),
@@ -205,12 +207,16 @@ fn read_oauth2(raw: &RawSettings, prefix: &str) -> Result<Option<OAuth2Client>, 
     }))
 }
 
+/// Composed, since some keyboards and file systems write an accent as a character of its own.
 fn parse_name(text: &str) -> Result<String, ValueError> {
-    let is_allowed = |character: char| character.is_alphanumeric() || "-_.: ".contains(character);
-    if text.len() > MAX_NAME_BYTES || !text.chars().all(is_allowed) {
+    let name: String = text.nfc().collect();
+    let is_allowed = |character: char| {
+        character.is_alphanumeric() || is_combining_mark(character) || "-_.: ".contains(character)
+    };
+    if name.len() > MAX_NAME_BYTES || !name.chars().all(is_allowed) {
         return Err(ValueError::PublisherName);
     }
-    Ok(text.to_owned())
+    Ok(name)
 }
 
 /// An empty list counts as unset, so the word `none` stands for one.

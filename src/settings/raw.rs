@@ -6,16 +6,20 @@
 //! must ask for each of its settings even when it will not use the value. Otherwise that setting
 //! is refused as unknown.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
+use std::path::Path;
 
 use super::error::SettingsError;
+use super::text::read_text;
 use crate::model::incident::one_line;
 
 /// An unknown name that is more edits than this from every setting gets no suggestion.
 const MAX_TYPO_DISTANCE: usize = 3;
 
+#[derive(Clone)]
 struct Entry {
     /// One item, or those of a TOML array.
     items: Vec<String>,
@@ -36,6 +40,27 @@ pub struct RawSettings {
     known: RefCell<BTreeSet<String>>,
 }
 
+impl Entry {
+    /// An empty file is an error, since an unset token could leave the hub open.
+    fn read_named_file(&self) -> Result<Self, SettingsError> {
+        let invalid = |problem| SettingsError::Invalid {
+            origin: self.origin.clone(),
+            problem,
+        };
+        let path = self.items.concat();
+        let path = unquote(&path);
+        let text = read_text(Path::new(path))
+            .map_err(|error| invalid(format!("cannot read {path}: {error}")))?;
+        if text.trim().is_empty() {
+            return Err(invalid(format!("{path} is empty")));
+        }
+        Ok(Self {
+            items: vec![text.trim_end_matches(['\r', '\n']).to_owned()],
+            origin: self.origin.clone(),
+        })
+    }
+}
+
 /// Putting values in.
 impl RawSettings {
     /// One table of an array, such as "[[topics]] number 2 of settings.toml".
@@ -46,9 +71,11 @@ impl RawSettings {
         }
     }
 
-    /// An empty variable counts as unset, because Compose passes unset ones that way.
+    /// An empty variable counts as unset, because Compose passes unset ones that way. So does the
+    /// `NAME_PORT=tcp://…` that Kubernetes sets for each Service.
     pub fn set_variable(&mut self, name: &str, value: &str, origin: &str) {
-        if value.trim().is_empty() {
+        let is_service_link = name.ends_with("_PORT") && value.contains("://");
+        if value.trim().is_empty() || is_service_link {
             return;
         }
         let entry = Entry {
@@ -93,13 +120,29 @@ impl RawSettings {
 
 /// Taking values out.
 impl RawSettings {
-    fn ask_for(&self, name: &str) -> Option<&Entry> {
+    fn ask_for(&self, name: &str) -> Result<Option<Cow<'_, Entry>>, SettingsError> {
         self.known.borrow_mut().insert(name.to_owned());
-        self.entries.get(name)
+        let given = self.entries.get(name);
+        let Some(path) = self.file_for(name) else {
+            return Ok(given.map(Cow::Borrowed));
+        };
+        if let Some(given) = given {
+            return Err(SettingsError::Repeated {
+                origin: path.origin.clone(),
+                first_origin: given.origin.clone(),
+            });
+        }
+        Ok(Some(Cow::Owned(path.read_named_file()?)))
+    }
+
+    /// `NAME_FILE`, for a setting that can be secret.
+    fn file_for(&self, name: &str) -> Option<&Entry> {
+        let entry = self.entries.get(&format!("{name}_FILE"));
+        entry.filter(|_| can_come_from_file(name))
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.ask_for(name).is_some()
+        !matches!(self.ask_for(name), Ok(None))
     }
 
     pub fn optional<T, E: Display>(
@@ -107,7 +150,7 @@ impl RawSettings {
         name: &str,
         parse: impl Fn(&str) -> Result<T, E>,
     ) -> Result<Option<T>, SettingsError> {
-        let Some(entry) = self.ask_for(name) else {
+        let Some(entry) = self.ask_for(name)? else {
             return Ok(None);
         };
         let [text] = entry.items.as_slice() else {
@@ -136,7 +179,7 @@ impl RawSettings {
         separator: char,
         parse: impl Fn(&str) -> Result<T, E>,
     ) -> Result<Vec<T>, SettingsError> {
-        let Some(entry) = self.ask_for(name) else {
+        let Some(entry) = self.ask_for(name)? else {
             return Ok(Vec::new());
         };
         entry
@@ -183,7 +226,7 @@ impl RawSettings {
 
     /// An error that says where the setting came from, or else where it belongs.
     pub fn invalid(&self, name: &str, problem: impl Display) -> SettingsError {
-        let origin = if let Some(entry) = self.entries.get(name) {
+        let origin = if let Some(entry) = self.entries.get(name).or(self.file_for(name)) {
             entry.origin.clone()
         } else if let Some(table) = &self.table_origin {
             format!("`{}` in {table}", name.to_lowercase())
@@ -204,7 +247,11 @@ impl RawSettings {
 /// Finding mistakes in names, once every setting has been asked for.
 impl RawSettings {
     fn is_known(&self, name: &str) -> bool {
-        self.known.borrow().contains(name)
+        let stem = name
+            .strip_suffix("_FILE")
+            .filter(|stem| can_come_from_file(stem));
+        let known = self.known.borrow();
+        known.contains(name) || stem.is_some_and(|stem| known.contains(stem))
     }
 
     /// Fails on a key in the file that nothing has asked for.
@@ -238,6 +285,8 @@ impl RawSettings {
                     "{} is not a setting and is ignored; did you mean {suggestion}?",
                     entry.origin
                 ));
+            } else if name.ends_with("_FILE") {
+                warnings.push(format!("{} is not a setting and is ignored", entry.origin));
             }
         }
         warnings
@@ -284,12 +333,20 @@ fn unquote(text: &str) -> &str {
     text
 }
 
+fn is_secret(name: &str) -> bool {
+    let secret_words = ["PASSWORD", "TOKEN", "SECRET", "HEADERS"];
+    secret_words.iter().any(|word| name.contains(word)) || name == "DATABASE_URL"
+}
+
 /// Whether an error must leave the value out. An `@` may follow a password in a URL.
 fn may_be_secret(name: &str, value: &str) -> bool {
-    let secret_words = ["PASSWORD", "TOKEN", "SECRET", "HEADERS"];
-    secret_words.iter().any(|word| name.contains(word))
-        || name == "DATABASE_URL"
-        || value.contains('@')
+    is_secret(name) || value.contains('@')
+}
+
+/// These can hold a login, or are often kept with one.
+fn can_come_from_file(name: &str) -> bool {
+    let endings = ["_URL", "_USER", "_CLIENT_ID", "POSTGRES_DB"];
+    is_secret(name) || endings.iter().any(|ending| name.ends_with(ending))
 }
 
 fn has_hub_prefix(name: &str) -> bool {

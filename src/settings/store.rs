@@ -74,6 +74,49 @@ fn read_postgres_parts(raw: &RawSettings) -> Result<Option<PgConnectOptions>, Se
     Ok(Some(options))
 }
 
+/// What sqlx reads in a URL's query, besides `options[name]`. It ignores anything else.
+const URL_OPTIONS: [&str; 17] = [
+    "sslmode",
+    "ssl-mode",
+    "sslrootcert",
+    "ssl-root-cert",
+    "ssl-ca",
+    "sslcert",
+    "ssl-cert",
+    "sslkey",
+    "ssl-key",
+    "statement-cache-capacity",
+    "host",
+    "hostaddr",
+    "port",
+    "dbname",
+    "user",
+    "password",
+    "application_name",
+];
+
+/// Warnings and not errors, since the URL is often shared with another program.
+pub(super) fn ignored_url_options(raw: &RawSettings) -> Vec<String> {
+    let Ok(Some(text)) = raw.optional("DATABASE_URL", str::parse::<String>) else {
+        return Vec::new();
+    };
+    let (_, query) = text.split_once('?').unwrap_or_default();
+    let mut warnings = Vec::new();
+    for (name, _) in url::form_urlencoded::parse(query.as_bytes()) {
+        if URL_OPTIONS.contains(&&*name) || name == "options" || name.starts_with("options[") {
+            continue;
+        }
+        let mut warning = format!("the option {name} in DATABASE_URL is unknown and is ignored");
+        if ["schema", "currentSchema", "search_path"].contains(&&*name) {
+            warning.push_str(
+                "; options[search_path]=NAME chooses a schema, and does not move tables that exist",
+            );
+        }
+        warnings.push(warning);
+    }
+    warnings
+}
+
 pub fn postgres_url(text: &str) -> Result<PgConnectOptions, &'static str> {
     const EXPECTED: &str = "expected a URL such as postgres://user:password@host:5432/database";
     // sqlx takes a URL of any scheme.

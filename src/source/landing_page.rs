@@ -43,7 +43,7 @@ pub struct LandingPage {
     pub topics_denied: Vec<String>,
     /// Options that it does not offer by WebSub, in lower case and with their `$`.
     pub odata_denied: Vec<String>,
-    /// Where it says that its broker is. They are only shown, and never connected to.
+    /// Where it says that its broker is. Only `init` connects to them.
     pub broker_endpoints: Vec<String>,
 }
 
@@ -122,7 +122,7 @@ impl LandingPage {
     }
 
     /// Whatever is missing, or has another shape, says nothing.
-    fn of(page: &Value) -> Self {
+    pub fn of(page: &Value) -> Self {
         let settings = &page["serverSettings"];
         let conformance: Vec<_> = texts(&settings["conformance"]).collect();
         let mut page = Self {

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
+use crate::model::certificate::CertificateProblem;
 use crate::model::time::Backoff;
 use crate::telemetry::warn_store_failed;
 
@@ -30,9 +31,13 @@ pub enum StoreError {
 }
 
 fn describe(error: &sqlx::Error) -> String {
-    match error.as_database_error() {
-        Some(error) => error.message().to_owned(),
-        None => error.to_string(),
+    if let Some(problem) = CertificateProblem::behind(error) {
+        return problem.to_string();
+    }
+    match error {
+        sqlx::Error::Database(error) => error.message().to_owned(),
+        sqlx::Error::Io(error) => error.to_string(),
+        other => other.to_string(),
     }
 }
 
@@ -57,10 +62,20 @@ impl StoreError {
         matches!(self.sqlstate().as_deref(), Some("40P01" | "55P03"))
     }
 
+    pub fn is_about_tls(&self) -> bool {
+        match self {
+            Self::Database(sqlx::Error::Tls(_)) => true,
+            Self::Database(sqlx::Error::Io(error)) => error
+                .get_ref()
+                .is_some_and(|cause| cause.is::<rustls::Error>()),
+            _ => false,
+        }
+    }
+
     /// Whether the database is out of reach, short of resources, starting or stopping.
     fn is_outage(&self) -> bool {
         match self {
-            Self::Stalled | Self::Database(sqlx::Error::Io(_)) => true,
+            Self::Stalled | Self::Database(sqlx::Error::Io(_)) => !self.is_about_tls(),
             _ => self
                 .sqlstate()
                 .is_some_and(|code| matches!(&code[..2], "08" | "53" | "57")),

@@ -17,6 +17,7 @@ mod error;
 pub mod event_columns;
 pub mod feeds;
 pub mod fingerprints;
+pub mod fitness;
 pub mod following;
 pub mod import;
 pub mod incidents;
@@ -41,6 +42,7 @@ pub mod samples;
 pub mod sessions;
 pub mod set_aside;
 pub mod source_progress;
+pub mod spellings;
 pub mod sql;
 pub mod subscriptions;
 mod terms;
@@ -69,7 +71,7 @@ pub struct Store {
     pub lanes: Lanes,
     /// Set while this node's latest heartbeat has failed.
     heartbeat_failure: parking_lot::Mutex<Option<String>>,
-    _process_lock: Option<File>,
+    process_lock: Option<File>,
 }
 
 impl Store {
@@ -87,6 +89,10 @@ impl Store {
     pub async fn close(&self) {
         for lane in self.lanes.all() {
             let _ = tokio::time::timeout(Duration::from_millis(500), lane.close()).await;
+        }
+        // A task that is still ending must not keep this process from opening the store again.
+        if let Some(lock) = &self.process_lock {
+            let _ = lock.unlock();
         }
     }
 

@@ -4,7 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::path::Path;
 use std::time::Duration;
 
-use sqlx::postgres::PgConnectOptions;
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx::sqlite::{SqliteAutoVacuum, SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
 use sqlx::{ConnectOptions, Connection, Row};
 
@@ -26,7 +26,7 @@ impl Store {
             Database::Postgres(_) => None,
         };
         let mut store = Self::connect(settings).await?;
-        store._process_lock = process_lock;
+        store.process_lock = process_lock;
         if let Some(disk) = store.disk() {
             disk.release_reserve_if_full();
         }
@@ -42,7 +42,7 @@ impl Store {
     /// Changes nothing, so it is safe beside a running hub.
     pub async fn connect(settings: &StoreSettings) -> Result<Self> {
         let (dialect, target) = match &settings.database {
-            Database::Postgres(options) => postgres_target(options).await?,
+            Database::Postgres(options) => postgres_target_with_or_without_tls(options).await?,
             Database::Sqlite(folder) => (Dialect::Sqlite, sqlite_target(folder)),
         };
         Ok(Self {
@@ -51,13 +51,29 @@ impl Store {
             lanes: Lanes::new(dialect, &target),
             target,
             heartbeat_failure: parking_lot::Mutex::default(),
-            _process_lock: None,
+            process_lock: None,
         })
     }
 
     /// Fails if the store was last used with a key that is not configured now.
     pub async fn check_key(&self) -> Result<()> {
         reseal::check_key(self).await
+    }
+}
+
+/// As in libpq, `prefer` goes on without TLS if the handshake fails. sqlx would give up.
+async fn postgres_target_with_or_without_tls(
+    options: &PgConnectOptions,
+) -> Result<(Dialect, Target)> {
+    let only_prefers_tls = matches!(options.get_ssl_mode(), PgSslMode::Prefer);
+    match postgres_target(options).await {
+        Err(error) if only_prefers_tls && error.is_about_tls() => {
+            tracing::warn!(
+                "connecting to Postgres without TLS, which sslmode does not require: {error}"
+            );
+            postgres_target(&options.clone().ssl_mode(PgSslMode::Disable)).await
+        }
+        outcome => outcome,
     }
 }
 

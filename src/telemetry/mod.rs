@@ -4,20 +4,36 @@ pub mod metrics;
 
 use std::fmt::Display;
 use std::io::IsTerminal;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
+use tracing_subscriber::{Registry, reload};
 
 use crate::settings::{LogFormat, Settings};
 
+static LOG_FILTER: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
+
+/// Libraries log whole requests at their lower levels, secrets included.
+fn filter_for(level: LevelFilter) -> Targets {
+    Targets::new()
+        .with_default(level.min(LevelFilter::ERROR))
+        .with_target(env!("CARGO_CRATE_NAME"), level)
+}
+
+pub fn set_log_level(level: LevelFilter) {
+    if let Some(filter) = LOG_FILTER.get() {
+        // It fails only once logging has ended.
+        let _ = filter.reload(filter_for(level));
+    }
+}
+
 pub fn start_logging(settings: &Settings) {
-    // Libraries log whole requests at their lower levels, secrets included.
-    let filter = Targets::new()
-        .with_default(settings.log_level.min(LevelFilter::ERROR))
-        .with_target(env!("CARGO_CRATE_NAME"), settings.log_level);
+    let (filter, handle) = reload::Layer::new(filter_for(settings.log_level));
+    LOG_FILTER.get_or_init(|| handle);
     let lines = tracing_subscriber::fmt::layer()
         .with_target(false)
         .with_writer(std::io::stderr)
@@ -27,8 +43,8 @@ pub fn start_logging(settings: &Settings) {
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
     tracing_subscriber::registry()
-        .with(lines)
         .with(filter)
+        .with(lines)
         .init();
 }
 

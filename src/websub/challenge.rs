@@ -4,7 +4,7 @@ use http::{HeaderMap, StatusCode};
 
 use crate::cluster::Lease;
 use crate::model::callback::Callback;
-use crate::model::credentials::random_token;
+use crate::model::credentials::{Secret, random_token};
 use crate::model::incident::one_line;
 use crate::model::request::{Mode, Request};
 use crate::model::subscription::Terms;
@@ -22,8 +22,8 @@ pub enum ChallengeError {
     Call(#[from] CallError),
     #[error("the callback answered {} to the challenge", status_text(*.0))]
     Status(StatusCode),
-    #[error("the callback's answer to the challenge was not the value of hub.challenge")]
-    WrongAnswer,
+    #[error("the callback's answer to the challenge was not the value of hub.challenge: {0}")]
+    WrongAnswer(&'static str),
     #[error("the callback answered {}", status_text(*.0))]
     NoticeStatus(StatusCode),
     /// Nothing was sent, so the request is not settled by this.
@@ -36,7 +36,7 @@ impl ChallengeError {
     pub fn is_refusal(&self) -> bool {
         match self {
             Self::Status(status) => !matches!(status.as_u16(), 408 | 429 | 500..),
-            Self::WrongAnswer => true,
+            Self::WrongAnswer(_) => true,
             Self::Call(_) | Self::NoticeStatus(_) | Self::HandingOver => false,
         }
     }
@@ -63,12 +63,33 @@ impl Challenger<'_> {
             parameters.push(("hub.verify_token", token));
         }
 
-        let reply = self.get(&request.terms, request.mode, &parameters).await?;
+        let escaped_topic = request.params.escaped_topic.as_deref();
+        let secret = request
+            .terms
+            .credentials
+            .secret
+            .as_ref()
+            .map(Secret::expose_text);
+        if let Some(secret) = &secret
+            && escaped_topic.is_some()
+            && request.mode == Mode::Subscribe
+            && self.client.echoes_secret
+        {
+            parameters.push(("hub.secret", secret));
+        }
+
+        let topic = escaped_topic.unwrap_or(&request.terms.topic_url);
+        let reply = self
+            .get(&request.terms, request.mode, topic, &parameters)
+            .await?;
         if !reply.status.is_success() {
             return Err(ChallengeError::Status(reply.status));
         }
         if reply.body.trim_ascii() != challenge.as_bytes() {
-            return Err(ChallengeError::WrongAnswer);
+            return Err(ChallengeError::WrongAnswer(difference(
+                &reply.body,
+                &challenge,
+            )));
         }
         Ok(())
     }
@@ -78,7 +99,12 @@ impl Challenger<'_> {
     pub async fn tell_denied(&self, terms: &Terms, reason: &str) -> Result<(), ChallengeError> {
         let reason = one_line(reason, MAX_REASON_CHARACTERS);
         let reply = self
-            .get(terms, Mode::Denied, &[("hub.reason", &reason)])
+            .get(
+                terms,
+                Mode::Denied,
+                &terms.topic_url,
+                &[("hub.reason", &reason)],
+            )
             .await?;
         let answer = ChallengeError::Status(reply.status);
         if answer.is_refusal() {
@@ -91,9 +117,10 @@ impl Challenger<'_> {
         &self,
         terms: &Terms,
         mode: Mode,
+        topic: &str,
         more_parameters: &[(&str, &str)],
     ) -> Result<Reply, ChallengeError> {
-        let mut parameters = vec![("hub.mode", mode.as_str()), ("hub.topic", &terms.topic_url)];
+        let mut parameters = vec![("hub.mode", mode.as_str()), ("hub.topic", topic)];
         parameters.extend(more_parameters);
         let url = terms.callback.with_parameters(&parameters);
         let endpoint = self.client.endpoint(&Callback::from_stored(&url));
@@ -125,5 +152,22 @@ impl Challenger<'_> {
                 return Ok(outcome?);
             }
         }
+    }
+}
+
+/// Only what the answer has in common with the challenge, since the rest may be private.
+fn difference(answer: &[u8], challenge: &str) -> &'static str {
+    let answer = String::from_utf8_lossy(answer);
+    let answer = answer.trim();
+    if answer.is_empty() {
+        "it was empty, or too long or too slow to read"
+    } else if answer.trim_matches(['"', '\'']) == challenge {
+        "it was in quotes, as JSON is; send it as plain text"
+    } else if answer.strip_prefix('\u{feff}') == Some(challenge) {
+        "it had a byte order mark in front"
+    } else if answer.contains(challenge) {
+        "it had other text around the value"
+    } else {
+        "it did not hold the value at all"
     }
 }

@@ -1,6 +1,10 @@
 //! Asks a publisher whether it offers a topic through this hub.
 
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
+
 use http::{Method, StatusCode};
+use parking_lot::Mutex;
 
 use super::landing_pages::LandingPages;
 use super::links::{Links, names_topic};
@@ -9,7 +13,37 @@ use crate::model::sensorthings::Version;
 use crate::model::topic::{Root, TopicKey};
 use crate::outbound::sensorthings::Api;
 use crate::outbound::{Account, Fetched, Priority, PublisherClient, status_text};
-use crate::settings::Discovery;
+use crate::settings::{Discovery, PublisherId};
+
+/// How long a topic that was found to exist is taken to, for new subscriptions.
+const EXISTS_FOR: Duration = Duration::from_secs(5);
+const MAX_REMEMBERED: usize = 1000;
+
+/// What one discovery saves the next.
+#[derive(Default)]
+pub struct Findings {
+    landing_pages: LandingPages,
+    /// Those that have answered a GET after failing its HEAD. FROST logs each HEAD as an error.
+    without_head: Mutex<HashSet<PublisherId>>,
+    existed_at: Mutex<HashMap<TopicKey, Instant>>,
+}
+
+impl Findings {
+    fn has_just_existed(&self, topic: &TopicKey) -> bool {
+        let existed_at = self.existed_at.lock();
+        existed_at
+            .get(topic)
+            .is_some_and(|at| at.elapsed() < EXISTS_FOR)
+    }
+
+    fn note_existence(&self, topic: &TopicKey) {
+        let mut existed_at = self.existed_at.lock();
+        if existed_at.len() == MAX_REMEMBERED {
+            existed_at.clear();
+        }
+        existed_at.insert(topic.clone(), Instant::now());
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum DiscoveryError {
@@ -68,7 +102,7 @@ fn see_also(help: &[String]) -> String {
 
 pub async fn discover(
     api: Api<'_>,
-    landing_pages: &LandingPages,
+    findings: &Findings,
     hub_url: &Root,
     topic_url: &str,
     topic: &TopicKey,
@@ -80,11 +114,14 @@ pub async fn discover(
     if publisher.discovery == Discovery::None {
         return Ok(());
     }
+    if matches!(priority, Priority::Ordinary) && findings.has_just_existed(topic) {
+        return Ok(());
+    }
 
     let fetched_url = client
         .locate(topic_url)
         .ok_or(DiscoveryError::OutsideRoot)?;
-    let reply = fetch_headers(client, &fetched_url, priority).await?;
+    let reply = fetch_headers(client, findings, &fetched_url, priority).await?;
     if reply.is_transient_failure() {
         return Err(DiscoveryError::Unavailable(reply.status));
     }
@@ -103,8 +140,12 @@ pub async fn discover(
     if let Some(path) = publisher.path_of(topic)
         && needs_landing_page(publisher.backfill, path.version, topic)
     {
-        let page = landing_pages.get(api, path.version).await;
+        let page = findings.landing_pages.get(api, path.version).await;
         unusable::check_landing_page(publisher, &path, &page)?;
+    }
+    // Links are an offer for one spelling of the topic, which can be withdrawn.
+    if publisher.discovery == Discovery::Exists {
+        findings.note_existence(topic);
     }
     Ok(())
 }
@@ -118,6 +159,7 @@ fn needs_landing_page(has_backfill: bool, version: Version, topic: &TopicKey) ->
 /// A HEAD, or a GET where the publisher does not know HEAD.
 async fn fetch_headers(
     client: &PublisherClient,
+    findings: &Findings,
     url: &str,
     priority: Priority,
 ) -> Result<Fetched, DiscoveryError> {
@@ -127,15 +169,19 @@ async fn fetch_headers(
             .await;
         fetched.map_err(|error| DiscoveryError::Unreachable(error.to_string()))
     };
-    let reply = fetch(Method::HEAD).await?;
-    let needs_get = match reply.status {
-        StatusCode::METHOD_NOT_ALLOWED | StatusCode::NOT_IMPLEMENTED => true,
-        // FROST without its WebSub plugin answers HEAD with a 400.
-        StatusCode::BAD_REQUEST => client.publisher.discovery == Discovery::Exists,
-        _ => false,
-    };
-    if needs_get {
+    let publisher = client.publisher.id;
+    if findings.without_head.lock().contains(&publisher) {
         return fetch(Method::GET).await;
+    }
+    // Servers that do not know HEAD answer it with a 400, 403, 404, 405, 500 or 501.
+    let reply = fetch(Method::HEAD).await?;
+    let is_busy = reply.is_transient_failure() && reply.status != StatusCode::INTERNAL_SERVER_ERROR;
+    if reply.status.as_u16() < 400 || is_busy {
+        return Ok(reply);
+    }
+    let reply = fetch(Method::GET).await?;
+    if reply.status.is_success() {
+        findings.without_head.lock().insert(publisher);
     }
     Ok(reply)
 }

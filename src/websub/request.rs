@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use percent_encoding::percent_decode_str;
+
 use super::credentials::read_credentials;
 use super::form::{BadRequest, Form, invalid};
 use super::terms::{
@@ -36,8 +38,11 @@ pub fn parse(form: &Form, settings: &Settings) -> Result<Request, BadRequest> {
     let limits = &settings.limits;
     let mode = read_mode(form)?;
     let callback = CheckedCallback::parse(form.required("hub.callback", limits.callback_size)?)?;
-    let topic = CheckedTopic::parse(form.required("hub.topic", limits.topic_size)?, settings)?;
+    let sent_topic = form.required("hub.topic", limits.topic_size)?;
+    let unescaped_topic = unescape_whole_url(sent_topic);
+    let topic = CheckedTopic::parse(unescaped_topic.as_deref().unwrap_or(sent_topic), settings)?;
     let mut params = RequestParams {
+        escaped_topic: unescaped_topic.map(|_| sent_topic.to_owned()),
         verify_token: form.text("hub.verify_token")?.map(str::to_owned),
         ..RequestParams::default()
     };
@@ -65,6 +70,15 @@ pub fn parse(form: &Form, settings: &Settings) -> Result<Request, BadRequest> {
         terms: terms::build(topic, callback, secrets, options),
         params,
     })
+}
+
+/// `None` unless even the colon after the scheme is escaped, as it is in no URL.
+fn unescape_whole_url(text: &str) -> Option<String> {
+    let lower_case = text.to_ascii_lowercase();
+    if !lower_case.starts_with("http%3a") && !lower_case.starts_with("https%3a") {
+        return None;
+    }
+    Some(percent_decode_str(text).decode_utf8().ok()?.into_owned())
 }
 
 pub fn two_starts() -> BadRequest {

@@ -65,6 +65,7 @@ mod startup;
 mod status;
 mod streams;
 mod subscribing;
+mod surroundings;
 mod truth;
 mod upgrade;
 mod uploads;

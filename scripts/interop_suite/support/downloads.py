@@ -4,7 +4,8 @@ from pathlib import Path
 
 from interop_suite.support.process import run
 
-FOLDER = Path(__file__).resolve().parents[3] / "target" / "interop"
+CHECKOUT = Path(__file__).resolve().parents[3]
+FOLDER = CHECKOUT / "target" / "interop"
 
 
 def from_maven(group: str, artifact: str, version: str, packaging: str) -> Path:

@@ -1,7 +1,7 @@
 //! The machine once a subscription has expired.
 //!
-//! One that has nothing to lose is removed at once. Otherwise its cursor is kept for a grace
-//! period, since the outage that made its events wait may be what kept it from renewing.
+//! One that has nothing to lose is removed after a few seconds. Otherwise its cursor is kept for a
+//! grace period, since the outage that made its events wait may be what kept it from renewing.
 
 use std::time::Duration;
 
@@ -12,6 +12,8 @@ use crate::store::progress::Unfinished;
 
 /// An expiry that the worker sees only this long afterwards came while the hub took no renewals.
 const NOTICED_LATE: Duration = Duration::from_secs(2);
+/// Some subscribers send their renewal in the very second that the lease ends.
+const LATE_RENEWAL: Duration = Duration::from_secs(3);
 
 impl Machine {
     pub(super) fn next_while_expired(&mut self, log: LogState, now: Now) -> Step {
@@ -48,6 +50,12 @@ impl Machine {
                 "the lease ended; undelivered events are kept in case it is renewed",
             );
             return None;
+        }
+
+        let wait_for = LATE_RENEWAL.min(self.rules.expiry_grace);
+        let left = wait_for.saturating_sub(self.expired_for(turn.now));
+        if !left.is_zero() {
+            return Some(Step::Wait(Wait::at_most(left)));
         }
 
         let mut lost = Vec::new();

@@ -131,6 +131,9 @@ fn an_expired_subscription_is_kept_only_if_it_has_something_to_lose() {
     idle.serve_all();
     idle.pass_wait();
     idle.serve_all();
+    assert!(!idle.is_removed, "a renewal may be on its way");
+    idle.pass(Duration::from_secs(3));
+    idle.serve_all();
     assert!(idle.is_removed);
 
     let mut behind = with_events(1, 1, 1);

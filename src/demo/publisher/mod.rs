@@ -10,12 +10,12 @@ mod refusal;
 mod sensors;
 mod town;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 use tokio::net::TcpListener;
 
+use super::broker::Broker;
 use api::Api;
 use archive::Archive;
 pub use town::{FLOOD_LEVEL, HUMIDITY, NOISE, RIVER_LEVEL, TEMPERATURE};
@@ -24,21 +24,17 @@ pub struct Publisher {
     /// Its root URL.
     pub root: String,
     archive: Arc<RwLock<Archive>>,
-    broker: SocketAddr,
+    broker: Broker,
 }
 
 impl Publisher {
     /// Serves its API, which has only past Observations until the sensors start.
-    pub fn start(
-        listener: TcpListener,
-        hub_url: &str,
-        broker: SocketAddr,
-    ) -> std::io::Result<Self> {
+    pub fn start(listener: TcpListener, hub_url: &str, broker: &Broker) -> std::io::Result<Self> {
         let archive = Arc::new(RwLock::new(Archive::with_past()));
         let api = Api {
             origin: format!("http://{}", listener.local_addr()?),
             hub_url: hub_url.to_owned(),
-            broker,
+            broker: broker.address,
             archive: Arc::clone(&archive),
         };
         let root = api.root();
@@ -46,12 +42,12 @@ impl Publisher {
         Ok(Self {
             root,
             archive,
-            broker,
+            broker: broker.clone(),
         })
     }
 
     /// The floods and outages are timed from here.
     pub fn start_sensors(&self) {
-        sensors::start(Arc::clone(&self.archive), self.broker);
+        sensors::start(Arc::clone(&self.archive), self.broker.clone());
     }
 }

@@ -1,16 +1,15 @@
 //! Measures once a second, and tells the broker, except during an outage.
 
-use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::RwLock;
-use rumqttc::{AsyncClient, EventLoop, MqttOptions, QoS};
 use serde_json::json;
 
 use super::archive::{Archive, Observation};
 use super::entity::{Entity, ID};
+use crate::demo::broker::Broker;
 use crate::demo::output::print_line;
 use crate::model::time::Timestamp;
 
@@ -22,23 +21,11 @@ const CYCLE_SECONDS: i32 = 40;
 /// The seconds of each cycle in which Observations are stored but not published.
 const OUTAGE: Range<i32> = 8..12;
 
-pub fn start(archive: Arc<RwLock<Archive>>, broker: SocketAddr) {
-    let options = MqttOptions::new("sensors", broker.ip().to_string(), broker.port());
-    let (client, connection) = AsyncClient::new(options, 64);
-    tokio::spawn(drive_connection(connection));
-    tokio::spawn(keep_measuring(archive, client));
+pub fn start(archive: Arc<RwLock<Archive>>, broker: Broker) {
+    tokio::spawn(keep_measuring(archive, broker));
 }
 
-/// rumqttc sends, and connects again, only while it is polled.
-async fn drive_connection(mut connection: EventLoop) {
-    loop {
-        if connection.poll().await.is_err() {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
-    }
-}
-
-async fn keep_measuring(archive: Arc<RwLock<Archive>>, client: AsyncClient) {
+async fn keep_measuring(archive: Arc<RwLock<Archive>>, broker: Broker) {
     let mut ticks = tokio::time::interval(Duration::from_secs(1));
     for second in 0..i32::MAX {
         ticks.tick().await;
@@ -49,7 +36,7 @@ async fn keep_measuring(archive: Arc<RwLock<Archive>>, client: AsyncClient) {
             continue;
         }
         for observation in observations {
-            publish(&client, observation).await;
+            publish(&broker, observation);
         }
     }
 }
@@ -66,7 +53,7 @@ fn announce_outage(second_of_cycle: i32) {
     }
 }
 
-async fn publish(client: &AsyncClient, observation: Observation) {
+fn publish(broker: &Broker, observation: Observation) {
     let plain = Entity::Observation(observation).to_json();
     let mut expanded = plain.clone();
     expanded["Datastream"] = json!({ID: observation.datastream.id});
@@ -76,9 +63,6 @@ async fn publish(client: &AsyncClient, observation: Observation) {
         (ALL_OBSERVATIONS, &plain),
         (WITH_DATASTREAM_ID, &expanded),
     ] {
-        // It fails only while the demo stops.
-        let _ = client
-            .publish(topic, QoS::AtLeastOnce, false, payload.to_string())
-            .await;
+        broker.publish(topic, payload.to_string());
     }
 }

@@ -14,6 +14,7 @@ use tokio::time::{Instant, MissedTickBehavior};
 use super::intake::Intake;
 use super::link::{Link, LinkError};
 use super::qos::Qos0Topics;
+use super::retained::Replays;
 use super::routes::{Route, Routes};
 use super::wire::{Grant, Incoming, Message};
 use crate::cluster::Lease;
@@ -102,6 +103,7 @@ pub struct Connection<'s> {
     last_read_at: Timestamp,
     /// The spellings of queries that it has unsubscribed from in favour of another.
     replaced: HashSet<TopicKey>,
+    replays: Replays,
 }
 
 impl<'s> Connection<'s> {
@@ -117,6 +119,7 @@ impl<'s> Connection<'s> {
             last_heard: Instant::now(),
             last_read_at: Timestamp::now(),
             replaced: HashSet::new(),
+            replays: Replays::default(),
         }
     }
 
@@ -191,6 +194,7 @@ impl<'s> Connection<'s> {
             self.last_heard = Instant::now();
         }
         self.link.wire.ping();
+        self.replays.forget_old();
         Ok(())
     }
 
@@ -213,6 +217,8 @@ impl<'s> Connection<'s> {
             .iter()
             .position(|it| it.packet_id == packet_id);
         if let Some(subscribe) = index.and_then(|index| self.unanswered.remove(index)) {
+            self.replays
+                .note_answer(&self.inlet.routes.subscribed_name(&subscribe.topic));
             self.inlet.routes.clear_failures(&subscribe.topic);
             self.inlet.qos_0.note_grant(&subscribe.topic, &grant);
             let answer = match grant {
@@ -224,8 +230,7 @@ impl<'s> Connection<'s> {
     }
 
     fn receive(&mut self, message: &Message) {
-        // The flag is set only on the replay that follows a SUBSCRIBE.
-        if message.retained {
+        if message.retained && self.replays.is_replay(&message.topic) {
             return;
         }
         match self.inlet.routes.find(&message.topic) {
@@ -306,6 +311,7 @@ impl<'s> Connection<'s> {
             let _ = reply.send(Answer::Refused(too_long.to_string()));
             return;
         }
+        self.replays.note_subscribe(&name);
         self.unanswered.push_back(Unanswered {
             packet_id,
             topic,

@@ -16,7 +16,7 @@ use tokio_tungstenite::tungstenite::protocol::{Message, WebSocketConfig};
 use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 use tokio_util::io::{CopyToBytes, SinkWriter, StreamReader};
 
-use super::wire::{Incoming, KEEP_ALIVE_SECONDS, Malformed, Reason, Version, Wire};
+use super::wire::{Grant, Incoming, KEEP_ALIVE_SECONDS, Malformed, Reason, Version, Wire};
 use crate::outbound::PublisherClient;
 use crate::outbound::dial::{self, Socket};
 use crate::settings::{Broker, BrokerAddress};
@@ -134,6 +134,27 @@ impl Link {
             }
             self.fill().await?;
         }
+    }
+
+    /// Subscribes, and returns the broker's reason if it refuses. For a link that reads no messages.
+    pub async fn try_topic(&mut self, name: &str) -> Result<Option<String>, LinkError> {
+        if let Err(too_long) = self.wire.subscribe(1, name) {
+            return Ok(Some(too_long.to_string()));
+        }
+        let answer = async {
+            loop {
+                match self.flush_and_receive().await? {
+                    Incoming::SubAck {
+                        grant: Grant::Refused(reason),
+                        ..
+                    } => return Ok(Some(reason.to_string())),
+                    Incoming::SubAck { .. } => return Ok(None),
+                    Incoming::Disconnect(reason) => return Err(LinkError::Disconnected(reason)),
+                    _ => {}
+                }
+            }
+        };
+        timeout(TIMEOUT, answer).await?
     }
 
     pub fn protocol(&self) -> &'static str {

@@ -11,6 +11,7 @@ mod intake;
 mod link;
 mod negotiation;
 mod qos;
+mod retained;
 mod routes;
 mod session;
 mod spellings;
@@ -20,7 +21,7 @@ pub mod wire;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-pub use link::{Identity, LinkError};
+pub use link::{Identity, Link, LinkError};
 pub use negotiation::open_link;
 use parking_lot::Mutex;
 use qos::Qos0Topics;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use http::header::CONTENT_ENCODING;
 use http::{Method, StatusCode};
 use tokio::time::{Instant, sleep};
 
@@ -15,6 +16,8 @@ pub enum FetchError {
     OutsideRoot,
     #[error("the publisher answered {}", status_text(*.0))]
     Status(StatusCode),
+    #[error("the publisher compresses it with something other than gzip or deflate, unasked")]
+    Compressed,
     #[error(transparent)]
     Unreachable(Unreachable),
 }
@@ -31,7 +34,7 @@ pub async fn fetch(
     loop {
         let limit = client.publisher.max_content_size;
         let transient = match client.fetch(Method::GET, &url, limit).await {
-            Ok(fetched) if fetched.status.is_success() => return Ok(fetched),
+            Ok(fetched) if fetched.status.is_success() => return refuse_if_compressed(fetched),
             Ok(fetched) if fetched.is_transient_failure() => FetchError::Status(fetched.status),
             Ok(fetched) => return Err(FetchError::Status(fetched.status)),
             Err(error) => FetchError::Unreachable(error),
@@ -41,4 +44,18 @@ pub async fn fetch(
         }
         sleep(backoff.next_wait()).await;
     }
+}
+
+/// The client removes the header of a compression that it has undone.
+fn refuse_if_compressed(fetched: Fetched) -> Result<Fetched, FetchError> {
+    let compressions = ["br", "zstd", "compress", "gzip", "deflate"];
+    let header = fetched.headers.get(CONTENT_ENCODING);
+    let codings = header
+        .and_then(|value| value.to_str().ok())
+        .unwrap_or_default()
+        .to_lowercase();
+    if compressions.iter().any(|name| codings.contains(name)) {
+        return Err(FetchError::Compressed);
+    }
+    Ok(fetched)
 }

@@ -43,18 +43,22 @@ impl Certificates {
         }
     }
 
-    /// Returns a port that speaks TLS and passes everything on to `plain_port`.
     pub async fn front(&self, plain_port: u16) -> u16 {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let port = listener.local_addr().unwrap().port();
-        let acceptor = self.acceptor.clone();
-        tokio::spawn(async move {
-            while let Ok((client, _)) = listener.accept().await {
-                tokio::spawn(relay(acceptor.clone(), client, plain_port));
-            }
-        });
-        port
+        front(&self.acceptor, plain_port).await
     }
+}
+
+/// Returns a port that speaks TLS and passes everything on to `plain_port`.
+pub async fn front(acceptor: &TlsAcceptor, plain_port: u16) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let acceptor = acceptor.clone();
+    tokio::spawn(async move {
+        while let Ok((client, _)) = listener.accept().await {
+            tokio::spawn(relay(acceptor.clone(), client, plain_port));
+        }
+    });
+    port
 }
 
 fn new_authority() -> CertifiedIssuer<'static, KeyPair> {
@@ -65,7 +69,7 @@ fn new_authority() -> CertifiedIssuer<'static, KeyPair> {
     CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
 }
 
-fn new_acceptor(certificate: &Certificate, key: &KeyPair) -> TlsAcceptor {
+pub fn new_acceptor(certificate: &Certificate, key: &KeyPair) -> TlsAcceptor {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
     let config = ServerConfig::builder_with_provider(provider)

@@ -1,24 +1,26 @@
 //! Wires the hub together, supervises its tasks, and stops it cleanly.
 
-use std::net::SocketAddr;
+mod node;
+mod ports;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
+use node::{Node, must_not_end};
+use ports::Ports;
 use tokio::net::TcpListener;
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::catalogue::Catalogue;
-use crate::cluster::{Cluster, Duty, Lease};
+use crate::cluster::Cluster;
 use crate::compute::Compute;
 use crate::core::Core;
-use crate::delivery::Dispatcher;
 use crate::journal::Journal;
 use crate::keys::Keys;
-use crate::line;
-use crate::listener::Port;
 use crate::log::{History, Log};
 use crate::memory::Memory;
 use crate::model::subscription::Subscription;
@@ -26,14 +28,11 @@ use crate::model::time::Backoff;
 use crate::outbound::sensorthings::Budget;
 use crate::outbound::{CallbackClient, PublisherClient};
 use crate::reading::Views;
-use crate::service::Services;
 use crate::service::recovery::recover;
-use crate::service::upkeep::Upkeep;
 use crate::settings::Settings;
-use crate::source::Sources;
 use crate::store::{OpenError, Store, StoreError};
 use crate::telemetry::metrics::Metrics;
-use crate::telemetry::warn_store_failed;
+use crate::telemetry::{set_log_level, warn_store_failed};
 
 /// Compose and Kubernetes may start the hub before its database.
 const WAIT_FOR_STORE: Duration = Duration::from_secs(60);
@@ -46,35 +45,84 @@ const DRAIN_AFTER_REWIND: Duration = Duration::from_millis(250);
 ///
 /// If the store turns out to have been rewound, all that the node holds in memory is suspect. So it
 /// starts over as a new process would, and keeps only what it needs to tell what was lost.
+///
+/// It starts over for each of the `reloads` too, so that every part has the same settings. That is
+/// a clean stop and start, except that the ports stay open.
 pub async fn serve(
     settings: Settings,
     mut listener: Option<TcpListener>,
     stop: CancellationToken,
+    mut reloads: mpsc::Receiver<Settings>,
 ) -> anyhow::Result<()> {
     let memory = Memory::new(settings.memory_budget, settings.tail_bytes);
-    let process = Process {
+    let mut process = Process {
         metrics: Arc::default(),
         compute: Compute::start(&memory)?,
         memory,
         settings,
-        stop,
     };
     let mut before_rewind = None;
+    let mut before_reload = None;
+    let mut open_ports = None;
     loop {
         // Bound before joining, so that a second hub started by mistake takes nothing from the
         // first.
-        let ports = Ports::bind(&process.settings, listener.take())?;
+        let ports = match open_ports.take() {
+            Some(ports) => ports,
+            None => Ports::bind(&process.settings, listener.take())?,
+        };
         let start = process.start(before_rewind.as_ref());
-        let Some(started) = process.stop.run_until_cancelled(start).await else {
+        let Some(started) = stop.run_until_cancelled(start).await else {
             return Ok(());
         };
-        match started?.run(ports, &process.stop).await? {
+        let started = match (started, before_reload.take()) {
+            (Ok(started), None) => started,
+            (Ok(started), Some(_)) => {
+                tracing::info!("reloaded the settings");
+                set_log_level(process.settings.log_level);
+                started
+            }
+            (Err(error), None) => return Err(error),
+            (Err(error), Some(old_settings)) => {
+                refuse_reload(&error);
+                process.settings = old_settings;
+                open_ports = Some(ports);
+                continue;
+            }
+        };
+        before_rewind = None;
+        match started.run(ports, &stop, &mut reloads).await? {
             Ending::Stopped => break,
             Ending::Rewound(remembered) => before_rewind = Some(remembered),
+            Ending::Reloading(mut settings, ports) => {
+                settings.keep_fixed_ones(&process.settings);
+                before_reload = Some(std::mem::replace(&mut process.settings, *settings));
+                open_ports = Some(ports);
+            }
         }
     }
     tracing::info!("stopped");
     Ok(())
+}
+
+/// Tries new settings as far as that is possible beside the running node.
+pub async fn try_out(settings: &Settings) -> anyhow::Result<()> {
+    Clients::new(settings)?;
+    let database = &settings.store.database;
+    let unusable = |error| anyhow!("cannot open {database}: {error}");
+    let store = Store::connect(&settings.store).await.map_err(unusable)?;
+    if store.schema().format().await.map_err(unusable)? == 0 {
+        return Err(anyhow!(
+            "{database} has no tables of the hub; moving there takes a restart"
+        ));
+    }
+    store.check_key().await?;
+    store.close().await;
+    Ok(())
+}
+
+pub fn refuse_reload(error: &anyhow::Error) {
+    tracing::error!("the old settings stay, since the new ones are wrong: {error}");
 }
 
 /// What lasts as long as the process.
@@ -83,7 +131,6 @@ struct Process {
     metrics: Arc<Metrics>,
     memory: Arc<Memory>,
     compute: Arc<Compute>,
-    stop: CancellationToken,
 }
 
 /// What a node knew when it found the store rewound.
@@ -95,6 +142,7 @@ struct Remembered {
 enum Ending {
     Stopped,
     Rewound(Remembered),
+    Reloading(Box<Settings>, Ports),
 }
 
 /// A node that has joined, and is ready to take leases and requests.
@@ -199,12 +247,30 @@ impl Process {
 }
 
 impl Started {
-    async fn run(mut self, ports: Ports, stop: &CancellationToken) -> anyhow::Result<Ending> {
-        let stop = stop.child_token();
+    async fn run(
+        mut self,
+        ports: Ports,
+        exit: &CancellationToken,
+        reloads: &mut mpsc::Receiver<Settings>,
+    ) -> anyhow::Result<Ending> {
+        let stop = exit.child_token();
         let core = &self.core;
         let node = Node::new(core, &stop);
         node.spawn_background(&mut self.background);
-        let mut servers = node.spawn_servers(ports, &stop)?;
+        let (mut servers, ports) = node.spawn_servers(ports, &stop)?;
+        let mut ordered_ending = Ending::Stopped;
+        // At an exit it drops the ports, so that clients go to another node at once.
+        let await_reload = async {
+            let reload = exit.run_until_cancelled(reloads.recv()).await;
+            match reload.flatten() {
+                Some(settings) => {
+                    ordered_ending = Ending::Reloading(Box::new(settings), ports);
+                    stop.cancel();
+                }
+                None => drop(ports),
+            }
+            std::future::pending().await
+        };
 
         let ending = {
             // Dropping it ends the leases, and with them the workers.
@@ -213,17 +279,19 @@ impl Started {
                 .run(|lease| node.start_duty(&lease), stop.clone());
             tokio::pin!(work);
             tokio::select! {
-                outcome = &mut work => outcome.map(|()| Ending::Stopped),
+                outcome = &mut work => outcome.map(|()| None),
+                () = await_reload => unreachable!("it never returns"),
                 () = core.store.continuity().broken() => {
                     tracing::warn!("the database has been rewound; this node is joining anew");
-                    Ok(Ending::Rewound(Remembered {
+                    Ok(Some(Ending::Rewound(Remembered {
                         commits: core.log.history(),
                         subscriptions: node.dispatcher.subscriptions(),
-                    }))
+                    })))
                 }
                 Some(ended) = self.background.join_next() => return Err(ended?),
             }
         };
+        let ending = ending.map(|forced| forced.unwrap_or(ordered_ending));
         stop.cancel();
         if let Ok(Ending::Rewound(_)) = ending {
             // Senders that are waiting for a commit hear at once that it will not come.
@@ -260,118 +328,5 @@ impl Clients {
             callbacks,
             publishers,
         })
-    }
-}
-
-struct Ports {
-    http: Port,
-    line: Option<Port>,
-}
-
-impl Ports {
-    fn bind(settings: &Settings, listener: Option<TcpListener>) -> anyhow::Result<Self> {
-        let bind = |address: SocketAddr, names: &str| {
-            Port::bind(address).with_context(|| format!("cannot listen on {address} ({names})"))
-        };
-        let http = match listener {
-            Some(listener) => Port::Listening(listener),
-            None => bind(settings.listen, "HUB_BIND, HUB_PORT")?,
-        };
-        let line = match settings.line_listen {
-            Some(address) => Some(bind(address, "HUB_LINE_BIND, HUB_LINE_PORT")?),
-            None => None,
-        };
-        Ok(Self { http, line })
-    }
-}
-
-/// The layers above the core, as one process runs them.
-struct Node {
-    core: Arc<Core>,
-    sources: Arc<Sources>,
-    dispatcher: Arc<Dispatcher>,
-    services: Arc<Services>,
-}
-
-impl Node {
-    fn new(core: &Arc<Core>, stop: &CancellationToken) -> Self {
-        let sources = Arc::new(Sources::new(core));
-        let dispatcher = Dispatcher::new(core);
-        let services = Arc::new(Services::new(core, &sources, &dispatcher, stop));
-        Self {
-            core: Arc::clone(core),
-            sources,
-            dispatcher,
-            services,
-        }
-    }
-
-    /// The tasks that run whatever leases the node holds. If one ends, the hub fails with its
-    /// error, since it would otherwise look alive and do only part of its work.
-    fn spawn_background(&self, tasks: &mut JoinSet<anyhow::Error>) {
-        let core = Arc::clone(&self.core);
-        tasks.spawn(must_not_end(async move {
-            tokio::join!(
-                core.signals.relay(),
-                core.callbacks.tidy(),
-                core.catalogue.follow(&core.signals),
-                core.keys.follow(&core.signals)
-            );
-        }));
-        tasks.spawn(must_not_end(Arc::clone(&self.dispatcher).run()));
-        tasks.spawn(must_not_end(Arc::clone(&self.services).run()));
-    }
-
-    /// Each returns after `stop`, once its connections have drained.
-    fn spawn_servers(&self, ports: Ports, stop: &CancellationToken) -> anyhow::Result<JoinSet<()>> {
-        let mut servers = JoinSet::new();
-        if let Some(port) = ports.line {
-            let services = Arc::clone(&self.services);
-            servers.spawn(line::serve(port.listen()?, services, stop.clone()));
-        }
-        let listener = ports.http.listen()?;
-        log_start(&self.core.settings, listener.local_addr()?);
-        if let Some(warning) = self.services.keys.open_hub_warning() {
-            tracing::warn!("{warning}");
-        }
-        let services = Arc::clone(&self.services);
-        servers.spawn(crate::http::serve(listener, services, stop.clone()));
-        Ok(servers)
-    }
-
-    /// Starts the work that a newly taken lease is for.
-    fn start_duty(&self, lease: &Arc<Lease>) {
-        match &lease.duty {
-            Duty::Shard(shard) => {
-                self.dispatcher.hold(*shard, lease);
-                self.services.verification.hold(*shard, lease);
-            }
-            Duty::Publisher(publisher) => self.sources.of_publisher(publisher.id).start(lease),
-            Duty::Upkeep => {
-                lease.spawn_until_resigning(Upkeep::new(&self.core).run());
-                lease.spawn_until_resigning(Arc::clone(&self.services.enforcement).run());
-            }
-        }
-    }
-}
-
-async fn must_not_end(task: impl Future<Output = ()>) -> anyhow::Error {
-    task.await;
-    anyhow!("a task that the hub needs has ended")
-}
-
-fn log_start(settings: &Settings, address: SocketAddr) {
-    let version = env!("CARGO_PKG_VERSION");
-    tracing::info!(
-        %address,
-        hub_url = %settings.hub_url,
-        store = %settings.store.database,
-        "websub-hub {version} is listening"
-    );
-    for warning in &settings.warnings {
-        tracing::warn!("{warning}");
-    }
-    if settings.store.secret_key.is_none() {
-        tracing::warn!("HUB_SECRET_KEY is not set, so subscribers' secrets are stored unencrypted");
     }
 }
