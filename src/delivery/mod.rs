@@ -2,17 +2,19 @@
 //!
 //! The `Dispatcher` runs a worker for each subscription in this node's shards. A worker is a pure
 //! `machine`, which decides, and a thin driver in `worker`, which does the I/O. `target` makes one
-//! POST, and `checkpoint` stores the cursors.
+//! POST, and `checkpoint` stores the cursors. An idle subscription is `dormant`, and has no worker.
 
 mod announce;
 mod batch;
 mod checkpoint;
 mod cloudevents;
 mod dispatcher;
+mod dormant;
 mod failure;
 mod handle;
 mod machine;
 mod message;
+mod packed;
 mod permit;
 mod reads;
 mod replay;

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
@@ -13,6 +14,7 @@ use super::batch::Batch;
 use super::checkpoint::Checkpointer;
 use super::handle::WorkerHandle;
 use super::machine::{Input, Machine, Note, Now, Phase, Removal, Step, StoreStep, Wait};
+use super::packed::Packed;
 use super::permit::Permit;
 use super::reads::Reads;
 use super::target::Target;
@@ -22,9 +24,13 @@ use crate::log::ReadLimit;
 use crate::model::event::{Page, Position};
 use crate::model::incident::{Incident, IncidentKind};
 use crate::model::subscription::SubscriptionId;
+use crate::model::time::Timestamp;
 use crate::outbound::CallClass;
 use crate::store::{self, retry_transient};
 use crate::telemetry::warn_store_failed;
+
+/// Longer than a checkpoint takes. Starting a worker again costs about as much as one POST.
+const RETIRE_AFTER: Duration = Duration::from_secs(2);
 
 pub struct Worker {
     core: Arc<Core>,
@@ -57,16 +63,29 @@ impl Worker {
         })
     }
 
-    pub async fn run(mut self: Box<Self>) {
+    /// Once it has been idle for a while it offers to `retire`, and ends if that says so.
+    pub async fn run(mut self: Box<Self>, retire: impl Fn(&Arc<WorkerHandle>) -> bool) {
         // Boxed, so that the future of a worker that is only waiting stays small.
-        while let Some(wait) = Box::pin(self.work()).await {
+        while let Some(mut wait) = Box::pin(self.work()).await {
+            let may_retire = wait.for_events && self.could_be_dormant();
+            if may_retire {
+                wait.at_most = Some(wait.at_most.map_or(RETIRE_AFTER, |it| it.min(RETIRE_AFTER)));
+            }
             tokio::select! {
                 biased;
                 () = self.handle.has_message.notified() => {}
                 () = self.reads.woken(), if wait.for_events => {}
-                () = tokio::time::sleep(wait.at_most.unwrap_or_default()), if wait.at_most.is_some() => {}
+                () = tokio::time::sleep(wait.at_most.unwrap_or_default()), if wait.at_most.is_some() => {
+                    if may_retire && retire(&self.handle) {
+                        return;
+                    }
+                }
             }
         }
+    }
+
+    fn could_be_dormant(&self) -> bool {
+        Packed::can_hold(self.handle.machine.lock().subscription(), Timestamp::now())
     }
 
     /// Takes steps until the machine has nothing to do but wait. `None` when it is to stop.

@@ -1,6 +1,6 @@
 //! What Datastreams are: their units, their ObservedProperty, and their Thing with its Locations.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::hash::Hasher;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -53,6 +53,8 @@ pub struct MetadataCache {
     entries: Mutex<Entries>,
     /// Feeds that miss the same Datastream share one request.
     fetching: tokio::sync::Mutex<()>,
+    /// What those miss who are waiting for that. Whoever has the turn fetches it too.
+    missed: Mutex<VecDeque<Stream>>,
 }
 
 /// A request for Datastreams in the shape in which events have them. `more` is expanded too.
@@ -84,6 +86,7 @@ impl MetadataCache {
             share: share.clone(),
             entries: Mutex::default(),
             fetching: tokio::sync::Mutex::default(),
+            missed: Mutex::default(),
         }
     }
 
@@ -100,9 +103,15 @@ impl MetadataCache {
         if streams.is_empty() {
             return Ok(found);
         }
+        self.missed
+            .lock()
+            .extend(streams.iter().take(MOST_BY_ID).cloned());
         let _turn = self.fetching.lock().await;
         self.take_cached(&mut streams, &mut found);
-        let mut fetched = self.fetch(api, &streams).await?;
+        if streams.is_empty() {
+            return Ok(found);
+        }
+        let mut fetched = self.fetch(api, &self.with_missed(&streams)).await?;
         for stream in streams {
             let only_id = || {
                 let json = serde_json::json!({self.layout.version.id_member(): stream.id});
@@ -112,7 +121,22 @@ impl MetadataCache {
             self.put(stream.clone(), Arc::clone(&metadata));
             found.insert(stream, metadata);
         }
+        for (stream, metadata) in fetched {
+            self.put(stream, metadata);
+        }
         Ok(found)
+    }
+
+    fn with_missed(&self, streams: &[Stream]) -> Vec<Stream> {
+        let mut missed = self.missed.lock();
+        let entries = self.entries.lock();
+        missed.retain(|stream| !entries.by_stream.contains_key(stream));
+        let count = missed.len().min(MOST_BY_ID);
+        let mut all: Vec<_> = missed.drain(..count).collect();
+        all.extend_from_slice(streams);
+        all.sort();
+        all.dedup();
+        all
     }
 
     /// Call it before an event refers to them.
@@ -160,7 +184,7 @@ impl MetadataCache {
             let request = self.request(kind).top(STREAMS_PER_PAGE);
             let take = |stream, metadata| {
                 let entries = self.entries.lock();
-                let has_room = entries.bytes < self.share.bytes() / 2;
+                let has_room = entries.bytes < self.share.bytes() / 4 * 3;
                 let is_wanted = has_room || entries.by_stream.contains_key(&stream);
                 drop(entries);
                 if is_wanted {

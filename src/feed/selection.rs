@@ -47,6 +47,17 @@ pub async fn accepted_filter(
 }
 
 impl Selection {
+    #[cfg(test)]
+    pub fn of(streams: impl Iterator<Item = Stream>, asked_at: Timestamp) -> Self {
+        Self {
+            streams: streams.collect(),
+            asked_at,
+            kinds: &[StreamKind::Datastream],
+            fits_datastreams: true,
+            _charge: crate::memory::Memory::new(1 << 20, 0).charge(0),
+        }
+    }
+
     /// A filter may name what only one kind has, and then selects none of the other. It is an error
     /// if the publisher refuses it for all.
     pub async fn list(

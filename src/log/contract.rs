@@ -408,7 +408,8 @@ async fn prepared_readers_of_quiet_topics_need_not_ask_the_store(store: &Arc<Sto
     let shared = open_log(store, 1 << 30).await;
     let prefix = Selector::Prefix(key("/p"));
     let selectors = vec![topic("never"), topic("trimmed"), topic("a"), prefix];
-    let _kept = super::resume::prepare(&shared, selectors.clone())
+    let from_start = (selectors.iter()).map(|selector| (selector.clone(), Position::START));
+    let _kept = super::resume::prepare(&shared, from_start.collect())
         .await
         .unwrap();
     let floor = |selector| shared.tail.channel(selector).recent.borrow().floor().0;

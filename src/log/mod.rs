@@ -247,9 +247,12 @@ impl Log {
         Reader::new(&self.shared, self.shared.tail.channel(selector))
     }
 
-    /// Call it before making many readers, most of which will have nothing to catch up on.
-    pub async fn prepare_readers(&self, selectors: Vec<Selector>) -> store::Result<Resumption> {
-        resume::prepare(&self.shared, selectors).await
+    /// Call it before making many readers, most of which have nothing after their cursors.
+    pub async fn prepare_readers(
+        &self,
+        readers: Vec<(Selector, Position)>,
+    ) -> store::Result<Resumption> {
+        resume::prepare(&self.shared, readers).await
     }
 
     /// The topics of the latest events after a position, and the head that those lead up to.

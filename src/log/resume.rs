@@ -10,6 +10,7 @@ use std::sync::Arc;
 use super::selector::Selector;
 use super::shared::Shared;
 use super::tail::Channel;
+use crate::model::event::Position;
 use crate::store;
 
 const SELECTORS_AT_ONCE: usize = 1000;
@@ -19,13 +20,20 @@ pub struct Resumption {
     _channels: Vec<Arc<Channel>>,
 }
 
-pub async fn prepare(shared: &Shared, selectors: Vec<Selector>) -> store::Result<Resumption> {
-    let mut distinct = HashMap::new();
-    for selector in selectors {
+pub async fn prepare(
+    shared: &Shared,
+    readers: Vec<(Selector, Position)>,
+) -> store::Result<Resumption> {
+    let mut all = Vec::new();
+    let mut behind = HashMap::new();
+    for (selector, cursor) in readers {
         let channel = shared.tail.channel(selector);
-        distinct.insert(channel.id, channel);
+        if cursor < channel.recent.borrow().floor() {
+            behind.insert(channel.id, Arc::clone(&channel));
+        }
+        all.push(channel);
     }
-    let channels: Vec<_> = distinct.into_values().collect();
+    let channels: Vec<_> = behind.into_values().collect();
     for some in channels.chunks(SELECTORS_AT_ONCE) {
         let _turn = shared.quiet_turns.acquire().await;
         let floors: Vec<_> = some.iter().map(|it| it.recent.borrow().floor()).collect();
@@ -35,7 +43,5 @@ pub async fn prepare(shared: &Shared, selectors: Vec<Selector>) -> store::Result
             channel.lower_floor(floor, last.max(shared.losses.end()).min(floor));
         }
     }
-    Ok(Resumption {
-        _channels: channels,
-    })
+    Ok(Resumption { _channels: all })
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, Method, StatusCode};
 use tokio::sync::Semaphore;
@@ -122,7 +123,19 @@ impl PublisherClient {
         Ok(())
     }
 
-    pub async fn fetch_as(
+    /// Boxed, so that the compiler need not go through reqwest's futures for each caller's.
+    pub fn fetch_as<'f>(
+        &'f self,
+        account: Account<'f>,
+        priority: Priority,
+        method: Method,
+        url: &'f str,
+        limit: usize,
+    ) -> BoxFuture<'f, Result<Fetched, Unreachable>> {
+        Box::pin(self.send_with_login(account, priority, method, url, limit))
+    }
+
+    async fn send_with_login(
         &self,
         account: Account<'_>,
         priority: Priority,

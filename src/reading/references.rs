@@ -45,6 +45,12 @@ impl References {
         })
     }
 
+    pub fn keep_metadata(&self, digest: i64, member: &Bytes) {
+        self.metadata
+            .write()
+            .insert(digest, member.clone(), member.len());
+    }
+
     async fn metadata(&self, mut digests: Vec<i64>) -> store::Result<HashMap<i64, Bytes>> {
         digests.sort_unstable();
         digests.dedup();

@@ -121,6 +121,11 @@ impl Views {
         })
     }
 
+    /// For a feed's event that is about to be appended, so that its readers need not ask the store.
+    pub fn expect_metadata(&self, digest: i64, member: &bytes::Bytes) {
+        self.references.keep_metadata(digest, member);
+    }
+
     /// `None` for a reader that gets every event as it is.
     pub(super) fn share(
         self: &Arc<Self>,

@@ -25,7 +25,7 @@ use crate::source::Sources;
 use crate::source::reconcile::coverage::{self, Coverage};
 use crate::source::reconcile::{Compared, ServedBy};
 use crate::store::StoreError;
-use crate::store::topics::{ListedTopic, TopicRow, TopicStatus};
+use crate::store::topics::{BRIEF_HOLD, ListedTopic, TopicRow, TopicStatus};
 use crate::websub::discovery::{Findings, discover};
 
 #[derive(Serialize, ToSchema)]
@@ -152,7 +152,8 @@ impl Topics {
     /// Stores the topic for its source to find. Only a new topic needs room.
     async fn want(&self, topic: &TopicKey, hold: Duration) -> Result<TopicRow, Obstacle> {
         let topics = self.core.store.topics();
-        let _room = match topics.get(topic).await? {
+        let known = topics.get(topic).await?;
+        let _room = match known {
             Some(_) => Vec::new(),
             None if topic.is_feed() => vec![self.reserve_for_feed().await?],
             None => {
@@ -161,6 +162,12 @@ impl Topics {
                     .await?
             }
         };
+        if known.is_none()
+            && hold <= BRIEF_HOLD
+            && let Some(added) = topics.add(topic).await?
+        {
+            return Ok(added);
+        }
         Ok(topics.want(topic, hold).await?)
     }
 

@@ -106,8 +106,8 @@ impl Limits {
             )?,
             line_connections: LINE_CONNECTIONS,
             request_timeout: raw.value_or("HUB_REQUEST_TIMEOUT", "10s", parse::nonzero_duration)?,
-            subscriptions: raw.value_or("HUB_MAX_SUBSCRIPTIONS", "250000", parse::count)?,
-            topics: raw.value_or("HUB_MAX_TOPICS", "50000", parse::count)?,
+            subscriptions: raw.value_or("HUB_MAX_SUBSCRIPTIONS", "1000000", parse::count)?,
+            topics: raw.value_or("HUB_MAX_TOPICS", "200000", parse::count)?,
             streams: raw.value_or("HUB_MAX_STREAMS", "12000", parse::number(0..=10_000_000))?,
             history: raw.value_or(
                 "HUB_MAX_HISTORY",

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
+use futures_util::future::try_join_all;
 
 use super::Store;
 use super::error::Result;
@@ -24,13 +25,13 @@ pub struct FeedState {
 
 /// It does nothing for a feed that has just been dropped.
 pub fn save(feed: &TopicKey, states: &[FeedState]) -> SourceProgress {
-    let statement = sql("WITH given (name, json) AS ({rows})
+    let statement = sql("WITH given (feed, name, json) AS ({rows})
          INSERT INTO hub_feed_states (topic_hash, stream, state)
-         SELECT $1, name, json FROM given
-         WHERE EXISTS (SELECT 1 FROM hub_topics WHERE topic_hash = $1)
-         ON CONFLICT (topic_hash, stream) DO UPDATE SET state = excluded.state")
-    .bind(feed.hash64())
-    .rows(states.iter().map(|it| values![&it.name, &it.state]));
+         SELECT feed, name, json FROM given
+         WHERE (SELECT 1 FROM hub_topics WHERE topic_hash = feed) IS NOT NULL
+         ON CONFLICT (topic_hash, stream) DO UPDATE SET state = excluded.state");
+    let feed = feed.hash64();
+    let statement = statement.rows(states.iter().map(|it| values![feed, &it.name, &it.state]));
     SourceProgress(statement)
 }
 
@@ -69,18 +70,17 @@ impl Feeds<'_> {
 
     /// Stores each by its digest, or notes that it is still in use.
     pub async fn keep_metadata(self, members: &HashMap<i64, Bytes>) -> Result<()> {
-        let mut members: Vec<_> = members.iter().collect();
-        // So that two such statements cannot deadlock.
-        members.sort();
-        let now = Timestamp::now();
-        let rows = members
-            .into_iter()
-            .map(|(digest, member)| values![*digest, now, member.clone()]);
         let statement = sql(
             "INSERT INTO hub_feed_metadata (digest, used_at, member) {rows}
              ON CONFLICT (digest) DO UPDATE SET used_at = excluded.used_at",
         );
-        self.0.lanes.write.execute(statement.rows(rows)).await
+        let now = Timestamp::now();
+        let keep = |(digest, member): (&i64, &Bytes)| {
+            let row = values![*digest, now, member.clone()];
+            self.0.lanes.write.run_together(statement.clone(), row)
+        };
+        try_join_all(members.iter().map(keep).collect::<Vec<_>>()).await?;
+        Ok(())
     }
 
     pub async fn metadata(self, digests: &[i64]) -> Result<HashMap<i64, Bytes>> {

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use sqlx::{AssertSqlSafe, Row as _};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -12,6 +13,7 @@ use super::continuity::Continuity;
 use super::error::{Result, StoreError};
 use super::pool::{Borrowed, Breakages, Connection, Pool, Target};
 use super::sql::{Row, Sql};
+use super::together::{Answer, Cells, RunAll, Together};
 
 /// Set for each Postgres session, or behind a pooler for each transaction.
 ///
@@ -84,6 +86,7 @@ impl Lanes {
                 settings,
                 breakages: breakages.clone(),
                 continuity: Arc::clone(&continuity),
+                together: Together::default(),
             }
         };
         let lane =
@@ -145,6 +148,7 @@ pub struct Lane {
     settings: LaneSettings,
     breakages: Breakages,
     continuity: Arc<Continuity>,
+    together: Together,
 }
 
 /// Rolls back when dropped, by closing its connection.
@@ -155,14 +159,34 @@ pub struct Transaction<'l> {
 }
 
 impl Lane {
-    pub async fn run(&self, statement: Sql) -> Result<Vec<Row>> {
-        if statement.has_nothing_to_do() {
-            return Ok(Vec::new());
-        }
-        match self.access {
-            Access::Read => self.run_to_its_end(statement).await,
-            Access::Write => self.run_on(self.borrow().await?, statement).await,
-        }
+    /// Boxed, as are the other ways in. The compiler would otherwise go through all of sqlx's
+    /// futures for each caller's.
+    pub fn run(&self, statement: Sql) -> BoxFuture<'_, Result<Vec<Row>>> {
+        Box::pin(async move {
+            if statement.has_nothing_to_do() {
+                return Ok(Vec::new());
+            }
+            match self.access {
+                Access::Read => self.run_to_its_end(statement).await,
+                Access::Write => self.run_on(self.borrow().await?, statement).await,
+            }
+        })
+    }
+
+    /// Runs a statement for one row of its `{rows}`, together with those of other callers. It must
+    /// take no other values, and return each row's key as `asked_for`.
+    pub fn run_together(&self, statement: Sql, row: Cells) -> BoxFuture<'_, Result<Answer>> {
+        Box::pin(async move {
+            let run_all = |rows| self.run(statement.clone().rows(rows));
+            self.share(statement.text(), row, &run_all).await
+        })
+    }
+
+    /// The same for work of several statements, which has a name.
+    pub(super) async fn share(&self, name: &str, row: Cells, work: RunAll<'_>) -> Result<Answer> {
+        let time_limit = self.time_limit + TIME_TO_HEAR_OF_TIMEOUT;
+        let outcome = timeout(time_limit, self.together.run(name, row, work)).await;
+        outcome.unwrap_or(Err(StoreError::Stalled))
     }
 
     /// Reads are made for clients, who may hang up. Dropping a read that has begun would free its
@@ -216,10 +240,12 @@ impl Lane {
         Ok(())
     }
 
-    pub async fn begin(&self) -> Result<Transaction<'_>> {
-        let mut transaction = self.borrow().await?;
-        transaction.begin().await?;
-        Ok(transaction)
+    pub fn begin(&self) -> BoxFuture<'_, Result<Transaction<'_>>> {
+        Box::pin(async move {
+            let mut transaction = self.borrow().await?;
+            transaction.begin().await?;
+            Ok(transaction)
+        })
     }
 
     pub(super) async fn close(&self) {
@@ -236,7 +262,7 @@ impl Lane {
     async fn borrow_unchecked(&self) -> Result<Transaction<'_>> {
         self.continuity.ensure_unbroken()?;
         let deadline = Instant::now() + self.time_limit;
-        // Boxed here and below, so that the many futures which may query stay small.
+        // Boxed, since connecting takes a large future and is rare.
         let borrowed = timeout_at(deadline, Box::pin(self.pool.borrow()))
             .await
             .map_err(|_| StoreError::Stalled)??;
@@ -275,7 +301,7 @@ impl Lane {
         deadline: Instant,
         work: impl Future<Output = Result<T, E>>,
     ) -> Result<T> {
-        let error = match timeout_at(deadline, Box::pin(work)).await {
+        let error = match timeout_at(deadline, work).await {
             Ok(Ok(value)) => return Ok(value),
             Ok(Err(error)) => error.into(),
             Err(_) => StoreError::Stalled,
@@ -308,25 +334,29 @@ impl Transaction<'_> {
         }
     }
 
-    pub async fn run(&mut self, statement: Sql) -> Result<Vec<Row>> {
-        let running = statement.run(&mut self.borrowed.connection);
-        self.lane.within(self.deadline, running).await
+    pub fn run(&mut self, statement: Sql) -> BoxFuture<'_, Result<Vec<Row>>> {
+        Box::pin(async move {
+            let running = statement.run(&mut self.borrowed.connection);
+            self.lane.within(self.deadline, running).await
+        })
     }
 
     /// Runs statements that take no values. `text` must be built from literals and numbers only.
-    pub async fn script(&mut self, text: &str) -> Result<()> {
-        let script = sqlx::raw_sql(AssertSqlSafe(text));
-        match &mut self.borrowed.connection {
-            Connection::Postgres(connection) => {
-                let running = script.execute(connection);
-                self.lane.within(self.deadline, running).await?;
+    pub fn script<'s>(&'s mut self, text: &'s str) -> BoxFuture<'s, Result<()>> {
+        Box::pin(async move {
+            let script = sqlx::raw_sql(AssertSqlSafe(text));
+            match &mut self.borrowed.connection {
+                Connection::Postgres(connection) => {
+                    let running = script.execute(connection);
+                    self.lane.within(self.deadline, running).await?;
+                }
+                Connection::Sqlite(connection) => {
+                    let running = script.execute(connection);
+                    self.lane.within(self.deadline, running).await?;
+                }
             }
-            Connection::Sqlite(connection) => {
-                let running = script.execute(connection);
-                self.lane.within(self.deadline, running).await?;
-            }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     pub async fn commit(self) -> Result<()> {

@@ -6,6 +6,7 @@ pub mod absences;
 pub mod attempts;
 pub mod backfill;
 pub mod catalogue;
+mod confirmations;
 pub mod continuity;
 #[cfg(test)]
 mod contract;
@@ -48,6 +49,7 @@ pub mod subscriptions;
 mod terms;
 #[cfg(test)]
 pub mod testing;
+mod together;
 pub mod topics;
 mod unreadable;
 pub mod unused_topics;

@@ -2,7 +2,7 @@
 
 use super::error::{Result, StoreError};
 use super::requests::Requests;
-use super::sql::{Rows, sql};
+use super::sql::{sql, values};
 use super::terms::shard_mask;
 use crate::model::event::Position;
 use crate::model::request::RequestId;
@@ -80,21 +80,23 @@ impl Requests<'_> {
     /// Stores where the request's subscription is to start, unless an earlier attempt has. Returns
     /// the position that holds.
     pub async fn keep_first_cursor(self, id: RequestId, cursor: Position) -> Result<Position> {
-        let statement = sql(
-            "UPDATE hub_requests SET first_cursor = COALESCE(first_cursor, $2)
-             WHERE id = $1 RETURNING first_cursor",
-        );
-        let statement = statement.bind(id).bind(cursor);
-        let rows = self.0.lanes.write.run(statement).await?;
-        let stored = rows.optional(|row| row.position("first_cursor"))?;
-        Ok(stored.unwrap_or(cursor))
+        let statement = sql("WITH given (request, position) AS ({rows})
+             UPDATE hub_requests SET first_cursor = COALESCE(first_cursor, position)
+             FROM given WHERE id = request RETURNING id AS asked_for, first_cursor");
+        let stored = self
+            .0
+            .lanes
+            .write
+            .run_together(statement, values![id, cursor]);
+        stored
+            .await?
+            .map_or(Ok(cursor), |row| row.position("first_cursor"))
     }
 
     pub async fn count_pending_of(self, key: SubscriptionKey) -> Result<usize> {
-        let statement = sql(
-            "SELECT count(*) AS requests FROM hub_requests WHERE pair = $1 AND status = 'pending'",
-        );
-        let rows = self.0.lanes.read.run(statement.bind(key)).await?;
-        rows.one()?.count("requests")
+        // They are few. The order makes Postgres choose the index that has the pair.
+        let statement =
+            sql("SELECT id FROM hub_requests WHERE pair = $1 AND status = 'pending' ORDER BY id");
+        Ok(self.0.lanes.read.run(statement.bind(key)).await?.len())
     }
 }

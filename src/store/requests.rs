@@ -5,13 +5,13 @@ use std::time::Duration;
 use super::Store;
 use super::error::{Result, StoreError};
 use super::paging::{Paging, containing};
-use super::sql::{Row, Rows, Sql, json, sql};
-use super::subscriptions::{Activation, EXISTING_COLUMNS, Existing, Upsert, read_existing};
-use super::terms::{TERMS_COLUMNS, bind_terms, read_terms};
+use super::sql::{Row, Rows, Sql, Value, json, sql, values};
+use super::subscriptions::{EXISTING_COLUMNS, Existing, read_existing};
+use super::terms::{TERMS_COLUMNS, read_terms, terms_values};
 use crate::model::credentials::random_token;
 use crate::model::incident::one_line;
 use crate::model::request::{Mode, Request, RequestId, RequestParams, RequestStatus};
-use crate::model::subscription::{Beginning, Subscription, SubscriptionId, SubscriptionKey, Terms};
+use crate::model::subscription::{Subscription, SubscriptionId, SubscriptionKey};
 use crate::model::time::Timestamp;
 
 const KEEP_SETTLED_FOR: Duration = Duration::from_secs(86_400);
@@ -48,7 +48,8 @@ impl Requests<'_> {
     /// Returns the token of the request's status URL.
     pub async fn add(self, request: &Request) -> Result<String> {
         let token = random_token();
-        self.0.lanes.write.run(self.insert(request, &token)).await?;
+        let row = self.insert_values(request, &token);
+        self.0.lanes.write.run_together(insert_rows(), row).await?;
         Ok(token)
     }
 
@@ -80,26 +81,33 @@ impl Requests<'_> {
     }
 
     pub(super) fn insert(self, request: &Request, token: &str) -> Sql {
-        let statement = sql(format!(
-            "INSERT INTO hub_requests
-                 ({TERMS_COLUMNS}, token, mode, callback_origin, wishes, created_at)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)"
-        ));
-        bind_terms(statement, &request.terms, &self.0.keyring)
-            .bind(token)
-            .bind(request.mode.as_str())
-            .bind(request.terms.callback.origin())
-            .bind(json(&request.params))
-            .bind(Timestamp::now())
+        insert_rows().rows([self.insert_values(request, token)])
+    }
+
+    fn insert_values(self, request: &Request, token: &str) -> Vec<Value> {
+        let mut row = values![
+            token,
+            request.mode.as_str(),
+            request.terms.callback.origin(),
+            json(&request.params),
+            Timestamp::now(),
+        ];
+        row.extend(terms_values(&request.terms, &self.0.keyring));
+        row
     }
 
     pub async fn oldest_pending(self, key: SubscriptionKey) -> Result<Option<Pending>> {
+        // With `=` for BETWEEN, a plan for a small table would hash all of it, however it grows.
         let statement = sql(format!(
-            "SELECT r.*, {EXISTING_COLUMNS}
-             FROM hub_requests AS r LEFT JOIN hub_subscriptions AS s ON s.pair = $1
-             WHERE r.pair = $1 AND r.status = 'pending' ORDER BY r.id LIMIT 1"
+            "WITH asked (wanted) AS ({{rows}}),
+             found (oldest) AS MATERIALIZED (
+                 SELECT (SELECT id FROM hub_requests WHERE pair = wanted AND status = 'pending'
+                         ORDER BY id LIMIT 1)
+                 FROM asked)
+             SELECT r.*, r.pair AS asked_for, {EXISTING_COLUMNS}
+             FROM found JOIN hub_requests AS r ON r.id BETWEEN oldest AND oldest
+             LEFT JOIN hub_subscriptions AS s ON s.pair = r.pair"
         ));
-        let statement = statement.bind(key);
         let read = |row: &Row| {
             Ok(Pending {
                 id: RequestId(row.get("id")?),
@@ -111,7 +119,8 @@ impl Requests<'_> {
                 existing: read_existing(row)?,
             })
         };
-        while let Some(row) = self.0.lanes.read.run(statement.clone()).await?.pop() {
+        let lane = &self.0.lanes.read;
+        while let Some(row) = lane.run_together(statement.clone(), values![key]).await? {
             match read(&row) {
                 Ok(pending) => return Ok(Some(pending)),
                 Err(error) => self.fail_unreadable(&row, &error).await?,
@@ -160,39 +169,6 @@ impl Requests<'_> {
         self.0.lanes.write.execute(statement).await
     }
 
-    /// Creates the subscription, or renews it where it is. `None` if the request was
-    /// already settled, so that a repeat after a lost reply does nothing.
-    pub async fn confirm_subscribe(
-        self,
-        id: RequestId,
-        terms: &Terms,
-        beginning: &Beginning,
-        expires_at: Timestamp,
-    ) -> Result<Option<Activation>> {
-        let mut transaction = self.0.lanes.write.begin().await?;
-        let verify = settle(id, RequestStatus::Verified, None);
-        if transaction.run(verify).await?.is_empty() {
-            transaction.roll_back().await?;
-            return Ok(None);
-        }
-        let upsert = Upsert {
-            terms,
-            cursor: beginning.cursor,
-            expires_at: Some(expires_at),
-            request: Some(id),
-        };
-        let subscriptions = self.0.subscriptions();
-        let activation = subscriptions.upsert(&mut transaction, upsert).await?;
-        if !activation.renewed {
-            let begin = subscriptions.begin(&mut transaction, activation.id, beginning);
-            begin.await?;
-        }
-        let link = sql("UPDATE hub_requests SET subscription_id = $2 WHERE id = $1");
-        transaction.run(link.bind(id).bind(activation.id)).await?;
-        transaction.commit().await?;
-        Ok(Some(activation))
-    }
-
     /// Returns the subscription that it removed, if there was one.
     pub async fn confirm_unsubscribe(
         self,
@@ -226,7 +202,7 @@ impl Requests<'_> {
     /// Whether another request for the same topic and callback is waiting for this one.
     pub async fn holds_up_another(self, id: RequestId, key: SubscriptionKey) -> Result<bool> {
         let statement = sql("SELECT id FROM hub_requests
-             WHERE pair = $1 AND status = 'pending' AND id > $2 LIMIT 1");
+             WHERE pair = $1 AND status = 'pending' AND id > $2 ORDER BY id LIMIT 1");
         Ok(!self
             .0
             .lanes
@@ -278,6 +254,14 @@ impl Requests<'_> {
         .bind(KEEP_SETTLED_COUNT);
         self.0.lanes.upkeep.execute(statement).await
     }
+}
+
+fn insert_rows() -> Sql {
+    sql(format!(
+        "INSERT INTO hub_requests
+             (token, mode, callback_origin, wishes, created_at, {TERMS_COLUMNS})
+         {{rows}} ON CONFLICT (token) DO NOTHING"
+    ))
 }
 
 /// Returns a row if the request was still pending. A settled one keeps no secrets.

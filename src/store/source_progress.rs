@@ -10,4 +10,15 @@ impl SourceProgress {
     pub fn statement(&self) -> Sql {
         self.0.clone()
     }
+
+    /// As few statements as do the same. A thousand feeds can be in one commit.
+    pub fn statements(all: &[&Self]) -> Vec<Sql> {
+        let mut statements: Vec<Sql> = Vec::new();
+        for Self(next) in all {
+            if !statements.iter_mut().any(|earlier| earlier.absorb(next)) {
+                statements.push(next.clone());
+            }
+        }
+        statements
+    }
 }

@@ -2,27 +2,28 @@
 
 use super::error::Result;
 use super::keyring::Keyring;
-use super::sql::{Row, Sql, json};
+use super::sql::{Row, Value, json, values};
 use crate::model::callback::Callback;
 use crate::model::subscription::{Shard, SubscriptionKey, Terms};
 
-/// In the order in which `bind_terms` binds them, as `$1` to `$10`.
+/// In the order of `terms_values`.
 pub const TERMS_COLUMNS: &str =
     "pair, shard, topic_url, topic, topic_hash, callback, credentials, key_id, options, owner";
 
-pub fn bind_terms(statement: Sql, terms: &Terms, keyring: &Keyring) -> Sql {
+pub fn terms_values(terms: &Terms, keyring: &Keyring) -> Vec<Value> {
     let sealed = keyring.seal(&terms.credentials, terms.key);
-    statement
-        .bind(terms.key)
-        .bind(terms.key.shard())
-        .bind(&terms.topic_url)
-        .bind(&terms.topic)
-        .bind(terms.topic.hash64())
-        .bind(terms.callback.as_str())
-        .bind(sealed.bytes)
-        .bind(sealed.key_id)
-        .bind(json(&terms.options))
-        .bind(terms.owner)
+    values![
+        terms.key,
+        terms.key.shard(),
+        &terms.topic_url,
+        &terms.topic,
+        terms.topic.hash64(),
+        terms.callback.as_str(),
+        sealed.bytes,
+        sealed.key_id,
+        json(&terms.options),
+        terms.owner,
+    ]
 }
 
 pub fn read_terms(row: &Row, keyring: &Keyring) -> Result<Terms> {

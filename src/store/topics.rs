@@ -6,7 +6,7 @@ use super::Store;
 use super::backfill::BackfillProgress;
 use super::error::Result;
 use super::paging::{Paging, containing};
-use super::sql::{Row, Rows, Sql, sql};
+use super::sql::{Row, Rows, Sql, sql, values};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::model::word::word_enum;
@@ -85,6 +85,17 @@ impl Topics<'_> {
         read_topic(rows.one()?)
     }
 
+    /// As `want` with the brief hold, in a commit that new topics share. `None` if it exists.
+    pub async fn add(self, topic: &TopicKey) -> Result<Option<TopicRow>> {
+        let statement = sql("WITH given (hash, name, hold, created) AS ({rows})
+             INSERT INTO hub_topics (topic_hash, topic, status, held_until, created_at)
+             SELECT hash, name, 'wanted', {now} + hold, created FROM given WHERE TRUE
+             ON CONFLICT DO NOTHING RETURNING *, topic_hash AS asked_for");
+        let row = values![topic.hash64(), topic, BRIEF_HOLD, Timestamp::now()];
+        let added = self.0.lanes.write.run_together(statement, row).await?;
+        added.map(|row| read_topic(&row)).transpose()
+    }
+
     /// Keeps those that exist for a while longer.
     pub async fn hold(self, topics: &[TopicKey], hold: Duration) -> Result<()> {
         let statement =
@@ -120,13 +131,14 @@ impl Topics<'_> {
     }
 
     pub async fn get(self, topic: &TopicKey) -> Result<Option<TopicRow>> {
-        let statement = sql("SELECT * FROM hub_topics WHERE topic_hash = $1").bind(topic.hash64());
-        self.0
+        let statement =
+            sql("SELECT *, topic_hash AS asked_for FROM hub_topics WHERE topic_hash IN ({rows})");
+        let found = self
+            .0
             .lanes
             .control
-            .run(statement)
-            .await?
-            .optional(read_topic)
+            .run_together(statement, values![topic.hash64()]);
+        found.await?.map(|row| read_topic(&row)).transpose()
     }
 
     /// Those of the topics that exist.
@@ -202,9 +214,10 @@ impl Topics<'_> {
     }
 
     pub async fn mark_subscribed(self, topics: &[TopicKey]) -> Result<()> {
+        // The `||` hides the index of open topics, which a plan would read whole.
         let statement = sql(
             "UPDATE hub_topics SET status = 'subscribed', refusal = NULL, refused_at = NULL
-             WHERE topic_hash IN ({rows}) AND status <> 'subscribed'",
+             WHERE topic_hash IN ({rows}) AND status || '' <> 'subscribed'",
         )
         .column(topics.iter().map(TopicKey::hash64));
         self.0.lanes.write.execute(statement).await

@@ -40,6 +40,7 @@ pub struct Metrics {
     pub broker_connected: Labelled<Gauge>,
     pub checked_through: Labelled<Gauge<f64, AtomicU64>>,
     pub lag_seconds: Gauge<f64, AtomicU64>,
+    pub dormant: Gauge,
     pub lagging: Gauge,
     pub log_bytes: Gauge,
     pub log_events: Gauge,
@@ -144,6 +145,10 @@ impl Default for Metrics {
             lag_seconds: new.add(
                 "lag_seconds",
                 "Age of the oldest event that this node is trying to deliver",
+            ),
+            dormant: new.add(
+                "dormant_subscriptions",
+                "Subscriptions that are idle, and have no worker",
             ),
             lagging: new.add(
                 "lagging_subscriptions",

@@ -6,7 +6,7 @@ use crate::observation::{WARM_UP, observation};
 use crate::sink::{CallbackKind, Sink};
 use crate::support::certificates::Certificates;
 use crate::support::postgres::Postgres;
-use crate::wrk;
+use crate::{usage, wrk};
 
 /// Names with their values: settings or form fields.
 pub type Pairs<'p> = &'p [(&'p str, &'p str)];
@@ -74,6 +74,13 @@ impl Bench {
             scale,
             _folder: folder,
         }
+    }
+
+    pub fn postgres_cpu_seconds(&self) -> f64 {
+        let pid_file = self.postgres.folder.path().join("data/postmaster.pid");
+        let text = std::fs::read_to_string(pid_file).unwrap();
+        let first_line = text.lines().next().unwrap();
+        usage::cpu_seconds(first_line.parse().unwrap())
     }
 
     pub fn scaled(&self, events: usize) -> usize {

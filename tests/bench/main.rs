@@ -1,6 +1,9 @@
 //! The benchmark. `scripts/bench` runs it, and docs/performance.md explains it.
 
 mod bench;
+mod city;
+mod history;
+mod idle;
 mod latency;
 mod ledger;
 mod node;
@@ -71,6 +74,14 @@ enum Scenario {
     Repair,
     /// topics, with and without the ledger of entities
     Ledger,
+    /// 100,000 Datastreams, 5,000 Observations/s, 1,000 feeds and 20,000 subscriptions
+    City,
+    /// Subscribing 50,000 topics, and then idling
+    Subscribe,
+    /// A million idle subscriptions
+    Million,
+    /// A history of a million Observations
+    History,
 }
 
 /// Drives a hub through real Mosquitto and Postgres into an HTTP sink, and checks that nothing is
@@ -127,6 +138,10 @@ async fn main() {
             Scenario::Restart => restart::restart(&bench).await,
             Scenario::Repair => repair::repair(&bench).await,
             Scenario::Ledger => throughput::ledger(&bench).await,
+            Scenario::City => city::city(&bench).await,
+            Scenario::Subscribe => idle::subscribe(&bench).await,
+            Scenario::Million => idle::million(&bench).await,
+            Scenario::History => history::history(&bench).await,
             Scenario::Nodes => scale::nodes(&bench).await,
         }
     }

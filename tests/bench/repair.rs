@@ -7,8 +7,8 @@ use tokio::time::interval;
 
 use crate::bench::Bench;
 use crate::latency::take_percentiles;
-use crate::observation::topic;
-use crate::publisher::Publisher;
+use crate::observation::{now_micros, topic};
+use crate::publisher::{Publisher, Size};
 use crate::rig::Rig;
 use crate::sink::CallbackKind;
 use crate::support::process::Memory;
@@ -25,14 +25,11 @@ pub async fn repair(bench: &Bench) {
 
 async fn keep_up(bench: &Bench, page_size: usize, drops_one_in: usize) {
     let seconds = bench.scaled(60);
-    let publisher = Publisher::start(TOPICS, page_size);
-    let settings = [
-        ("STA_ROOT_URL", publisher.root.as_str()),
-        ("STA_DISCOVERY", "none"),
-        ("STA_BACKFILL", "true"),
-    ];
-    let mut rig = Rig::new(bench, &settings).await;
-    rig.root.clone_from(&publisher.root);
+    let publisher = Publisher::start(Size {
+        max_top: page_size,
+        ..Size::of(TOPICS)
+    });
+    let mut rig = Rig::following(bench, &publisher, &[]).await;
     rig.subscribe(CallbackKind::Timed, 0..TOPICS, &[]).await;
 
     let started = Instant::now();
@@ -42,8 +39,8 @@ async fn keep_up(bench: &Bench, page_size: usize, drops_one_in: usize) {
         ticks.tick().await;
         let mut messages = Vec::new();
         for _ in 0..PER_SECOND / TICKS_PER_SECOND {
-            let id = publisher.store();
-            if id % drops_one_in != 0 {
+            let id = publisher.store(now_micros());
+            if !id.is_multiple_of(drops_one_in) {
                 let topic = topic(publisher.datastream_of(id));
                 messages.push((topic, publisher.observation(id)));
             }

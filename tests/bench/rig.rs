@@ -10,6 +10,7 @@ use tokio::time::sleep;
 use crate::bench::{Bench, Pairs, TOKEN};
 use crate::node::Node;
 use crate::observation::{WARM_UP, observation, topic};
+use crate::publisher::Publisher;
 use crate::sink::{CallbackKind, SECRET};
 use crate::support::broker::Broker;
 use crate::support::database::Database;
@@ -18,7 +19,7 @@ use crate::support::sensor::Sensor;
 use crate::support::wait::until;
 use crate::usage;
 
-const CONCURRENT_SUBSCRIBES: usize = 16;
+const CONCURRENT_SUBSCRIBES: usize = 64;
 
 pub struct Rig<'b> {
     bench: &'b Bench,
@@ -52,6 +53,17 @@ impl<'b> Rig<'b> {
     pub async fn new(bench: &'b Bench, settings: Pairs<'_>) -> Self {
         let broker = Broker::with("log_type error").await;
         Self::with_broker(bench, broker, settings).await
+    }
+
+    /// With a publisher that has an API, as a plain FROST does.
+    pub async fn following(bench: &'b Bench, publisher: &Publisher, settings: Pairs<'_>) -> Self {
+        let own = [
+            ("STA_ROOT_URL", publisher.root.as_str()),
+            ("STA_DISCOVERY", "exists"),
+        ];
+        let mut rig = Self::new(bench, &[&own, settings].concat()).await;
+        rig.root.clone_from(&publisher.root);
+        rig
     }
 
     pub async fn with_broker(bench: &'b Bench, broker: Broker, settings: Pairs<'_>) -> Self {
@@ -150,6 +162,27 @@ impl<'b> Rig<'b> {
         .await;
     }
 
+    /// Waits until every subscription that was asked for is stored.
+    pub async fn until_stored(&self) {
+        let count = "SELECT count(*) FROM hub_subscriptions";
+        until("all are stored", async || {
+            self.database.query(count).await == [self.subscribers.to_string()]
+        })
+        .await;
+    }
+
+    /// The sum of the first node's samples whose name and labels start with `prefix`.
+    pub async fn metric(&self, prefix: &str) -> f64 {
+        let request = self.bench.client.get(self.nodes[0].url("/metrics"));
+        let Ok(reply) = request.bearer_auth(TOKEN).send().await else {
+            return 0.0;
+        };
+        let text = reply.text().await.unwrap();
+        let samples = text.lines().filter(|line| line.starts_with(prefix));
+        let value_of = |line: &str| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap();
+        samples.map(value_of).sum()
+    }
+
     /// Repeats the request for as long as the hub has too many pending.
     async fn request_subscription(&self, topic: &str, callback: &str, extra: Pairs<'_>) {
         let mut form = vec![
@@ -166,7 +199,7 @@ impl<'b> Rig<'b> {
                 return;
             }
             assert_eq!(status, 429);
-            sleep(Duration::from_secs(1)).await;
+            sleep(Duration::from_millis(500)).await;
         }
     }
 

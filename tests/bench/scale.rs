@@ -11,7 +11,6 @@ use crate::rig::{Measured, Rig};
 use crate::sink::CallbackKind;
 use crate::support::process::{Memory, free_port};
 use crate::support::wait::until;
-use crate::usage;
 
 const IDLE: Duration = Duration::from_secs(10);
 const SHARDS: usize = 64;
@@ -31,11 +30,7 @@ pub async fn many(bench: &Bench) {
     let started = Instant::now();
     let their_topics = (0..subscriptions).map(|index| index % topics);
     rig.subscribe(CallbackKind::Fast, their_topics, &[]).await;
-    let count = "SELECT count(*) FROM hub_subscriptions";
-    until("all are stored", async || {
-        rig.database.query(count).await == [subscriptions.to_string()]
-    })
-    .await;
+    rig.until_stored().await;
     let rate = subscriptions as f64 / started.elapsed().as_secs_f64();
     let peak = rig.memory_mb(Memory::Peak);
     println!(
@@ -156,11 +151,11 @@ async fn measure_cluster(bench: &Bench, nodes: usize) {
     .await;
     rig.warm_up(TOPICS, SUBSCRIBERS).await;
 
-    let idle = idle_cpu_percent(|| postgres_cpu_seconds(bench)).await;
+    let idle = idle_cpu_percent(|| bench.postgres_cpu_seconds()).await;
     let events = bench.scaled(500);
-    let cpu_before = postgres_cpu_seconds(bench);
+    let cpu_before = bench.postgres_cpu_seconds();
     let measured = rig.flood(TOPICS, events, events * SUBSCRIBERS).await;
-    let per_event = 1e6 * (postgres_cpu_seconds(bench) - cpu_before) / (events * TOPICS) as f64;
+    let per_event = 1e6 * (bench.postgres_cpu_seconds() - cpu_before) / (events * TOPICS) as f64;
     let title =
         format!("{nodes} node(s), {TOPICS} topics with {SUBSCRIBERS_PER_TOPIC} subscribers each");
     rig.report(&title, &measured);
@@ -173,13 +168,6 @@ async fn measure_cluster(bench: &Bench, nodes: usize) {
         "  shares {shares}; Postgres: {per_event:.0} µs of CPU an event, \
          {idle:.1}% of a core idle, {connections} connections"
     );
-}
-
-fn postgres_cpu_seconds(bench: &Bench) -> f64 {
-    let pid_file = bench.postgres.folder.path().join("data/postmaster.pid");
-    let text = std::fs::read_to_string(pid_file).unwrap();
-    let first_line = text.lines().next().unwrap();
-    usage::cpu_seconds(first_line.parse().unwrap())
 }
 
 /// Such as `51% 49%`.

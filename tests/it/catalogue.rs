@@ -154,8 +154,7 @@ async fn the_catalogue_is_public_as_json_as_a_page_and_as_asyncapi() {
     let _hub = world.start().await;
     let schema = json!({"properties": {"n": {"$ref": "#/definitions/n"}}, "definitions": {"n": {"type": "integer"}}});
     declare(&world, TOPIC, schema.clone(), false).await;
-    let expected =
-        json!({"description": "<b>Force</b>", "schema": schema, "version": 1, "warn_only": false});
+    let expected = json!({"description": "<b>Force</b>", "schema": schema, "version": 1, "warn_only": false, "for_content": false});
     assert_eq!(
         world.get("/api/events").await.json(),
         json!({"events": {world.topic(TOPIC): expected}})

@@ -22,6 +22,7 @@ mod declared;
 mod delivery;
 mod demo;
 mod discovery;
+mod dormant;
 mod failover;
 mod faults_broker;
 mod faults_callback;

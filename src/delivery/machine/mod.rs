@@ -396,6 +396,15 @@ impl Machine {
         self.state() == State::Inactive
     }
 
+    /// Whether a new machine for its subscription would do the same from here on.
+    pub fn is_idle(&self) -> bool {
+        matches!(self.phase, Phase::Sending)
+            && self.backlog.is_empty()
+            && self.in_flight.posts == 0
+            && self.retry.is_none()
+            && self.message.is_none()
+    }
+
     pub fn is_stopping(&self) -> bool {
         matches!(self.message, Some(Message::Stop))
     }

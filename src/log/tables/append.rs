@@ -67,8 +67,8 @@ impl Tables<'_> {
         self.0.make_room_for_events(commit.bytes()).await?;
         let mut transaction = lane.begin().await?;
         // Before the events, so that other nodes do not wait for the head meanwhile.
-        for progress in &commit.progress {
-            transaction.run(progress.statement()).await?;
+        for statement in SourceProgress::statements(&commit.progress) {
+            transaction.run(statement).await?;
         }
         let appended = if self.0.is_shared() {
             read_appended(&transaction.run(append_on_postgres(commit)).await?)?

@@ -31,7 +31,7 @@ pub use topics::TrimMarks;
 pub use trim::IsArchived;
 
 use crate::model::event::Position;
-use crate::store::sql::{Rows, sql};
+use crate::store::sql::sql;
 use crate::store::{Result, Store};
 
 /// Changing the log's tables gives way to a backup, instead of queueing every append behind it.
@@ -42,8 +42,16 @@ pub struct Tables<'s>(pub &'s Store);
 
 impl Tables<'_> {
     pub async fn head(self) -> Result<Position> {
-        let statement = sql("SELECT head FROM hub_log");
-        let rows = self.0.lanes.read.run(statement).await?;
-        rows.one()?.position("head")
+        let statement = sql("WITH asked (asked_for) AS ({rows})
+             SELECT asked_for, head FROM asked, hub_log");
+        let found = self
+            .0
+            .lanes
+            .read
+            .run_together(statement, vec![0_i64.into()]);
+        found
+            .await?
+            .ok_or(sqlx::Error::RowNotFound)?
+            .position("head")
     }
 }

@@ -25,6 +25,7 @@ pub fn measure_subscriptions(core: &Core, dispatcher: &Dispatcher) {
             .get_or_create(&label)
             .set(count as i64);
     }
+    metrics.dormant.set(summary.dormant as i64);
     metrics.lagging.set(summary.lagging as i64);
     metrics.lag_seconds.set(summary.longest_wait.as_secs_f64());
 }

@@ -112,7 +112,7 @@ impl Queue {
             let page = requests.waiting(&numbers, scope, after, PAGE).await?;
             let is_last_page = page.len() < PAGE;
             let mut to_mark = Vec::new();
-            for waiting in page {
+            for waiting in &page {
                 after = waiting.id;
                 let held = &shards[&waiting.key.shard()];
                 // A lease that still holds shows that the read came before any takeover. The next
@@ -120,9 +120,13 @@ impl Queue {
                 if held.lease.is_valid() && !held.lease.is_resigning() && scope == Scope::New {
                     to_mark.push(waiting.id);
                 }
-                self.start(held, waiting);
             }
-            requests.mark_queued(&to_mark).await?;
+            // First, since the tasks update many of these rows at once too, in another order.
+            let marked = requests.mark_queued(&to_mark).await;
+            for waiting in page {
+                self.start(&shards[&waiting.key.shard()], waiting);
+            }
+            marked?;
             if is_last_page {
                 return Ok(());
             }

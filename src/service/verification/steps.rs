@@ -275,10 +275,18 @@ impl Steps {
         let store = &self.core.store;
         let Request { terms, params, .. } = &attempt.request;
         let expires_at = Timestamp::now().plus(Duration::from_secs(params.lease_seconds));
-        let confirm = || {
-            store
-                .requests()
-                .confirm_subscribe(attempt.id, terms, beginning, expires_at)
+        let requests = store.requests();
+        let confirm = || async {
+            let id = attempt.id;
+            if attempt.is_subscribed() {
+                requests
+                    .confirm_renewal(id, terms, beginning, expires_at)
+                    .await
+            } else {
+                requests
+                    .confirm_subscribe(id, terms, beginning, expires_at)
+                    .await
+            }
         };
         if let Some(activation) = retry_transient("storing a subscription", confirm).await {
             let what = if activation.renewed {

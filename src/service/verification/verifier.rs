@@ -28,7 +28,7 @@ use crate::websub::servers::ServerLimiter;
 
 /// Requests in the steps before the challenge. It is a limit for each publisher, so that one that
 /// hangs holds up no other, and for each priority.
-const PREPARING_AT_ONCE: usize = 64;
+const PREPARING_AT_ONCE: usize = 256;
 
 /// How the work on a request ended.
 pub enum Ending {

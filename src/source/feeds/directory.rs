@@ -13,10 +13,12 @@ use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
 use super::roster::{Listed, Question, Roster};
+use super::router::{Router, Sorted};
 use crate::cluster::Lease;
 use crate::compute::Cache;
 use crate::core::Core;
 use crate::feed::{MetadataCache, Selection, Viewpoint, list_one};
+use crate::log::{ReadLimit, Selector};
 use crate::model::event::{Event, EventId};
 use crate::model::feed::{Feed, Layout, Stream, StreamKind};
 use crate::model::key::Viewer;
@@ -26,6 +28,7 @@ use crate::model::topic::TopicKey;
 use crate::outbound::PublisherClient;
 use crate::outbound::sensorthings::{Api, ApiError, Purpose};
 use crate::source::reconcile::Reconciler;
+use crate::store::retry_transient;
 
 /// A change shows within 30 s, with time left for the requests.
 const REFRESH_EVERY: Duration = Duration::from_secs(15);
@@ -35,6 +38,9 @@ const REST_FACTOR: u32 = 3;
 const OBSERVED_DIVISOR: usize = 64;
 /// And the feeds' Datastreams, with what is remembered of each, one part in this many.
 const MEMBERS_DIVISOR: usize = 4;
+
+const ROUTED_AT_ONCE: usize = 500;
+const READ_AGAIN_AFTER: Duration = Duration::from_millis(500);
 
 /// What every feed has to know of an event on the source.
 pub struct Observed {
@@ -51,6 +57,7 @@ pub struct Directory {
     pub reconciler: Arc<Reconciler>,
     pub layout: Layout,
     pub source: TopicKey,
+    pub router: Router,
     metadata: Arc<MetadataCache>,
     /// For the keys that have their own account, to which the publisher may show less.
     keys_metadata: Mutex<HashMap<Viewer, Weak<MetadataCache>>>,
@@ -97,6 +104,7 @@ impl Directory {
                 None,
                 &core.memory.for_metadata,
             )),
+            router: Router::default(),
             keys_metadata: Mutex::default(),
             rosters: Mutex::default(),
             existed_at: Mutex::default(),
@@ -186,6 +194,42 @@ impl Directory {
             && let Ok(true) = list_one(self.api(Purpose::Refresh), self.layout.version, kind).await
         {
             self.note_kind(kind);
+        }
+    }
+
+    /// Gives the source's events to the router. It never returns.
+    pub async fn keep_routing(&self) {
+        let log = &self.core.log;
+        let mut reader = log.reader(Selector::of(&self.source));
+        let mut cursor = retry_transient("reading the log's head", || log.head()).await;
+        self.router.skip_to(cursor);
+        loop {
+            let read = reader.read_after(cursor, ReadLimit::events(ROUTED_AT_ONCE));
+            let Ok(page) = read.await else {
+                tokio::time::sleep(READ_AGAIN_AFTER).await;
+                continue;
+            };
+            if page.scanned == cursor {
+                reader.woken().await;
+                continue;
+            }
+            cursor = page.scanned;
+            if page.gap.is_some() || !page.missed.is_empty() {
+                self.router.skip_to(cursor);
+                continue;
+            }
+            let observed = self.observe(&page.events);
+            let pairs = page.events.iter().zip(&observed);
+            let observations = pairs.filter_map(|(event, observed)| {
+                let observed = observed.as_ref()?;
+                Some(Sorted {
+                    event,
+                    stream: &observed.stream,
+                    stream_existed_at: observed.stream_existed_at,
+                })
+            });
+            self.router.route(observations, cursor);
+            tokio::task::consume_budget().await;
         }
     }
 

@@ -83,7 +83,7 @@ struct Manager {
     prefix: String,
     running: Mutex<HashMap<TopicKey, DropGuard>>,
     /// One, unless the publisher has changed since the older feeds started.
-    directories: Mutex<Vec<(Arc<Directory>, DropGuard)>>,
+    directories: Mutex<Vec<(Arc<Directory>, [DropGuard; 2])>>,
     /// For new feeds, and when it was found.
     layout: tokio::sync::Mutex<Option<(Layout, Instant)>>,
 }
@@ -311,7 +311,9 @@ impl Manager {
         let refreshed = Arc::clone(&directory);
         let refreshing =
             self.spawn_until_dropped(async move { refreshed.keep_metadata_fresh().await });
-        directories.push((Arc::clone(&directory), refreshing));
+        let routed = Arc::clone(&directory);
+        let routing = self.spawn_until_dropped(async move { routed.keep_routing().await });
+        directories.push((Arc::clone(&directory), [refreshing, routing]));
         directory
     }
 }

@@ -7,7 +7,7 @@
 //! alarm. From there on a feed is an ordinary topic.
 //!
 //! The `manager` starts and ends evaluators. They share a `directory` of the publisher's
-//! Datastreams, and nothing else: a feed whose filter is slow or fails holds up no other.
+//! Datastreams, and a `router` that spares each the events of the others. A feed whose filter is slow or fails holds up no other.
 
 mod attempts;
 mod directory;
@@ -18,6 +18,7 @@ mod members;
 mod reading;
 mod refresh;
 mod roster;
+mod router;
 mod rules;
 mod silence;
 

@@ -37,6 +37,12 @@ pub struct Listed {
 }
 
 impl Listed {
+    #[cfg(test)]
+    pub fn of(selection: Selection) -> Arc<Self> {
+        let later = RwLock::default();
+        Arc::new(Self { selection, later })
+    }
+
     /// `None` if the publisher has to be asked.
     pub fn membership(&self, stream: &Stream, existed_at: Timestamp) -> Option<bool> {
         if self.selection.streams.contains(stream) {

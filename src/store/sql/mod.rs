@@ -3,7 +3,7 @@
 //! Values are always bound. Three placeholders stand for what the dialects spell differently:
 //!
 //! - `{now}` is the database's clock, in milliseconds.
-//! - `{rows}` is a table of the rows given to [`Sql::rows`].
+//! - `{rows}` is a table of the rows given to [`Sql::rows`]. It cannot follow `NOT IN`.
 //! - `{lock}` ends a SELECT whose rows must keep their keys until the commit. SQLite needs nothing
 //!   for that, since it has one writer.
 
@@ -63,6 +63,22 @@ impl Sql {
         self.rows(values.into_iter().map(|value| vec![value.into()]))
     }
 
+    pub(super) fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Takes on the rows of a statement that differs in nothing else. False if it does.
+    pub(super) fn absorb(&mut self, other: &Self) -> bool {
+        let (Some(rows), Some(more)) = (&mut self.rows, &other.rows) else {
+            return false;
+        };
+        if self.text != other.text || self.values != other.values {
+            return false;
+        }
+        rows.extend(more.iter().cloned());
+        true
+    }
+
     pub(super) fn has_nothing_to_do(&self) -> bool {
         self.rows.as_ref().is_some_and(Vec::is_empty)
     }
@@ -86,8 +102,14 @@ impl Sql {
         let rows = self.rows.as_deref().unwrap_or_default();
         let columns = rows.first().map_or(0, Vec::len);
         let arrays = parameter_list('$', self.values.len(), columns);
-        let text = self
-            .text
+        let mut text = Cow::Borrowed(&*self.text);
+        if columns == 1 {
+            // As a join, it would be planned for a small table as a pass over all of it.
+            text = text
+                .replace("IN ({rows})", &format!("= ANY{arrays}"))
+                .into();
+        }
+        let text = text
             .replace(
                 "{now}",
                 "(extract(epoch FROM clock_timestamp()) * 1000)::bigint",

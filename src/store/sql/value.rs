@@ -18,7 +18,7 @@ use crate::model::topic::TopicKey;
 type PostgresQuery<'q> = Query<'q, Postgres, PgArguments>;
 type SqliteQuery<'q> = Query<'q, Sqlite, SqliteArguments>;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Value {
     Bool(Option<bool>),
     Int(Option<i64>),

@@ -15,8 +15,8 @@ pub use parking::Stored;
 use super::Store;
 use super::error::Result;
 use super::lane::Transaction;
-use super::sql::{Row, Rows, Sql, json, sql};
-use super::terms::{TERMS_COLUMNS, bind_terms};
+use super::sql::{Row, Rows, Sql, Value, json, sql, values};
+use super::terms::{TERMS_COLUMNS, terms_values};
 use crate::model::event::Position;
 use crate::model::key::KeyId;
 use crate::model::request::RequestId;
@@ -121,10 +121,11 @@ impl Subscriptions<'_> {
 
     pub async fn existing(self, key: SubscriptionKey) -> Result<Option<Existing>> {
         let statement = sql(format!(
-            "SELECT {EXISTING_COLUMNS} FROM hub_subscriptions AS s WHERE pair = $1"
+            "SELECT pair AS asked_for, {EXISTING_COLUMNS} FROM hub_subscriptions AS s
+             WHERE pair IN ({{rows}})"
         ));
-        let rows = self.0.lanes.read.run(statement.bind(key)).await?;
-        Ok(rows.optional(read_existing)?.flatten())
+        let found = self.0.lanes.read.run_together(statement, values![key]);
+        found.await?.map_or(Ok(None), |row| read_existing(&row))
     }
 
     /// The first of those to a topic, of one owner or of all.
@@ -145,9 +146,14 @@ impl Subscriptions<'_> {
 
     /// Of those whose topic starts with the prefix.
     pub async fn count(self, topic_prefix: &str) -> Result<usize> {
-        let statement = sql("SELECT count(*) AS subscriptions FROM hub_subscriptions
-             WHERE substr(topic, 1, length($1)) = $1");
-        let rows = self.0.lanes.read.run(statement.bind(topic_prefix)).await?;
+        let statement = match topic_prefix {
+            // An index can answer this one.
+            "" => sql("SELECT count(*) AS subscriptions FROM hub_subscriptions"),
+            _ => sql("SELECT count(*) AS subscriptions FROM hub_subscriptions
+                 WHERE substr(topic, 1, length($1)) = $1")
+            .bind(topic_prefix),
+        };
+        let rows = self.0.lanes.read.run(statement).await?;
         rows.one()?.count("subscriptions")
     }
 
@@ -193,48 +199,62 @@ impl Subscriptions<'_> {
         transaction: &mut Transaction<'_>,
         upsert: Upsert<'_>,
     ) -> Result<Activation> {
-        let terms = upsert.terms;
-        let statement = sql(format!(
-            "INSERT INTO hub_subscriptions ({TERMS_COLUMNS},
-                 position, expires_at, request_id, created_at, kind, typed, custom_event, state,
-                 renew_at)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18,
-                 $19)
-             ON CONFLICT (pair) DO UPDATE SET
-                 topic_url = excluded.topic_url,
-                 credentials = excluded.credentials,
-                 key_id = excluded.key_id,
-                 options = excluded.options,
-                 expires_at = excluded.expires_at,
-                 request_id = excluded.request_id,
-                 typed = excluded.typed,
-                 renew_at = excluded.renew_at,
-                 state = $20,
-                 failing_since = NULL,
-                 unreadable = NULL,
-                 generation = hub_subscriptions.generation + 1
-             RETURNING id, generation"
-        ));
-        let statement = bind_terms(statement, terms, &self.0.keyring)
-            .bind(upsert.cursor)
-            .bind(upsert.expires_at)
-            .bind(upsert.request)
-            .bind(Timestamp::now())
-            .bind(terms.kind().as_str())
-            .bind(terms.options.accepts.is_some())
-            .bind(terms.options.custom.as_ref().map(|custom| custom.name()))
-            .bind(State::Active.as_str())
-            .bind(
-                upsert
-                    .expires_at
-                    .and_then(|at| terms.options.renewal_due(at)),
-            )
-            .bind(Health::RENEWED.state.as_str());
-        let rows = transaction.run(statement).await?;
-        let row = rows.one()?;
-        Ok(Activation {
-            id: SubscriptionId(row.get("id")?),
-            renewed: row.get::<i64>("generation")? > 1,
-        })
+        let row = self.upsert_values(upsert, &Beginning::default());
+        let rows = transaction.run(upsert_all(vec![row])).await?;
+        read_activation(rows.one()?)
     }
+
+    /// A row for `upsert_all`. Its first cell is the request.
+    pub(super) fn upsert_values(self, upsert: Upsert<'_>, beginning: &Beginning) -> Vec<Value> {
+        let terms = upsert.terms;
+        let renew_at = upsert
+            .expires_at
+            .and_then(|at| terms.options.renewal_due(at));
+        let mut row = values![
+            upsert.request,
+            upsert.cursor,
+            beginning.history.as_ref().map_or(Value::Text(None), json),
+            beginning.shortfall.as_ref().map_or(Value::Text(None), json),
+            upsert.expires_at,
+            Timestamp::now(),
+            terms.kind().as_str(),
+            terms.options.accepts.is_some(),
+            terms.options.custom.as_ref().map(|custom| custom.name()),
+            State::Active.as_str(),
+            renew_at,
+        ];
+        row.extend(terms_values(terms, &self.0.keyring));
+        row
+    }
+}
+
+pub(super) fn upsert_all(rows: Vec<Vec<Value>>) -> Sql {
+    sql(format!(
+        "INSERT INTO hub_subscriptions (request_id, position, history, shortfall, expires_at,
+             created_at, kind, typed, custom_event, state, renew_at, {TERMS_COLUMNS})
+         {{rows}}
+         ON CONFLICT (pair) DO UPDATE SET
+             topic_url = excluded.topic_url,
+             credentials = excluded.credentials,
+             key_id = excluded.key_id,
+             options = excluded.options,
+             expires_at = excluded.expires_at,
+             request_id = excluded.request_id,
+             typed = excluded.typed,
+             renew_at = excluded.renew_at,
+             state = $1,
+             failing_since = NULL,
+             unreadable = NULL,
+             generation = hub_subscriptions.generation + 1
+         RETURNING id, generation, request_id AS asked_for"
+    ))
+    .bind(Health::RENEWED.state.as_str())
+    .rows(rows)
+}
+
+pub(super) fn read_activation(row: &Row) -> Result<Activation> {
+    Ok(Activation {
+        id: SubscriptionId(row.get("id")?),
+        renewed: row.get::<i64>("generation")? > 1,
+    })
 }

@@ -1,6 +1,7 @@
 //! The stand-in for FROST, on which other tests rely.
 
 mod against_frost;
+mod benchmark;
 
 use std::time::Duration;
 

@@ -17,10 +17,11 @@ use super::members::Members;
 use super::reading::{Reading, Value};
 use super::refresh::Refresher;
 use super::roster::Roster;
+use super::router::Route;
 use super::rules::Rules;
 use super::silence::CheckedClock;
 use crate::feed::{Condition, Header, Metadata, MetadataCache, Selection};
-use crate::log::{ReadLimit, Reader, Selector};
+use crate::log::{ReadLimit, Reader, Selector, WithoutRoom};
 use crate::model::change::Change;
 use crate::model::event::{Event, GapCause, NewEvent, Page, Position};
 use crate::model::feed::{Feed, Stream, StreamKind};
@@ -35,7 +36,7 @@ use crate::store::retry_transient;
 use crate::telemetry::warn_store_failed;
 
 const EVENTS_AT_ONCE: usize = 500;
-/// On a busy publisher each feed would otherwise wake for every commit.
+/// On a busy publisher a feed without a route would otherwise wake for every commit.
 const LEAST_PAUSE: Duration = Duration::from_millis(10);
 const LOOK_AT_CHECKS_EVERY: Duration = Duration::from_secs(1);
 /// For progress that has brought no event. Doing that work again would bring none either.
@@ -48,9 +49,10 @@ pub struct Evaluator {
     reader: Reader,
     metadata: Arc<MetadataCache>,
     condition: Option<Condition>,
-    /// Both are `None` for a feed that takes every Observation, and so need not know whose.
+    /// All three are `None` for a feed that takes every Observation, and so need not know whose.
     refresher: Option<Arc<Refresher>>,
     members: Option<Members>,
+    route: Option<Route>,
     rules: Rules,
     clock: CheckedClock,
     header: Header,
@@ -95,6 +97,7 @@ impl Evaluator {
             condition: when.map(|when| Condition::new(core, source, when)),
             refresher: roster.map(|roster| Refresher::new(directory, roster)),
             members: None,
+            route: None,
             rules: Rules::new(feed, states.collect()),
             clock: CheckedClock::new(header.checked_time),
             header,
@@ -134,8 +137,14 @@ impl Evaluator {
                 until_due.map_or(checks_are_due, |it| checks_are_due.min(Instant::now() + it));
             let may_read = self.may_read_on();
             let has_answered = self.refresher.as_ref().map(|it| it.has_answered.notified());
+            let route = self
+                .route
+                .as_ref()
+                .filter(|it| it.covers(self.header.cursor));
+            let has_news = route.map(|route| route.has_news.notified());
             tokio::select! {
-                () = self.reader.woken(), if may_read => {}
+                () = self.reader.woken(), if may_read && route.is_none() => {}
+                Some(()) = OptionFuture::from(has_news), if may_read => {}
                 Some(()) = OptionFuture::from(has_answered) => {}
                 () = sleep_until(due) => {}
             }
@@ -154,15 +163,21 @@ impl Evaluator {
             self.commit(Vec::new()).await;
             return false;
         }
-        let Some(page) = read_after(&mut self.reader, self.header.cursor).await else {
+        if checked.is_none()
+            && let Some(page) = self.routed_page()
+        {
+            let events = self.evaluate_page(&page).await;
+            if !events.is_empty() {
+                self.commit(events).await;
+            }
+            return false;
+        }
+        let Some(page) = self.next_page().await else {
             return true;
         };
         let has_read = page.scanned > self.header.cursor;
         let is_at_head = !has_read || self.reader.has_nothing_after(page.scanned);
-        self.pass_on_gaps(&page).await;
-        let selected = self.select(&page);
-        let mut events = self.events_for(selected).await;
-        self.header.cursor = page.scanned;
+        let mut events = self.evaluate_page(&page).await;
         if is_at_head {
             // Not while it is behind, when a later value may be waiting.
             let due = self.rules.release(Timestamp::now(), EVENTS_AT_ONCE);
@@ -177,10 +192,46 @@ impl Evaluator {
         if has_events || self.saved_at.elapsed() >= SAVE_EVERY {
             self.commit(events).await;
         }
-        if has_read && is_at_head && !has_events {
+        if has_read && is_at_head && !has_events && self.route.is_none() {
             sleep(LEAST_PAUSE).await;
         }
-        has_read
+        !is_at_head
+    }
+
+    async fn evaluate_page(&mut self, page: &Page) -> Vec<NewEvent> {
+        self.pass_on_gaps(page).await;
+        let selected = self.select(page);
+        let events = self.events_for(selected).await;
+        self.header.cursor = page.scanned;
+        events
+    }
+
+    /// Only what has been routed to it, unless it has a reason to read up to the head.
+    fn routed_page(&self) -> Option<Page> {
+        let cursor = self.header.cursor;
+        let next_due = self.rules.next_due();
+        if next_due.is_some_and(|due| due <= Timestamp::now()) {
+            return None;
+        }
+        let route = self.route.as_ref().filter(|it| it.covers(cursor))?;
+        Some(route.take_after(cursor))
+    }
+
+    /// What has been routed to it, and all of what the router has not got to yet.
+    async fn next_page(&mut self) -> Option<Page> {
+        let cursor = self.header.cursor;
+        let mut routed = match &self.route {
+            Some(route) => route.take_after(cursor),
+            None => Page::of(Vec::new(), cursor),
+        };
+        let mut limit = ReadLimit::events(EVENTS_AT_ONCE);
+        if !routed.events.is_empty() {
+            limit.without_room = WithoutRoom::ReturnNothing;
+        }
+        let mut page = read_after(&mut self.reader, routed.scanned, limit).await?;
+        routed.events.append(&mut page.events);
+        page.events = routed.events;
+        Some(page)
     }
 
     /// What the source lacks, the feed may lack.
@@ -249,7 +300,11 @@ impl Evaluator {
                 satisfies_when,
             };
             let value = self.rules.take(&observed.stream, reading, now);
-            events.extend(value.map(|value| self.event_of(value)));
+            if let Some(value) = value {
+                let views = &self.directory.core.views;
+                views.expect_metadata(metadata.digest, &metadata.member);
+                events.push(self.event_of(value));
+            }
         }
         events
     }
@@ -300,8 +355,7 @@ impl Evaluator {
 }
 
 /// `None` after a failure of the store, and a pause.
-async fn read_after(reader: &mut Reader, after: Position) -> Option<Page> {
-    let limit = ReadLimit::events(EVENTS_AT_ONCE);
+async fn read_after(reader: &mut Reader, after: Position, limit: ReadLimit) -> Option<Page> {
     match reader.read_after(after, limit).await {
         Ok(page) => Some(page),
         Err(error) => {

@@ -8,9 +8,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Evaluator, Selected, bytes_for, read_after};
+use super::{EVENTS_AT_ONCE, Evaluator, Selected, bytes_for, read_after};
 use crate::feed::Undecided;
-use crate::log::Selector;
+use crate::log::{ReadLimit, Selector};
 use crate::model::event::{Event, Page};
 use crate::model::feed::Stream;
 use crate::model::time::Timestamp;
@@ -59,6 +59,10 @@ impl Evaluator {
             && !members.replace(Arc::clone(&listed))
         {
             return;
+        }
+        match &self.route {
+            Some(route) => route.set_listing(&listed),
+            None => self.route = Some(directory.router.route_for(&listed)),
         }
         let members = self.members.get_or_insert_with(|| Members::new(listed));
         let now = Timestamp::now();
@@ -156,7 +160,8 @@ impl Evaluator {
         };
         let source = Selector::of(&self.directory.source);
         let mut reader = self.directory.core.log.reader(source);
-        let Some(mut page) = read_after(&mut reader, after).await else {
+        let limit = ReadLimit::events(EVENTS_AT_ONCE);
+        let Some(mut page) = read_after(&mut reader, after, limit).await else {
             return true;
         };
         // The first reading has told of these.

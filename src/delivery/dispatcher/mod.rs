@@ -1,8 +1,10 @@
 //! Runs a worker for each subscription in this node's shards, and keeps it in step with the store.
 
+mod dormancy;
+
 use std::collections::{HashMap, HashSet};
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -12,6 +14,7 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::checkpoint::Checkpointer;
+use super::dormant::{Dormant, Place};
 use super::handle::WorkerHandle;
 use super::machine::{Machine, Message, Now, Phase, Rules};
 use super::worker::Worker;
@@ -38,6 +41,7 @@ const EXIT_AFTER_PANIC: i32 = 70;
 /// The subscriptions that this node works on.
 pub struct Summary {
     pub by_standing: HashMap<Standing, usize>,
+    pub dormant: usize,
     /// How many have an event waiting.
     pub lagging: usize,
     /// The age of the oldest event that a worker is trying to deliver.
@@ -63,16 +67,21 @@ struct ShardWorkers {
 }
 
 pub struct Dispatcher {
+    this: Weak<Self>,
     core: Arc<Core>,
     checkpointer: Arc<Checkpointer>,
     shards: Mutex<HashMap<Shard, ShardWorkers>>,
+    /// Locked after the shards. A subscription is either here or has a worker.
+    dormant: Mutex<Dormant>,
     load_turns: Semaphore,
     has_new_shard: Notify,
 }
 
 impl Dispatcher {
     pub fn new(core: &Arc<Core>) -> Arc<Self> {
-        Arc::new(Self {
+        Arc::new_cyclic(|this| Self {
+            this: Weak::clone(this),
+            dormant: Mutex::default(),
             core: Arc::clone(core),
             checkpointer: Arc::new(Checkpointer::new(core)),
             shards: Mutex::default(),
@@ -85,6 +94,7 @@ impl Dispatcher {
         tokio::join!(
             self.follow_changes(),
             self.start_live_topics_first(),
+            self.wake_before_expiry(),
             self.checkpointer.run()
         );
     }
@@ -103,13 +113,9 @@ impl Dispatcher {
 
     /// As the workers have them in memory.
     pub fn subscriptions(&self) -> Vec<Subscription> {
-        let mut subscriptions = Vec::new();
-        for worker in self
-            .shards
-            .lock()
-            .values()
-            .flat_map(|it| it.workers.values())
-        {
+        let shards = self.shards.lock();
+        let mut subscriptions: Vec<_> = self.dormant.lock().subscriptions().collect();
+        for worker in shards.values().flat_map(|shard| shard.workers.values()) {
             let machine = worker.handle.machine.lock();
             if !matches!(machine.phase(), Phase::Removed) {
                 subscriptions.push(machine.subscription().clone());
@@ -122,10 +128,13 @@ impl Dispatcher {
         let now = Timestamp::now();
         let mut summary = Summary {
             by_standing: Standing::ALL.iter().map(|it| (*it, 0)).collect(),
+            dormant: 0,
             lagging: 0,
             longest_wait: Duration::ZERO,
         };
         let shards = self.shards.lock();
+        summary.by_standing.extend(&self.dormant.lock().by_standing);
+        summary.dormant = summary.by_standing.values().sum();
         for worker in shards.values().flat_map(|shard| shard.workers.values()) {
             let machine = worker.handle.machine.lock();
             let standing = machine.subscription().standing(now);
@@ -145,7 +154,10 @@ impl Dispatcher {
             state: ShardState::Loading,
             workers: HashMap::new(),
         };
-        self.shards.lock().insert(shard, workers);
+        let mut shards = self.shards.lock();
+        self.dormant.lock().remove_shard(shard);
+        shards.insert(shard, workers);
+        drop(shards);
         self.has_new_shard.notify_one();
         let held = HeldShard {
             dispatcher: Arc::clone(self),
@@ -167,7 +179,9 @@ impl Dispatcher {
         let machine = Machine::new(subscription, rules, Now::read(&self.core.memory));
         let handle = WorkerHandle::new(Arc::clone(lease), machine);
         let worker = Worker::new(&self.core, &self.checkpointer, &handle);
-        let work = AssertUnwindSafe(worker.run())
+        let this = Weak::clone(&self.this);
+        let retire = move |handle: &_| this.upgrade().is_some_and(|it| it.retire(handle));
+        let work = AssertUnwindSafe(worker.run(retire))
             .catch_unwind()
             .map(|outcome| {
                 // Carrying on would leave a subscription that looks alive and gets nothing.
@@ -235,12 +249,26 @@ impl Dispatcher {
 
     fn start_while_loading(&self, lease: &Arc<Lease>, subscription: Subscription) {
         let mut shards = self.shards.lock();
-        if let Some(shard) = shards.get_mut(&subscription.terms.key.shard())
+        let place = Place::of(&subscription);
+        if let Some(shard) = shards.get_mut(&place.shard)
             && shard.state == ShardState::Loading
             && shard.lease.fence == lease.fence
+            && !shard.workers.contains_key(&place.id)
+            && !self.is_dormant(place)
         {
-            let worker = shard.workers.entry(subscription.id);
-            worker.or_insert_with(|| self.start(lease, subscription));
+            self.take_on(shard, subscription);
+        }
+    }
+
+    fn is_dormant(&self, place: Place) -> bool {
+        self.dormant.lock().get(place).is_some()
+    }
+
+    fn take_on(&self, shard: &mut ShardWorkers, subscription: Subscription) {
+        if !self.make_dormant(&subscription) {
+            let id = subscription.id;
+            let worker = self.start(&shard.lease, subscription);
+            shard.workers.insert(id, worker);
         }
     }
 
@@ -274,7 +302,7 @@ impl Dispatcher {
             if let Some(workers) = shards.get_mut(&shard)
                 && workers.lease.fence == leases[&shard].fence
             {
-                self.apply(workers, id, stored.remove(&id));
+                self.apply(workers, Place { shard, id }, stored.remove(&id));
             }
         }
 
@@ -290,17 +318,18 @@ impl Dispatcher {
         Ok(changes.len())
     }
 
-    fn apply(&self, shard: &mut ShardWorkers, id: SubscriptionId, stored: Option<Subscription>) {
+    fn apply(&self, shard: &mut ShardWorkers, place: Place, stored: Option<Subscription>) {
         let Some(subscription) = stored else {
-            shard.workers.remove(&id);
+            shard.workers.remove(&place.id);
+            self.dormant.lock().remove(place);
             return;
         };
-        if let Some(worker) = shard.workers.get(&id) {
+        self.wake(shard, place);
+        if let Some(worker) = shard.workers.get(&place.id) {
             let rules = self.rules(&subscription);
             worker.handle.send(Message::changed(subscription, rules));
         } else {
-            let worker = self.start(&shard.lease, subscription);
-            shard.workers.insert(id, worker);
+            self.take_on(shard, subscription);
         }
     }
 }
@@ -320,8 +349,11 @@ impl HeldShard {
         let load = || core.store.subscriptions().in_shard(self.shard);
         let subscriptions = retry_transient("loading subscriptions", load).await;
 
-        let selectors = || subscriptions.iter().map(|it| Selector::of(&it.terms.topic));
-        let prepare = || core.log.prepare_readers(selectors().collect());
+        let reader_of = |it: &Subscription| (Selector::of(&it.terms.topic), it.progress.cursor);
+        let prepare = || {
+            core.log
+                .prepare_readers(subscriptions.iter().map(reader_of).collect())
+        };
         let _resumption = retry_transient("loading subscriptions", prepare).await;
         for subscription in subscriptions {
             dispatcher.start_while_loading(&self.lease, subscription);
@@ -341,6 +373,7 @@ impl HeldShard {
         if shards.get(&self.shard)?.lease.fence != self.lease.fence {
             return None;
         }
+        self.dispatcher.dormant.lock().remove_shard(self.shard);
         shards.remove(&self.shard)
     }
 }
