@@ -220,7 +220,8 @@ impl Drop for Route {
 mod tests {
     use super::*;
     use crate::feed::Selection;
-    use crate::model::event::{Change, NewEvent};
+    use crate::model::change::Change;
+    use crate::model::event::NewEvent;
     use crate::model::topic::TopicKey;
 
     const OLD: Timestamp = Timestamp(1);
