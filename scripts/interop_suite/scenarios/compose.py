@@ -38,7 +38,10 @@ def check_frost(stage: Stage, environment: dict[str, str]) -> None:
     with stage.check("`init` finds FROST's root, broker and discovery mode, and `check` passes with them"):
         hub = Hub(stage, None, **server.hub_settings(), STA_BACKFILL="false")
         written = hub.command("init", datastream, "--output=-").stdout.splitlines()
-        expect(sorted(line for line in written if line.startswith("STA_")), sorted(map("=".join, server.hub_settings().items())))
+        expect(
+            sorted(line for line in written if line.startswith("STA_")),
+            sorted(map("=".join, server.hub_settings().items())),
+        )
         expect(hub.command("check").returncode, 0)
 
     with stage.check(f"with the profile's settings and no backfill, a burst of {BURST} arrives whole and in order"):

@@ -147,7 +147,9 @@ def play(stage: Stage) -> None:
     pod: dict[str, Any] = json.loads(kubectl("get", "deployment/websub-hub", "--output=json"))["spec"]["template"]
     with stage.check("its pod is admitted under the restricted security standard"):
         pod["metadata"]["name"] = "trial"
-        kubectl("create", "--filename", write_json(stage.folder / "pod.json", {"apiVersion": "v1", "kind": "Pod", **pod}))
+        kubectl(
+            "create", "--filename", write_json(stage.folder / "pod.json", {"apiVersion": "v1", "kind": "Pod", **pod})
+        )
 
     with stage.check("a hub with the pod's environment answers its three probes"):
         [container] = pod["spec"]["containers"]
