@@ -97,7 +97,7 @@ impl Requests<'_> {
     }
 
     pub async fn oldest_pending(self, key: SubscriptionKey) -> Result<Option<Pending>> {
-        // With `=` for BETWEEN, a plan for a small table would hash all of it, however it grows.
+        // With `=` for BETWEEN, a plan for small tables would hash them whole, however they grow.
         let statement = sql(format!(
             "WITH asked (wanted) AS ({{rows}}),
              found (oldest) AS MATERIALIZED (
@@ -106,7 +106,7 @@ impl Requests<'_> {
                  FROM asked)
              SELECT r.*, r.pair AS asked_for, {EXISTING_COLUMNS}
              FROM found JOIN hub_requests AS r ON r.id BETWEEN oldest AND oldest
-             LEFT JOIN hub_subscriptions AS s ON s.pair = r.pair"
+             LEFT JOIN hub_subscriptions AS s ON s.pair BETWEEN r.pair AND r.pair"
         ));
         let read = |row: &Row| {
             Ok(Pending {
