@@ -42,6 +42,8 @@ CREATE TABLE hub_attempts (
     error        TEXT,
     spans        BYTEA NOT NULL
 );
+-- Compressing them would keep a core busy for some 15 ms of each second in a city.
+ALTER TABLE hub_attempts ALTER COLUMN spans SET STORAGE EXTERNAL;
 CREATE INDEX hub_attempts_time ON hub_attempts (attempted_at, id);
 
 -- Where the log has the entity's latest events, newest first and with spaces between them.

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep_until};
 
 use crate::model::word::word_enum;
 use crate::store::{Store, retry_transient};
@@ -13,6 +14,8 @@ const POLL_EVERY: Duration = Duration::from_secs(1);
 /// Behind a pooler, polling is the only way to hear of other nodes.
 const POLL_WITHOUT_NOTICES_EVERY: Duration = Duration::from_millis(100);
 const LISTEN_AGAIN_AFTER: Duration = Duration::from_millis(200);
+/// In a flood of requests, each look then finds many, and they share its statements and commits.
+const LEAST_PAUSE_IN_A_FLOOD: Duration = Duration::from_millis(10);
 
 word_enum! {
     /// Nodes send these by their places in the list, so new ones go at its end.
@@ -33,6 +36,14 @@ impl Signal {
     fn bit(self) -> u32 {
         1 << self as u32
     }
+
+    /// From one wake-up of a listener to the next.
+    fn least_pause(self) -> Duration {
+        match self {
+            Self::Requests | Self::Subscriptions | Self::TopicsWanted => LEAST_PAUSE_IN_A_FLOOD,
+            _ => Duration::ZERO,
+        }
+    }
 }
 
 pub struct Signals {
@@ -49,7 +60,9 @@ pub struct Signals {
 /// Hears every signal since it was made or last waited, so make it before reading.
 pub struct Listener {
     signals: Arc<Signals>,
+    signal: Signal,
     channel: watch::Receiver<()>,
+    rests_until: Instant,
 }
 
 impl Signals {
@@ -67,7 +80,9 @@ impl Signals {
     pub fn listen(self: &Arc<Self>, signal: Signal) -> Listener {
         Listener {
             signals: Arc::clone(self),
+            signal,
             channel: self.channels[signal as usize].subscribe(),
+            rests_until: Instant::now(),
         }
     }
 
@@ -149,6 +164,10 @@ impl Listener {
         } else {
             POLL_EVERY
         };
+        if Instant::now() < self.rests_until {
+            sleep_until(self.rests_until).await;
+        }
         let _ = tokio::time::timeout(interval, self.channel.changed()).await;
+        self.rests_until = Instant::now() + self.signal.least_pause();
     }
 }

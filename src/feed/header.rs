@@ -14,7 +14,8 @@ use crate::store;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     pub layout: Layout,
-    /// The Observations up to here have been evaluated.
+    /// The Observations up to here have been evaluated. So have those up to the one that the feed's
+    /// last event refers to, which can be later.
     pub cursor: Position,
     /// Except those of these Datastreams.
     pub undecided: BTreeMap<Stream, Undecided>,
@@ -35,6 +36,22 @@ pub struct Undecided {
 }
 
 impl Header {
+    /// Whether it differs from an earlier one only in how far the feed has got.
+    pub fn only_moves_on_from(&self, earlier: &Self) -> bool {
+        let Self {
+            layout,
+            cursor: _,
+            undecided,
+            checked_through: _,
+            checked_time,
+            problem,
+        } = self;
+        *layout == earlier.layout
+            && *undecided == earlier.undecided
+            && *checked_time == earlier.checked_time
+            && *problem == earlier.problem
+    }
+
     /// `None` for a feed that has not started. One that cannot be read starts anew.
     pub async fn load(core: &Core, feed: &TopicKey) -> store::Result<Option<Self>> {
         let json = core.store.feeds().header(feed).await?;

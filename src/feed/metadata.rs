@@ -171,10 +171,11 @@ impl MetadataCache {
         unstored
     }
 
-    /// Reads all that it has again. A listing of all also brings those that it will need next.
-    pub async fn refresh(&self, api: Api<'_>) -> Result<(), ApiError> {
+    /// Reads all that it has again. If it has many, or is `expected` to need many, it lists all, which
+    /// also brings those that it will need next.
+    pub async fn refresh(&self, api: Api<'_>, expected: usize) -> Result<(), ApiError> {
         let cached: Vec<_> = self.entries.lock().by_stream.keys().cloned().collect();
-        if cached.len() <= MOST_BY_ID {
+        if cached.len().max(expected) <= MOST_BY_ID {
             for (stream, metadata) in self.fetch(api, &cached).await? {
                 self.put(stream, metadata);
             }

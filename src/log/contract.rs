@@ -8,12 +8,13 @@ use super::reader::Reader;
 use super::retention::forget_topics;
 use super::selector::{Selector, Span};
 use super::shared::Shared;
-use super::tables::{Appended, Commit, Table, Tables};
+use super::tables::{Appended, Commit, Lookup, Table, Tables};
 use crate::memory::Memory;
 use crate::model::event::{Event, Gap, NewEvent, Page, Position};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::store::Store;
+use crate::store::feeds::{self, FeedState, HEADER};
 use crate::store::leases::Fence;
 use crate::store::source_progress::SourceProgress;
 use crate::store::sql::{Rows, sql};
@@ -26,6 +27,7 @@ on_both_stores! {
     concurrent_appends_do_not_interleave,
     one_stale_fence_stops_a_whole_append,
     progress_is_committed_with_its_events_or_not_at_all,
+    a_replaced_node_cannot_update_a_feeds_header,
     an_append_is_found_by_its_id,
     a_page_is_bounded_in_number_and_in_bytes,
     a_selector_is_one_topic_a_prefix_or_a_set,
@@ -66,6 +68,7 @@ fn commit<'c>(events: &'c [NewEvent], fences: &[&'c Fence]) -> Commit<'c> {
     Commit {
         events: events.iter().collect(),
         entries: Default::default(),
+        lookup: Lookup::BeforeCommit,
         fences: fences.iter().copied().collect(),
         progress: Vec::new(),
         keys: Vec::new(),
@@ -222,6 +225,24 @@ async fn progress_is_committed_with_its_events_or_not_at_all(store: &Store) {
     for (fence, holds) in [(&fences.stale, false), (&fences.current, true)] {
         assert_eq!(tables.save_progress(fence, &progress).await.unwrap(), holds);
         assert_eq!(is_answered().await, holds);
+    }
+}
+
+async fn a_replaced_node_cannot_update_a_feeds_header(store: &Store) {
+    let fences = takeover(store).await;
+    let feed = key("feed");
+    store.topics().want(&feed, LONG).await.unwrap();
+    let header = FeedState {
+        name: HEADER.to_owned(),
+        state: "old".to_owned(),
+    };
+    let progress = feeds::save(&feed, &[header]);
+    let saved = Tables(store).save_progress(&fences.current, &progress);
+    assert!(saved.await.unwrap());
+    for (fence, stored) in [(&fences.stale, "old"), (&fences.current, "new")] {
+        let feeds = store.feeds();
+        feeds.update_header(fence, &feed, "new").await.unwrap();
+        assert_eq!(feeds.header(&feed).await.unwrap().unwrap(), stored);
     }
 }
 

@@ -21,6 +21,11 @@ impl Ledger<'_> {
         Ok(entries.into_iter().map(|it| (it.key.clone(), it)).collect())
     }
 
+    /// Those of the keys whose entities it does not have, or has as gone.
+    pub async fn lacking(self, keys: &[EntryKey]) -> store::Result<Vec<EntryKey>> {
+        self.0.keys_without_entity(keys).await
+    }
+
     /// A query's next entries, in the order of their keys.
     pub async fn among(
         self,

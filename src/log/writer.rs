@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::idempotency::IdempotencyKey;
 use super::repeats::{Sifted, sift};
 use super::shared::Shared;
-use super::tables::{Appended, Commit, KeyedEvent, SeenCommit};
+use super::tables::{Appended, Commit, KeyedEvent, Lookup, SeenCommit};
 use super::tail::Extended;
 use crate::cluster::{Signal, Signals};
 use crate::model::event::{EventId, NewEvent, Position};
@@ -100,11 +100,14 @@ pub struct Writer {
 
 impl Writer {
     pub async fn run(&self, mut inbox: mpsc::Receiver<Submission>) {
+        let mut lookup = Lookup::BeforeCommit;
         while let Some(first) = inbox.recv().await {
+            // One commit wakes many feeds, and the first to submit would otherwise commit alone.
+            tokio::task::yield_now().await;
             let mut submissions = take_waiting(first, &mut inbox);
             let known_head = self.shared.tail.head();
             let mut repeats = Vec::new();
-            let outcome = self.commit(&mut submissions, &mut repeats, known_head);
+            let outcome = self.commit(&mut submissions, &mut repeats, known_head, &mut lookup);
             let outcome = outcome.await;
             for submission in &mut submissions {
                 let events = &mut submission.events;
@@ -141,19 +144,22 @@ impl Writer {
         submissions: &mut Vec<Submission>,
         repeats: &mut Vec<Submission>,
         known_head: Position,
+        next_lookup: &mut Lookup,
     ) -> Outcome {
         let tables = self.shared.tables();
         let mut backoff = Backoff::quick();
+        let mut lookup = *next_lookup;
         loop {
             // Whoever gave up waiting has told its sender that the event was not taken.
             submissions.retain(|submission| !submission.done.is_closed());
             repeats.extend(self.take_repeats(submissions).await);
             // Anew for each try, since an event may repeat one that has just been taken out.
             let events = submissions.iter_mut().flat_map(|each| &mut each.events);
-            let sifted = sift(tables, events.collect()).await;
+            let sifted = sift(tables, events.collect(), lookup).await;
+            *next_lookup = sifted.next_lookup;
             let left_out = sifted.repeats.clone();
             let outcome = |last| Outcome { last, left_out };
-            let commit = combine(submissions, sifted);
+            let commit = combine(submissions, sifted, lookup);
             let Some(&last_event) = commit.events.last() else {
                 return outcome(None);
             };
@@ -164,6 +170,9 @@ impl Writer {
                     let seconds = started.elapsed().as_secs_f64();
                     self.metrics.commit_seconds.observe(seconds);
                     return outcome(Some(last));
+                }
+                Ok(Appended::Nothing) if lookup == Lookup::AssumeNone => {
+                    lookup = Lookup::BeforeCommit;
                 }
                 Ok(Appended::Nothing) => self.refuse_fenced(submissions).await,
                 Err(error) => {
@@ -182,6 +191,9 @@ impl Writer {
     /// Takes out those whose key has been used, whether in the store or by an earlier one here.
     async fn take_repeats(&self, submissions: &mut Vec<Submission>) -> Vec<Submission> {
         let keys: Vec<_> = submissions.iter().filter_map(|each| each.key).collect();
+        if keys.is_empty() {
+            return Vec::new();
+        }
         let look_up = || self.shared.tables().used_keys(&keys);
         let stored = retry_transient("checking idempotency keys", look_up).await;
         let mut used: HashSet<_> = stored.iter().map(|used| used.key.name).collect();
@@ -250,10 +262,11 @@ fn take_waiting(first: Submission, inbox: &mut mpsc::Receiver<Submission>) -> Ve
     submissions
 }
 
-fn combine(submissions: &[Submission], sifted: Sifted) -> Commit<'_> {
+fn combine(submissions: &[Submission], sifted: Sifted, lookup: Lookup) -> Commit<'_> {
     let mut commit = Commit {
         events: Vec::new(),
         entries: sifted.entries,
+        lookup,
         fences: BTreeSet::new(),
         progress: Vec::new(),
         keys: Vec::new(),

@@ -4,6 +4,7 @@ mod digest;
 mod entity;
 mod id;
 mod path;
+mod text;
 mod version;
 
 pub use digest::Digests;

@@ -10,7 +10,7 @@ use http::{Method, Request, Response, Uri};
 use hyper::body::{Body, Incoming};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use tokio::task::unconstrained;
+use tokio::task::{unconstrained, yield_now};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::call_error::{CallError, ConnectError};
@@ -250,6 +250,9 @@ impl Call<'_> {
         if let Some(mut pooled) = self.target.origin.pool.take(writing) {
             pooled.timer.as_mut().reset(deadline);
             let request = make_request(std::mem::take(&mut pooled.spare_headers));
+            // Lets the other calls that are due get this far too, so that their writes follow each
+            // other closely. A server then takes several at one wake-up.
+            yield_now().await;
             let sent = tokio::select! {
                 biased;
                 sent = pooled.connection.send(request) => sent,

@@ -8,6 +8,7 @@ use super::dial;
 use super::guard::Guard;
 use super::origin::Origin;
 use super::proxy::Proxy;
+use super::threads::opening_for_deliveries;
 use super::tls::{TlsFileError, client_config};
 use crate::settings::{CallbackSettings, TlsFiles};
 
@@ -43,11 +44,14 @@ impl Connector {
     ) -> Result<Connection, CallError> {
         // A proxy resolves the name again, but the guard can still refuse it first.
         let addresses = origin.addresses(guard).await?;
-        let mut socket = match &self.proxy {
-            None => dial::tcp(&addresses).await?,
-            Some(proxy) if origin.https => proxy.tunnel(&origin.host, origin.port).await?,
-            Some(proxy) => proxy.connect().await?,
+        let open = async {
+            match &self.proxy {
+                None => dial::tcp(&addresses).await,
+                Some(proxy) if origin.https => proxy.tunnel(&origin.host, origin.port).await,
+                Some(proxy) => proxy.connect().await,
+            }
         };
+        let mut socket = opening_for_deliveries(open).await?;
         if origin.https {
             socket = dial::start_tls(socket, &origin.host, &self.tls).await?;
         }

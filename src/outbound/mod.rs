@@ -24,6 +24,7 @@ mod shares;
 mod shortage;
 mod slots;
 mod special_addresses;
+pub mod threads;
 pub mod tls;
 
 pub use authentication::{Authentication, Pass};

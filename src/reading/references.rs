@@ -59,6 +59,9 @@ impl References {
             Some(member) => found.insert(*digest, member.clone()).is_some(),
             None => true,
         });
+        if digests.is_empty() {
+            return Ok(found);
+        }
         for (digest, member) in self.store.feeds().metadata(&digests).await? {
             let size = member.len();
             let member = self.memory.attach(member, size);
@@ -157,6 +160,9 @@ impl Resolver {
                 }
                 None => stored.push(position),
             }
+        }
+        if stored.is_empty() {
+            return Ok(found);
         }
         for event in log.stored_at(&stored).await? {
             if self.source.is_none() {

@@ -8,9 +8,10 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until};
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -24,6 +25,10 @@ use crate::store::StoreError;
 
 /// What other nodes add shows within this time.
 const RECOUNT_AFTER: Duration = Duration::from_secs(5);
+/// A quota that stays full would be counted without a pause. So a count is followed by a rest of this
+/// many times its length, which callers wait out.
+const REST_FACTOR: u32 = 9;
+const LONGEST_REST: Duration = Duration::from_millis(250);
 /// Beyond this many, those that nothing is using are forgotten.
 const MAX_TALLIES: usize = 10_000;
 
@@ -78,6 +83,7 @@ struct Estimate {
     used: usize,
     /// When the count began.
     counted_at: Instant,
+    rests_until: Instant,
 }
 
 #[derive(Default)]
@@ -181,16 +187,11 @@ impl Quotas {
             }
             // A full quota would otherwise be counted once for each caller in the queue.
             Some(known) if known.counted_at > asked_at => known,
-            _ => {
-                let counted_at = Instant::now();
-                // Read first, so that a row that is stored during the count is in one of the two.
-                let reserved = tally.reservations.len();
-                let stored = self.count(&counted).await?;
-                Estimate {
-                    used: reserved + stored,
-                    counted_at,
-                }
+            Some(known) => {
+                sleep_until(known.rests_until).await;
+                self.recount(&counted, tally).await?
             }
+            None => self.recount(&counted, tally).await?,
         };
         *latest = Some(Estimate {
             used: estimate.used + 1,
@@ -202,6 +203,19 @@ impl Quotas {
         Ok(Some(Reservation {
             _counted: tally.reservations.token(),
         }))
+    }
+
+    async fn recount(&self, counted: &Counted, tally: &Tally) -> Result<Estimate, StoreError> {
+        let counted_at = Instant::now();
+        // Read first, so that a row that is stored during the count is in one of the two.
+        let reserved = tally.reservations.len();
+        let stored = self.count(counted).await?;
+        let rest = LONGEST_REST.min(counted_at.elapsed() * REST_FACTOR);
+        Ok(Estimate {
+            used: reserved + stored,
+            counted_at,
+            rests_until: Instant::now() + rest,
+        })
     }
 
     fn tally_of(&self, counted: &Counted) -> TallyInUse {

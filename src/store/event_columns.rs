@@ -5,7 +5,7 @@ use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use super::error::Result;
-use super::sql::{Row, Value, values};
+use super::sql::{Row, Value};
 use crate::model::change::Change;
 use crate::model::event::{Event, EventId, NewEvent, Origin};
 
@@ -13,16 +13,16 @@ use crate::model::event::{Event, EventId, NewEvent, Origin};
 pub const EVENT_COLUMNS: &str =
     "received_at, id, origin, change, content_type, sender, archive, payload";
 
-pub fn event_values(event: &NewEvent) -> Vec<Value> {
-    values![
-        event.received_at,
-        event.id,
-        event.origin.as_str(),
-        event.change.map(Change::as_str),
-        event.content_type.as_deref(),
-        event.sender.as_deref(),
-        event.archive,
-        event.payload.clone(),
+pub fn event_values(event: &NewEvent) -> [Value; 8] {
+    [
+        event.received_at.into(),
+        event.id.into(),
+        event.origin.as_str().into(),
+        event.change.map(Change::as_str).into(),
+        event.content_type.as_deref().into(),
+        event.sender.as_deref().into(),
+        event.archive.into(),
+        event.payload.clone().into(),
     ]
 }
 

@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use futures_util::future::try_join_all;
+use futures_util::future::{BoxFuture, try_join_all};
 
 use super::Store;
 use super::error::Result;
+use super::leases::Fence;
 use super::source_progress::SourceProgress;
-use super::sql::{Rows, sql, values};
+use super::sql::{Row, Rows, Value, sql, values};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 
@@ -38,12 +39,40 @@ pub fn save(feed: &TopicKey, states: &[FeedState]) -> SourceProgress {
 #[derive(Clone, Copy)]
 pub struct Feeds<'s>(pub(super) &'s Store);
 
-impl Feeds<'_> {
+impl<'s> Feeds<'s> {
     pub async fn header(self, feed: &TopicKey) -> Result<Option<String>> {
         let statement =
             sql("SELECT state FROM hub_feed_states WHERE topic_hash = $1 AND stream = ''");
         let rows = self.0.lanes.read.run(statement.bind(feed.hash64())).await?;
         rows.optional(|row| row.get("state"))
+    }
+
+    /// Replaces it, in a commit that feeds share. It does nothing unless the fence holds.
+    pub async fn update_header(self, fence: &Fence, feed: &TopicKey, json: &str) -> Result<()> {
+        let row = values![feed.hash64(), json, &fence.name, fence.epoch];
+        let update_all = |rows| self.update_headers(rows);
+        self.0
+            .lanes
+            .write
+            .share("headers", row, &update_all)
+            .await?;
+        Ok(())
+    }
+
+    /// In a transaction, since a lone statement that has timed out could still replace a later header.
+    fn update_headers(self, rows: Vec<Vec<Value>>) -> BoxFuture<'s, Result<Vec<Row>>> {
+        let statement = sql("WITH given (feed, json, lease, epoch) AS ({rows}),
+                 held AS (SELECT name, epoch FROM hub_leases
+                          WHERE name IN (SELECT lease FROM given) {lock})
+             UPDATE hub_feed_states SET state = json FROM given
+             WHERE topic_hash = feed AND stream = ''
+               AND (lease, epoch) IN (SELECT name, epoch FROM held)");
+        Box::pin(async move {
+            let mut transaction = self.0.lanes.write.begin().await?;
+            transaction.run(statement.rows(rows)).await?;
+            transaction.commit().await?;
+            Ok(Vec::new())
+        })
     }
 
     /// Without the header.

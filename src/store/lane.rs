@@ -94,18 +94,20 @@ impl Lanes {
         // A plan that is made without its values takes any span of positions for a short one. It
         // would walk that span and sort, instead of reading a topic's index in order.
         let without_sorts = vec![("enable_sort", "off".to_owned())];
-        // A bitmap scan reads all of a topic's events in a segment, to learn whether it has one.
-        let without_bitmaps = vec![("enable_bitmapscan", "off".to_owned())];
+        // A bitmap scan reads all that its index has, though one row may be enough. It also never
+        // marks dead entries, so a table that serves as a queue gets slower until its next vacuum.
+        // The other lanes need it to look up a set of topics in a hash index.
+        let without_bitmaps = || vec![("enable_bitmapscan", "off".to_owned())];
         Self {
             append: lane(Access::Write, 1, 10),
             heartbeat: lane(Access::Write, 1, 3),
-            write: lane(Access::Write, 4, 5),
-            read: lane(Access::Read, 3, 5),
-            control: lane(Access::Read, 2, 30),
+            write: lane_with(Access::Write, 4, 5, without_bitmaps()),
+            read: lane_with(Access::Read, 3, 5, without_bitmaps()),
+            control: lane_with(Access::Read, 2, 30, without_bitmaps()),
             health: lane(Access::Read, 2, 3),
             catch_up: lane_with(Access::Read, 3, 30, without_sorts),
             report: lane(Access::Read, 2, 30),
-            upkeep: lane_with(Access::Write, 1, 300, without_bitmaps),
+            upkeep: lane_with(Access::Write, 1, 300, without_bitmaps()),
             continuity,
         }
     }

@@ -29,7 +29,7 @@ impl SetAsideEvents<'_> {
         error: &str,
         limit: usize,
     ) -> Result<bool> {
-        let mut row = event_values(event);
+        let mut row = Vec::from(event_values(event));
         row.extend(values![event.position, &event.topic]);
         let statement = sql(format!(
             "WITH refused ({EVENT_COLUMNS}, position, topic) AS ({{rows}})

@@ -7,15 +7,19 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep_until};
 
 use super::error::Result;
 use super::sql::{Row, Value};
 
 const MOST_ROWS: usize = 500;
+/// From the start of a run that was shared to that of the next, so that in a flood more gather.
+const LEAST_PAUSE: Duration = Duration::from_millis(3);
 /// The column of a result that has the key of the row that it answers.
 const KEY_COLUMN: &str = "asked_for";
 
@@ -33,7 +37,8 @@ struct Waiting {
 #[derive(Default)]
 struct Queue {
     waiting: Mutex<VecDeque<Waiting>>,
-    turn: tokio::sync::Mutex<()>,
+    /// Holds the time before which no run starts.
+    turn: tokio::sync::Mutex<Option<Instant>>,
 }
 
 /// A queue for each statement.
@@ -56,13 +61,22 @@ impl Together {
                     Ok(answer) => answer,
                     Err(_) => Ok(run_all(vec![cells]).await?.pop().map(Arc::new)),
                 },
-                _turn = queue.turn.lock() => run_for(queue.take_waiting(), run_all).await,
+                mut turn = queue.turn.lock() => queue.run_waiting(&mut turn, run_all).await,
             }
         }
     }
 }
 
 impl Queue {
+    async fn run_waiting(&self, not_before: &mut Option<Instant>, run_all: RunAll<'_>) {
+        if let Some(time) = not_before.filter(|time| *time > Instant::now()) {
+            sleep_until(time).await;
+        }
+        let callers = self.take_waiting();
+        *not_before = (callers.len() > 1).then(|| Instant::now() + LEAST_PAUSE);
+        run_for(callers, run_all).await;
+    }
+
     /// Whoever has given up has told its own caller that nothing was done.
     fn take_waiting(&self) -> Vec<Waiting> {
         let mut waiting = self.waiting.lock();

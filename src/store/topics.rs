@@ -185,6 +185,16 @@ impl Topics<'_> {
         self.0.lanes.control.run(statement).await?.each(read_topic)
     }
 
+    /// Those that are wanted, and start with the prefix.
+    pub async fn wanted(self, prefix: &str) -> Result<Vec<TopicRow>> {
+        // The first condition is that of the index.
+        let statement = sql("SELECT * FROM hub_topics
+             WHERE status <> 'subscribed' AND status <> 'refused'
+               AND substr(topic, 1, length($1)) = $1");
+        let rows = self.0.lanes.control.run(statement.bind(prefix)).await?;
+        rows.each(read_topic)
+    }
+
     /// Of those that start with the prefix.
     pub async fn count(self, prefix: &str) -> Result<usize> {
         let statement = sql(

@@ -42,7 +42,7 @@ impl Dispatcher {
         }
         self.dormant.lock().add(subscription, now, || {
             let watcher = watch(Weak::clone(&self.this), topic.clone(), reader);
-            AbortOnDropHandle::new(tokio::spawn(watcher))
+            AbortOnDropHandle::new(self.threads.spawn(watcher))
         });
         true
     }

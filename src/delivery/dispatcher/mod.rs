@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
@@ -26,6 +27,7 @@ use crate::model::state::Standing;
 use crate::model::subscription::{Shard, Subscription, SubscriptionId};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
+use crate::outbound::threads;
 use crate::store::{self, retry_transient};
 
 /// How long POSTs in flight get to finish at a handover, leaving time to store the cursors.
@@ -69,6 +71,7 @@ struct ShardWorkers {
 pub struct Dispatcher {
     this: Weak<Self>,
     core: Arc<Core>,
+    threads: &'static Handle,
     checkpointer: Arc<Checkpointer>,
     shards: Mutex<HashMap<Shard, ShardWorkers>>,
     /// Locked after the shards. A subscription is either here or has a worker.
@@ -83,6 +86,7 @@ impl Dispatcher {
             this: Weak::clone(this),
             dormant: Mutex::default(),
             core: Arc::clone(core),
+            threads: threads::for_deliveries(),
             checkpointer: Arc::new(Checkpointer::new(core)),
             shards: Mutex::default(),
             load_turns: Semaphore::new(SHARDS_LOADED_AT_ONCE),
@@ -191,7 +195,7 @@ impl Dispatcher {
             });
         RunningWorker {
             handle,
-            task: AbortOnDropHandle::new(tokio::spawn(work)),
+            task: AbortOnDropHandle::new(self.threads.spawn(work)),
         }
     }
 

@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use super::Tables;
-use super::ledger::{ENTRY_COLUMNS, entry_values, store_entries, store_entries_from};
+use super::ledger::{ENTRY_COLUMNS, entry_values, has_none_of, store_entries, store_entries_from};
 use crate::log::idempotency::{IdempotencyKey, Receipt};
 use crate::model::event::{EventId, NewEvent, Position};
 use crate::model::ledger::Entry;
@@ -21,16 +21,26 @@ use crate::store::source_progress::SourceProgress;
 use crate::store::sql::{Row, Rows, Sql, Value, sql, values};
 
 const KEEP_KEYS_FOR: Duration = Duration::from_secs(86_400);
+/// In the row of an event with an entry for the ledger.
+const MOST_CELLS: usize = 19;
 
 /// What is committed together, or not at all.
 pub struct Commit<'c> {
     pub events: Vec<&'c NewEvent>,
     /// For the ledger, by the event that brings each.
     pub entries: HashMap<EventId, Entry>,
+    pub lookup: Lookup,
     pub fences: BTreeSet<&'c Fence>,
     pub progress: Vec<&'c SourceProgress>,
     /// One that has been used fails the commit with an error.
     pub keys: Vec<KeyedEvent>,
+}
+
+/// How it is found out what the ledger has of a commit's entities.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lookup {
+    BeforeCommit,
+    AssumeNone,
 }
 
 pub struct KeyedEvent {
@@ -48,7 +58,8 @@ pub struct UsedKey {
 pub enum Appended {
     /// At consecutive positions, of which this is the last.
     Through(Position),
-    /// A fence does not hold, or another node added one of the topics at the same moment.
+    /// A fence does not hold, another node added one of the topics at the same moment, or the ledger
+    /// has an entity that it was assumed not to have.
     Nothing,
 }
 
@@ -154,15 +165,16 @@ fn read_appended(rows: &[Row]) -> Result<Appended> {
 /// after a restore, and events would be filed under another topic.
 fn append_on_postgres(commit: &Commit<'_>) -> Sql {
     let mut topics = Vec::new();
-    let mut topic_numbers = HashMap::new();
+    let mut topic_numbers = HashMap::with_capacity(commit.events.len());
     let mut rows = Vec::with_capacity(commit.events.len());
     for (event, number) in commit.events.iter().zip(1_i64..) {
         let topic_number = *topic_numbers.entry(&event.topic).or_insert_with(|| {
             topics.push(event.topic.to_string());
             topics.len()
         });
-        let mut row = event_values(event);
-        row.extend(values![number, topic_number]);
+        let mut row = Vec::with_capacity(MOST_CELLS);
+        row.extend(event_values(event));
+        row.extend([number.into(), topic_number.into()]);
         if !commit.entries.is_empty() {
             row.extend(entry_values(commit.entries.get(&event.id)));
         }
@@ -174,10 +186,14 @@ fn append_on_postgres(commit: &Commit<'_>) -> Sql {
 
     let mut entry_columns = String::new();
     let mut store_entries = String::new();
+    let mut are_new = String::new();
     if !commit.entries.is_empty() {
         entry_columns = format!(", {ENTRY_COLUMNS}");
         let store = store_entries_from("advanced, batch", "head - $1 + number");
         store_entries = format!(", entered AS ({store})");
+        if commit.lookup == Lookup::AssumeNone {
+            are_new = format!("AND {}", has_none_of("batch"));
+        }
     }
 
     sql(format!(
@@ -194,12 +210,12 @@ fn append_on_postgres(commit: &Commit<'_>) -> Sql {
          ), held AS (
              SELECT 1 FROM unnest($4, CAST($5 AS BIGINT[])) AS fence (name, epoch)
              JOIN hub_leases USING (name, epoch) FOR KEY SHARE OF hub_leases
+         ), batch ({EVENT_COLUMNS}, number, topic_number {entry_columns}) AS ({{rows}}
          ), advanced AS (
              UPDATE hub_log SET head = head + $1, bytes = bytes + $2
              WHERE (SELECT array_position(ids, NULL) IS NULL FROM topics)
-               AND (SELECT count(*) FROM held) = cardinality($4)
+               AND (SELECT count(*) FROM held) = cardinality($4) {are_new}
              RETURNING head, segment
-         ), batch ({EVENT_COLUMNS}, number, topic_number {entry_columns}) AS ({{rows}}
          ), inserted AS (
              INSERT INTO hub_events ({EVENT_COLUMNS}, segment, position, topic_id)
              SELECT {EVENT_COLUMNS}, segment, head - $1 + number,
@@ -240,7 +256,7 @@ async fn append_on_sqlite(
 
     let before = last.minus(commit.events.len());
     let rows = commit.events.iter().zip(1..).map(|(event, number)| {
-        let mut row = event_values(event);
+        let mut row = Vec::from(event_values(event));
         row.extend(values![before.plus(number), &event.topic]);
         row
     });

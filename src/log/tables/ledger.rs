@@ -19,6 +19,9 @@ pub const ENTRY_COLUMNS: &str = "query_id, entity_number, entity_name, topic_has
 const IS_CURRENT: &str = "e.seen_at >=
     COALESCE((SELECT created_at FROM hub_topics WHERE topic_hash = e.topic_hash), 0)";
 
+const HAS_WANTED_KEY: &str =
+    "(e.query_id, e.entity_number, e.entity_name, e.topic_hash) = (w.q, w.n, w.s, w.t)";
+
 /// Room for at least twenty positions.
 const POSITIONS_BYTES: usize = 280;
 const PRUNED_AT_ONCE: usize = 20_000;
@@ -61,6 +64,16 @@ pub fn store_entries_from(from: &str, position: &str) -> String {
              phenomenon_time = excluded.phenomenon_time, seen_at = excluded.seen_at,
              stream = excluded.stream,
              positions = substr(excluded.positions || hub_entities.positions, 1, {POSITIONS_BYTES})"
+    )
+}
+
+/// A condition: the ledger has no entry for any of the keys in a table.
+pub fn has_none_of(table: &str) -> String {
+    format!(
+        "NOT EXISTS (
+             SELECT 1 FROM (SELECT {KEY} FROM {table}) AS w (q, n, s, t)
+             WHERE q IS NOT NULL
+               AND (SELECT TRUE FROM hub_entities AS e WHERE {HAS_WANTED_KEY}))"
     )
 }
 
@@ -126,10 +139,7 @@ impl Tables<'_> {
         keys: impl Iterator<Item = &'k EntryKey>,
         lane: &Lane,
     ) -> Result<Vec<Entry>> {
-        let is_wanted = format!(
-            "(e.query_id, e.entity_number, e.entity_name, e.topic_hash) = (w.q, w.n, w.s, w.t)
-             AND {IS_CURRENT}"
-        );
+        let is_wanted = format!("{HAS_WANTED_KEY} AND {IS_CURRENT}");
         // Either form makes it one look-up for each key, whatever the statistics say.
         let found = if self.0.is_shared() {
             format!("LATERAL (SELECT * FROM hub_entities AS e WHERE {is_wanted} LIMIT 1) AS e")
@@ -141,6 +151,18 @@ impl Tables<'_> {
         ));
         let rows = lane.run(statement.rows(keys.map(key_values))).await?;
         rows.each(read_entry)
+    }
+
+    /// Those that have no entry, or one that says that the entity is gone.
+    pub async fn keys_without_entity(self, keys: &[EntryKey]) -> Result<Vec<EntryKey>> {
+        let statement = sql(format!(
+            "WITH w (q, n, s, t) AS ({{rows}})
+             SELECT q AS query_id, n AS entity_number, s AS entity_name, t AS topic_hash FROM w
+             WHERE (SELECT own_digest FROM hub_entities AS e
+                    WHERE {HAS_WANTED_KEY} AND {IS_CURRENT}) IS NULL"
+        ));
+        let statement = statement.rows(keys.iter().map(key_values));
+        self.0.lanes.control.run(statement).await?.each(read_key)
     }
 
     pub async fn entries_among(

@@ -20,7 +20,7 @@ mod selection;
 mod topics;
 mod trim;
 
-pub use append::{Appended, Commit, KeyedEvent};
+pub use append::{Appended, Commit, KeyedEvent, Lookup};
 pub use archive::{ArchiveFilter, ArchivedEvent, Pruned};
 pub use losses::SeenCommit;
 pub use probe::{Unwritable, probe_commits, probe_database};

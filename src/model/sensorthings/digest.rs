@@ -11,6 +11,8 @@ use serde::Deserializer;
 use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use siphasher::sip::SipHasher13;
 
+use super::text::Text;
+
 /// FROST derives these from a Datastream's Observations, and publishes nothing when they change.
 const DERIVED: [&str; 3] = ["phenomenonTime", "resultTime", "observedArea"];
 const NULL: u64 = 0;
@@ -157,7 +159,7 @@ impl<'j> Visitor<'j> for Shape {
 
     fn visit_map<A: MapAccess<'j>>(self, mut members: A) -> Result<u64, A::Error> {
         let mut sum: u64 = 0;
-        while let Some(name) = members.next_key::<String>()? {
+        while let Some(Text(name)) = members.next_key()? {
             let Some(shape) = self.inside(&name) else {
                 members.next_value::<IgnoredAny>()?;
                 continue;

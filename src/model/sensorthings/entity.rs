@@ -10,8 +10,11 @@ use serde_json::value::RawValue;
 
 use super::digest::Digests;
 use super::id::EntityId;
+use super::text::Text;
 use super::version::Version;
 use crate::model::time::Timestamp;
+
+const USUAL_MEMBERS: usize = 12;
 
 pub struct Entity<'j> {
     version: Version,
@@ -27,7 +30,7 @@ struct Member<'j> {
 impl<'j> Entity<'j> {
     /// `None` unless it is a JSON object.
     pub fn parse(version: Version, json: &'j [u8]) -> Option<Self> {
-        let Members(members) = serde_json::from_slice(json).ok()?;
+        let Members(members) = serde_json::from_str(str::from_utf8(json).ok()?).ok()?;
         Some(Self { version, members })
     }
 
@@ -44,10 +47,10 @@ impl<'j> Entity<'j> {
     /// When its phenomenon time starts.
     pub fn phenomenon_time(&self) -> Option<Timestamp> {
         let mut json = self.member("phenomenonTime")?;
-        if let Some(period) = Self::parse(self.version, json.as_bytes()) {
-            json = period.member("start")?;
+        if json.starts_with('{') {
+            json = Self::parse(self.version, json.as_bytes())?.member("start")?;
         }
-        let text: String = serde_json::from_str(json).ok()?;
+        let Text(text) = serde_json::from_str(json).ok()?;
         text.split('/').next()?.parse().ok()
     }
 
@@ -93,7 +96,10 @@ impl<'j> Entity<'j> {
 
     /// Each value keeps its bytes.
     pub fn to_json(&self) -> Bytes {
-        let mut json = vec![b'{'];
+        let members = self.members.iter();
+        let sizes = members.map(|it| it.name.len() + it.json.len() + r#""":,"#.len());
+        let mut json = Vec::with_capacity(sizes.sum::<usize>() + 1);
+        json.push(b'{');
         for (index, member) in self.members.iter().enumerate() {
             if index > 0 {
                 json.push(b',');
@@ -109,12 +115,9 @@ impl<'j> Entity<'j> {
 
 struct Members<'j>(Vec<Member<'j>>);
 
-#[derive(Deserialize)]
-struct Name<'j>(#[serde(borrow)] Cow<'j, str>);
-
 impl<'j> Deserialize<'j> for Members<'j> {
     fn deserialize<D: Deserializer<'j>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Members(Vec::new()))
+        deserializer.deserialize_map(Members(Vec::with_capacity(USUAL_MEMBERS)))
     }
 }
 
@@ -126,7 +129,7 @@ impl<'j> Visitor<'j> for Members<'j> {
     }
 
     fn visit_map<A: MapAccess<'j>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some((Name(name), value)) = map.next_entry::<_, &RawValue>()? {
+        while let Some((Text(name), value)) = map.next_entry::<_, &RawValue>()? {
             let json = value.get();
             self.0.push(Member { name, json });
         }

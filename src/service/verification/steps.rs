@@ -103,7 +103,7 @@ impl Steps {
 
         // 4. The callback confirms. It is owed every event from just before it was asked.
         let server = self.services.servers.server_of(&terms.callback);
-        let _server_turn = wait_for_turn(attempt, &server).await?;
+        let server_turn = wait_for_turn(attempt, &server).await?;
         if let Some(extended) = attempt.request.params.extends {
             attempt
                 .step(
@@ -123,6 +123,7 @@ impl Steps {
         };
         let challenge = self.challenge(attempt, &attempt.request, &server);
         attempt.step("challenge", challenge).await?;
+        drop(server_turn);
 
         // 5. The subscription is stored, and its worker hears of it.
         attempt

@@ -39,6 +39,8 @@ const OBSERVED_DIVISOR: usize = 64;
 /// And the feeds' Datastreams, with what is remembered of each, one part in this many.
 const MEMBERS_DIVISOR: usize = 4;
 
+const BEAT: Duration = Duration::from_millis(50);
+
 const ROUTED_AT_ONCE: usize = 500;
 const READ_AGAIN_AFTER: Duration = Duration::from_millis(500);
 
@@ -68,6 +70,7 @@ pub struct Directory {
     /// `None` for an event that is no stored Observation, such as a sensor's raw message.
     observed: RwLock<Cache<EventId, Option<Arc<Observed>>>>,
     reserved_bytes: AtomicUsize,
+    first_beat: Instant,
 }
 
 /// A feed's share of the memory for members.
@@ -112,6 +115,7 @@ impl Directory {
             has_seen_multi_datastream: AtomicBool::new(false),
             observed: RwLock::new(Cache::new(core.memory.budget() / OBSERVED_DIVISOR)),
             reserved_bytes: AtomicUsize::new(0),
+            first_beat: Instant::now(),
         }
     }
 
@@ -122,6 +126,13 @@ impl Directory {
     /// Sooner for an operator who has the hub look at the publisher more often.
     pub fn refresh_every(&self) -> Duration {
         REFRESH_EVERY.min(self.client.publisher.following.poll_every * 3)
+    }
+
+    /// A moment shortly before `time`. Feeds that wait for such moments wake together, and so share
+    /// the commits of their progress.
+    pub fn on_the_beat(&self, time: Instant) -> Instant {
+        let beats = (time - self.first_beat).div_duration_f64(BEAT).floor();
+        self.first_beat + BEAT.mul_f64(beats)
     }
 
     pub fn roster(&self, feed: &Feed) -> Arc<Roster> {
@@ -282,7 +293,8 @@ impl Directory {
     pub async fn keep_metadata_fresh(&self) {
         let of_hub = self.again_and_again(|| async {
             self.look_for_multi_datastream().await;
-            self.refresh(Arc::clone(&self.metadata)).await;
+            let expected = self.router.streams();
+            self.refresh(Arc::clone(&self.metadata), expected).await;
         });
         let of_keys = self.again_and_again(|| async {
             let caches: Vec<_> = self
@@ -291,7 +303,7 @@ impl Directory {
                 .values()
                 .filter_map(Weak::upgrade)
                 .collect();
-            join_all(caches.into_iter().map(|cache| self.refresh(cache))).await;
+            join_all(caches.into_iter().map(|cache| self.refresh(cache, 0))).await;
         });
         tokio::join!(of_hub, of_keys);
     }
@@ -306,8 +318,8 @@ impl Directory {
         }
     }
 
-    async fn refresh(&self, cache: Arc<MetadataCache>) {
-        if let Err(error) = cache.refresh(self.api(Purpose::Refresh)).await {
+    async fn refresh(&self, cache: Arc<MetadataCache>, expected: usize) {
+        if let Err(error) = cache.refresh(self.api(Purpose::Refresh), expected).await {
             tracing::debug!(%error, "the metadata of feeds could not be refreshed");
         }
     }

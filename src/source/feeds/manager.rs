@@ -109,9 +109,8 @@ impl Manager {
         let mut renewed_at = Instant::now();
         let mut dropped_at = Instant::now();
         loop {
-            let mut wanted =
-                retry_transient("reading wanted feeds", || topics.unsubscribed()).await;
-            wanted.retain(|row| row.status == TopicStatus::Wanted && self.is_mine(&row.topic));
+            let read_wanted = || topics.wanted(&self.prefix);
+            let wanted = retry_transient("reading wanted feeds", read_wanted).await;
             for row in wanted.iter().filter(|_| has_feeds) {
                 self.spawn(row);
             }

@@ -89,6 +89,11 @@ impl Router {
         }
     }
 
+    /// How many Datastreams belong to some feed.
+    pub fn streams(&self) -> usize {
+        self.0.lock().by_stream.len()
+    }
+
     /// Leaves all up to a position for the feeds to read themselves.
     pub fn skip_to(&self, position: Position) {
         let mut state = self.0.lock();

@@ -26,6 +26,8 @@ pub struct Group {
 pub struct Spellings {
     publisher: Arc<Publisher>,
     by_normal_form: Mutex<HashMap<String, Group>>,
+    /// Of the topics that were added, so that it is not worked out for each message.
+    normal_forms: Mutex<HashMap<TopicKey, String>>,
 }
 
 impl Spellings {
@@ -33,6 +35,7 @@ impl Spellings {
         Self {
             publisher: Arc::clone(publisher),
             by_normal_form: Mutex::default(),
+            normal_forms: Mutex::default(),
         }
     }
 
@@ -40,6 +43,9 @@ impl Spellings {
         let Some(normal_form) = self.normal_form(topic) else {
             return;
         };
+        self.normal_forms
+            .lock()
+            .insert(topic.clone(), normal_form.clone());
         let mut groups = self.by_normal_form.lock();
         let group = groups.entry(normal_form).or_insert_with(|| Group {
             subscribed: topic.clone(),
@@ -52,6 +58,7 @@ impl Spellings {
 
     /// Returns the spelling to unsubscribe from, unless other topics need it.
     pub fn remove(&self, topic: &TopicKey) -> Option<TopicKey> {
+        self.normal_forms.lock().remove(topic);
         let mut groups = self.by_normal_form.lock();
         if let Some(normal_form) = self.normal_form(topic)
             && let Some(group) = groups.get_mut(&normal_form)
@@ -67,7 +74,8 @@ impl Spellings {
 
     /// The group that has, or would have, this spelling.
     pub fn group_of(&self, topic: &TopicKey) -> Option<Group> {
-        let normal_form = self.normal_form(topic)?;
+        let known = self.normal_forms.lock().get(topic).cloned();
+        let normal_form = known.or_else(|| self.normal_form(topic))?;
         self.by_normal_form.lock().get(&normal_form).cloned()
     }
 

@@ -1,6 +1,6 @@
 //! Brings a query's new Observations from among some ids.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::ids::IDS_PER_PAGE;
 use super::listing::{Detail, Listing, Page};
@@ -8,7 +8,8 @@ use super::mender::{Mender, SETTLE};
 use super::progress::ServedBy;
 use super::ranges::{self, IdRanges, RANGES_PER_REQUEST};
 use super::repairs::Repairs;
-use crate::model::ledger::{EntryKey, Known};
+use crate::log::Ledger;
+use crate::model::ledger::EntryKey;
 use crate::outbound::sensorthings::ApiError;
 use crate::store::retry_transient;
 
@@ -17,6 +18,9 @@ const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(200);
 const MOST_LOOKS: usize = 25;
 /// Beyond this many requests for scattered ids, what lies between them is fetched too.
 const MOST_SCATTERED_REQUESTS: usize = 20;
+const LOOKED_UP_AT_ONCE: usize = 1000;
+/// After a thousand, so it still checks many times what a city brings.
+const LONGEST_REST: Duration = Duration::from_millis(15);
 
 /// Does a few thousand, and returns the id up to which that has dealt with them.
 pub async fn first_of(
@@ -93,11 +97,9 @@ async fn missing_from_log(
     repairs: &Repairs,
     mut missing: Vec<EntryKey>,
 ) -> IdRanges {
-    let ledger = listing.core.log.ledger();
     for look in 0..MOST_LOOKS {
         let before = missing.len();
-        let entries = retry_transient("reading the ledger", || ledger.get(&missing)).await;
-        missing.retain(|key| entries.get(key).is_none_or(|it| it.known == Known::Gone));
+        missing = lacking(listing.core.log.ledger(), &missing).await;
         let has_stalled = look > 0 && missing.len() == before;
         if missing.is_empty() || has_stalled || repairs.broker_is_quiet_for() > SETTLE {
             break;
@@ -105,4 +107,17 @@ async fn missing_from_log(
         tokio::time::sleep(LOOK_AGAIN_AFTER).await;
     }
     IdRanges::of_ids(missing.iter().filter_map(|key| key.entity.number()))
+}
+
+/// Nearly all have come by MQTT. Looking them up in one go would hold up the live events behind them.
+async fn lacking(ledger: Ledger<'_>, keys: &[EntryKey]) -> Vec<EntryKey> {
+    let mut lacking = Vec::new();
+    for some in keys.chunks(LOOKED_UP_AT_ONCE) {
+        let began = Instant::now();
+        lacking.extend(retry_transient("reading the ledger", || ledger.lacking(some)).await);
+        if some.len() == LOOKED_UP_AT_ONCE {
+            tokio::time::sleep(began.elapsed().min(LONGEST_REST)).await;
+        }
+    }
+    lacking
 }

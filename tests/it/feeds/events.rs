@@ -39,6 +39,26 @@ on_both_stores!(
     }
 );
 
+on_both_stores!(
+    async fn a_crash_repeats_no_event_of_a_feed_whose_stored_cursor_is_behind(world: World) {
+        let frost = frost(&mut world);
+        let gauge = frost.datastream("west");
+        let hub = world.start().await;
+        let subscriber = world.subscribe(&feed(&world, &[WEST]), &[]).await;
+        for level in 1..=3 {
+            observe(&frost, &gauge, level).await;
+        }
+        until_result(&subscriber, 3).await;
+        world.shows(&subscriber, "lag", 0).await;
+        drop(hub);
+
+        let _hub = world.start().await;
+        observe(&frost, &gauge, 4).await;
+        until_result(&subscriber, 4).await;
+        assert_eq!(results(&subscriber), [1, 2, 3, 4]);
+    }
+);
+
 #[tokio::test]
 async fn a_new_datastreams_first_observation_is_not_missed() {
     let mut world = World::new(Store::Sqlite).await;

@@ -33,6 +33,26 @@ on_both_stores!(
 );
 
 #[tokio::test]
+async fn a_repeat_and_an_update_are_recognised_after_a_run_of_new_entities() {
+    let mut world = World::new(Store::Postgres).await;
+    world.set(&[("STA_BACKFILL", "false")]);
+    let _hub = world.start().await;
+    let subscriber = world.subscribe(ALL, &[]).await;
+    let commits = [
+        vec![version(1, 1)],
+        vec![version(2, 2)],
+        vec![version(1, 1), version(3, 3)],
+        vec![version(4, 4)],
+        vec![version(2, 5)],
+    ];
+    for (messages, deliveries) in commits.into_iter().zip(1..) {
+        world.broker.publish(ALL, messages).await;
+        subscriber.receives(deliveries).await;
+    }
+    assert_eq!(changes(&subscriber), [" 1", " 2", " 3", " 4", "update 2"]);
+}
+
+#[tokio::test]
 async fn a_plain_brokers_repeats_and_those_without_an_id_stay_events() {
     for (discovery, payload) in [
         ("none", version(7, 1)),

@@ -39,7 +39,7 @@ const EVENTS_AT_ONCE: usize = 500;
 /// On a busy publisher a feed without a route would otherwise wake for every commit.
 const LEAST_PAUSE: Duration = Duration::from_millis(10);
 const LOOK_AT_CHECKS_EVERY: Duration = Duration::from_secs(1);
-/// For progress that has brought no event. Doing that work again would bring none either.
+/// For progress that no event shows. Doing that work again would bring none either.
 const SAVE_EVERY: Duration = Duration::from_secs(5);
 
 pub struct Evaluator {
@@ -77,7 +77,7 @@ impl Evaluator {
         directory: &Arc<Directory>,
         topic: &TopicKey,
         feed: &Feed,
-        header: Header,
+        mut header: Header,
         roster: Option<Arc<Roster>>,
     ) -> Self {
         let core = &directory.core;
@@ -87,6 +87,14 @@ impl Evaluator {
         let states = stored.iter().filter_map(|FeedState { name, state }| {
             Some((Stream::parse(name)?, serde_json::from_str(state).ok()?))
         });
+        // The last event may come from this node's tail, which can lag behind the previous holder.
+        let head = retry_transient("reading the log's head", || core.log.head()).await;
+        core.log.wait_for(head).await;
+        let read_last = || core.log.last(Selector::of(topic));
+        let last_event = retry_transient("reading a feed", read_last).await;
+        if let Some(reference) = last_event.and_then(|event| Reference::of(&event)) {
+            header.cursor = header.cursor.max(reference.observation);
+        }
         let when = feed.when.as_deref();
         Self {
             directory: Arc::clone(directory),
@@ -125,7 +133,9 @@ impl Evaluator {
         let mut checks_are_due = Instant::now();
         loop {
             if checked.is_none() && Instant::now() >= checks_are_due {
-                checks_are_due = Instant::now() + LOOK_AT_CHECKS_EVERY;
+                checks_are_due = self
+                    .directory
+                    .on_the_beat(Instant::now() + LOOK_AT_CHECKS_EVERY);
                 checked = Some(self.directory.reconciler.checked(&self.directory.source));
                 self.directory.core.log.wait_for_own_commits().await;
             }
@@ -155,7 +165,7 @@ impl Evaluator {
     async fn step(&mut self, checked: &mut Option<Checked>) -> bool {
         self.update_members().await;
         self.header.problem = self.refresher.as_ref().and_then(|it| it.problem());
-        if Box::pin(self.catch_up_with_newcomers()).await {
+        if !self.header.undecided.is_empty() && Box::pin(self.catch_up_with_newcomers()).await {
             return true;
         }
         if !self.may_read_on() {
@@ -189,8 +199,11 @@ impl Evaluator {
             }
         }
         let has_events = !events.is_empty();
-        if has_events || self.saved_at.elapsed() >= SAVE_EVERY {
+        if has_events {
             self.commit(events).await;
+        }
+        if self.saved_at.elapsed() >= SAVE_EVERY {
+            self.commit(Vec::new()).await;
         }
         if has_read && is_at_head && !has_events && self.route.is_none() {
             sleep(LEAST_PAUSE).await;

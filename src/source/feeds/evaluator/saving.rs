@@ -1,4 +1,9 @@
 //! What an evaluator commits.
+//!
+//! Events go into one commit with all that the feed then remembers, so that a restart neither
+//! repeats nor skips any. For most feeds that is only the cursor, and an event that refers to an
+//! Observation already shows that the feed has got that far. Such events are committed alone, which
+//! spares a busy hub a second row for each, and the header follows every few seconds.
 
 use serde_json::json;
 use tokio::time::Instant;
@@ -6,11 +11,14 @@ use tokio::time::Instant;
 use super::Evaluator;
 use crate::feed::Header;
 use crate::model::event::NewEvent;
+use crate::model::reference::Reference;
 use crate::model::time::Timestamp;
 use crate::outbound::sensorthings::ApiError;
 use crate::source::feeds::attempts::Attempts;
 use crate::source::feeds::directory::Directory;
 use crate::store::feeds::{self, FeedState, HEADER};
+use crate::store::retry_transient;
+use crate::store::source_progress::SourceProgress;
 
 impl Evaluator {
     /// The feed waits for the publisher, since going on without its answer would lose events. Only
@@ -19,20 +27,41 @@ impl Evaluator {
         let problem = Some(format!("it is waiting for the publisher: {error}"));
         if let Some(saved) = self.saved.as_mut().filter(|it| it.problem != problem) {
             saved.problem = problem;
-            let states = [header_state(saved)];
-            self.append(Vec::new(), &states).await;
+            let progress = feeds::save(&self.topic, &[header_state(saved)]);
+            self.append(Vec::new(), Some(progress)).await;
         }
         attempts.wait_after_failure().await;
         self.clock.interrupt(Timestamp::now());
     }
 
-    /// The events go into one commit with all that the feed then remembers.
     pub async fn commit(&mut self, events: Vec<NewEvent>) {
+        let saved = self.saved.as_ref();
+        let has_only_moved_on =
+            !self.rules.has_changed() && saved.is_some_and(|it| self.header.only_moves_on_from(it));
+        match events.last() {
+            None if has_only_moved_on => self.save_header().await,
+            Some(last) if has_only_moved_on && Reference::of(last).is_some() => {
+                self.append(events, None).await;
+            }
+            _ => self.commit_with_states(events).await,
+        }
+    }
+
+    async fn save_header(&mut self) {
         self.saved_at = Instant::now();
-        let is_saved = self.saved.as_ref() == Some(&self.header) && !self.rules.has_changed();
-        if is_saved && events.is_empty() {
+        if self.saved.as_ref() == Some(&self.header) {
             return;
         }
+        let Directory { core, lease, .. } = &*self.directory;
+        let json = header_state(&self.header).state;
+        let feeds = core.store.feeds();
+        let update = || feeds.update_header(&lease.fence, &self.topic, &json);
+        retry_transient("storing a feed's progress", update).await;
+        self.saved = Some(self.header.clone());
+    }
+
+    async fn commit_with_states(&mut self, events: Vec<NewEvent>) {
+        self.saved_at = Instant::now();
         let mut states = vec![header_state(&self.header)];
         for (stream, state) in self.rules.take_changed() {
             states.push(FeedState {
@@ -40,15 +69,15 @@ impl Evaluator {
                 state: json!(state).to_string(),
             });
         }
-        self.append(events, &states).await;
+        let progress = feeds::save(&self.topic, &states);
+        self.append(events, Some(progress)).await;
         self.saved = Some(self.header.clone());
     }
 
     /// It does not return if the lease is lost, since this work is then about to be dropped.
-    async fn append(&self, events: Vec<NewEvent>, states: &[FeedState]) {
+    async fn append(&self, events: Vec<NewEvent>, progress: Option<SourceProgress>) {
         let Directory { core, lease, .. } = &*self.directory;
         let count = events.len();
-        let progress = Some(feeds::save(&self.topic, states));
         let appended = core.log.append_from(&lease.fence, events, progress).await;
         if appended.is_err() {
             return std::future::pending().await;
