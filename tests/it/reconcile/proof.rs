@@ -45,6 +45,8 @@ on_both_stores!(
         world.broker.stop().await;
         world.broker.forget_sessions();
         let release = frost.hang("");
+        frost.observe_many(&gauge, 1..=5);
+        frost.patch(&corrected, json!({"result": 6}));
         world.broker.start().await;
         let open = world.lists(1, MISSED).await;
         assert_eq!(
@@ -52,8 +54,6 @@ on_both_stores!(
             json!([0, null])
         );
 
-        frost.observe_many(&gauge, 1..=5);
-        frost.patch(&corrected, json!({"result": 6}));
         release.cancel();
         subscriber.receives(6).await;
         let outage = async || world.items(MISSED).await.pop().unwrap();
