@@ -1,12 +1,14 @@
 //! A city: 100,000 Datastreams in 1,000 districts, with a feed for each district, and a
 //! subscription for every fifth Datastream.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use tokio::time::{interval, sleep};
 
 use crate::bench::Bench;
+use crate::disk::DiskProbe;
 use crate::latency::take_percentiles;
 use crate::observation::{now_micros, topic};
 use crate::publisher::{Publisher, Size};
@@ -31,32 +33,13 @@ enum Broker {
 
 struct City<'c> {
     bench: &'c Bench,
-    publisher: &'c Publisher,
+    publisher: Arc<Publisher>,
     rig: Rig<'c>,
     deliveries: usize,
 }
 
 pub async fn city(bench: &Bench) {
-    let publisher = Publisher::start(Size {
-        districts: DISTRICTS,
-        ..Size::of(DATASTREAMS)
-    });
-    let mut rig = Rig::following(bench, &publisher, &[("HUB_MEMORY_BUDGET", MEMORY_BUDGET)]).await;
-    let feeds = rig.nodes[0].url("/feeds/default?datastreams=properties/district%20eq%20");
-    let feeds: Vec<_> = (0..DISTRICTS)
-        .map(|district| format!("{feeds}{district}"))
-        .collect();
-    rig.subscribe_to(CallbackKind::Timed, &feeds, &[]).await;
-    let singles = (0..DATASTREAMS).step_by(ONE_SUBSCRIBED_IN);
-    rig.subscribe(CallbackKind::Timed, singles, &[]).await;
-    rig.until_stored().await;
-
-    let mut city = City {
-        bench,
-        publisher: &publisher,
-        rig,
-        deliveries: 0,
-    };
+    let mut city = City::new(bench, DATASTREAMS, DISTRICTS).await;
     let each_once = DATASTREAMS / PER_SECOND;
     city.measure("each Datastream's first", each_once, Broker::Reliable)
         .await;
@@ -69,12 +52,47 @@ pub async fn city(bench: &Bench) {
         .await;
 }
 
-impl City<'_> {
+/// The same Observations, divided among ten times the feeds.
+pub async fn feeds(bench: &Bench) {
+    for districts in [DISTRICTS / 10, DISTRICTS] {
+        let mut city = City::new(bench, DATASTREAMS / 10, districts).await;
+        city.measure("warming up", 10, Broker::Reliable).await;
+        let title = format!("{districts} feeds");
+        city.measure(&title, bench.scaled(30), Broker::Reliable)
+            .await;
+    }
+}
+
+impl<'c> City<'c> {
+    async fn new(bench: &'c Bench, datastreams: usize, districts: usize) -> Self {
+        let publisher = Publisher::start(Size {
+            districts,
+            ..Size::of(datastreams)
+        });
+        let settings = [("HUB_MEMORY_BUDGET", MEMORY_BUDGET)];
+        let mut rig = Rig::following(bench, &publisher, &settings).await;
+        let feeds = rig.nodes[0].url("/feeds/default?datastreams=properties/district%20eq%20");
+        let feeds: Vec<_> = (0..districts)
+            .map(|district| format!("{feeds}{district}"))
+            .collect();
+        rig.subscribe_to(CallbackKind::Timed, &feeds, &[]).await;
+        let singles = (0..datastreams).step_by(ONE_SUBSCRIBED_IN);
+        rig.subscribe(CallbackKind::Timed, singles, &[]).await;
+        rig.until_stored().await;
+        Self {
+            bench,
+            publisher,
+            rig,
+            deliveries: 0,
+        }
+    }
+
     async fn measure(&mut self, title: &str, seconds: usize, broker: Broker) {
         let started = Instant::now();
         let hub_before = self.rig.cpu_seconds();
         let postgres_before = self.bench.postgres_cpu_seconds();
         self.publisher.requests.store(0, Ordering::Relaxed);
+        let disk = DiskProbe::start(self.bench.postgres.folder.path());
         let mut ticks = interval(Duration::from_secs(1) / TICKS_PER_SECOND as u32);
         for _ in 0..seconds * TICKS_PER_SECOND {
             ticks.tick().await;
@@ -94,12 +112,13 @@ impl City<'_> {
              hub {hub:.2} and Postgres {postgres:.2} cores, {requests:.0} requests/s, peak {peak:.0} MB",
             take_percentiles(self.bench)
         );
+        println!("  {}", disk.report());
         sleep(Duration::from_secs(1)).await;
     }
 
     /// Stores one tick's Observations, and publishes them as FROST would.
     async fn observe(&mut self, broker: Broker) {
-        let publisher = self.publisher;
+        let publisher = &self.publisher;
         let mut messages = Vec::new();
         for _ in 0..PER_SECOND / TICKS_PER_SECOND {
             let id = publisher.store(now_micros());

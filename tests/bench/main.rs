@@ -2,6 +2,7 @@
 
 mod bench;
 mod city;
+mod disk;
 mod history;
 mod idle;
 mod latency;
@@ -76,6 +77,8 @@ enum Scenario {
     Ledger,
     /// 100,000 Datastreams, 5,000 Observations/s, 1,000 feeds and 20,000 subscriptions
     City,
+    /// A tenth of the city, with 100 feeds and with 1,000
+    Feeds,
     /// Subscribing 50,000 topics, and then idling
     Subscribe,
     /// A million idle subscriptions
@@ -139,6 +142,7 @@ async fn main() {
             Scenario::Repair => repair::repair(&bench).await,
             Scenario::Ledger => throughput::ledger(&bench).await,
             Scenario::City => city::city(&bench).await,
+            Scenario::Feeds => city::feeds(&bench).await,
             Scenario::Subscribe => idle::subscribe(&bench).await,
             Scenario::Million => idle::million(&bench).await,
             Scenario::History => history::history(&bench).await,
