@@ -65,10 +65,14 @@ impl Starter<'_> {
         }
     }
 
+    /// Those that do not flow yet go first. While the API fails, the same topics are tried again
+    /// and again, and one behind them would never get the failures that let it go on.
     fn next_waiting(&self) -> Vec<Waiting> {
         let state = self.group.state.lock();
-        let waiting = state.waiting.values().take(TOPICS_AT_ONCE);
-        waiting.cloned().collect()
+        let held_back = state.waiting.values().filter(|topic| !topic.is_flowing);
+        let flowing = state.waiting.values().filter(|topic| topic.is_flowing);
+        let next = held_back.chain(flowing).take(TOPICS_AT_ONCE);
+        next.cloned().collect()
     }
 
     /// The source may have stopped waiting, and comes back for the topics that are still wanted.

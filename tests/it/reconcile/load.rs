@@ -1,6 +1,9 @@
 //! What following a publisher costs it, and what one failing topic costs the others.
 
+use futures_util::future::join_all;
+
 use super::*;
+use crate::support::bulk::Subscriptions;
 
 #[tokio::test]
 async fn the_requests_for_a_repair_do_not_grow_with_the_topics() {
@@ -125,4 +128,34 @@ async fn a_topic_that_could_not_start_in_time_says_so() {
     checks::assert_mentions(&incidents[0]["detail"], "could not start until now");
     frost.observe(&gauge, 1);
     subscriber.receives(1).await;
+}
+
+#[tokio::test]
+async fn thousands_of_topics_that_cannot_start_hold_up_no_new_one() {
+    let mut world = World::new(Store::Postgres).await;
+    let frost = frost(&mut world, Options::default());
+    let datastreams = frost.station("station", 12).datastreams;
+    world.start().await.stop().await;
+    let topic = world.topic("v1.1/Datastreams(1000%s)/Observations");
+    let without_start = Subscriptions {
+        topic: &topic,
+        topic_url: &topic,
+        callback: &Subscriber::new().await.url,
+        // Twice as many as are tried at once.
+        count: 10_000,
+    };
+    without_start.add_to(world.database.as_ref().unwrap()).await;
+
+    frost.fail("$select=id", 500);
+    let _hub = world.start().await;
+    let subscribe = async |datastream| world.subscribe(&observations_of(datastream), &[]).await;
+    let subscribers = join_all(datastreams.iter().map(subscribe)).await;
+
+    for (datastream, subscriber) in datastreams.iter().zip(&subscribers) {
+        let observation = frost.observe(datastream, 1);
+        frost
+            .announce(&observation, &[&observations_of(datastream)])
+            .await;
+        subscriber.receives(1).await;
+    }
 }
