@@ -16,11 +16,15 @@ use super::sql::{Row, Sql};
 use super::together::{Answer, Cells, RunAll, Together};
 
 /// Set for each Postgres session, or behind a pooler for each transaction.
-///
-/// A prepared statement keeps its plan until the table is next analysed. One that was planned for a
-/// table of a few rows would scan it, and go on doing so after it has grown a thousandfold. Ruling
-/// scans out makes the planner's costs huge where it has no choice, which would set off its JIT.
-pub const POSTGRES_SETTINGS: [(&str, &str); 2] = [("enable_seqscan", "off"), ("jit", "off")];
+pub const POSTGRES_SETTINGS: [(&str, &str); 3] = [
+    // A prepared statement keeps its plan until the table is next analysed. One that was planned for
+    // a table of a few rows would scan it, and go on doing so after it has grown a thousandfold.
+    ("enable_seqscan", "off"),
+    // Ruling scans out makes the planner's costs huge where it has no choice, which sets off its JIT.
+    ("jit", "off"),
+    // Or the kernel gathers written pages, and commits stall while it flushes them all at once.
+    ("backend_flush_after", "256kB"),
+];
 
 /// The timeout frees the locks of a node that froze halfway.
 const BEGIN_POSTGRES: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
