@@ -290,7 +290,7 @@ impl Lane {
             .map(|(name, value)| (*name, value.as_str()));
         let mut begin = format!("{BEGIN_POSTGRES};");
         for (name, value) in POSTGRES_SETTINGS.into_iter().chain(own) {
-            begin += &format!("SET LOCAL {name} = {value};");
+            begin += &format!("SET LOCAL {name} = '{value}';");
         }
         begin += "SELECT CAST(pg_postmaster_start_time() AS TEXT)";
         let rows = sqlx::raw_sql(AssertSqlSafe(begin))
