@@ -73,6 +73,8 @@ pub struct Store {
     pub lanes: Lanes,
     /// Set while this node's latest heartbeat has failed.
     heartbeat_failure: parking_lot::Mutex<Option<String>>,
+    /// Two reports of one unreadable row would not see each other's incident.
+    turn_to_report: tokio::sync::Mutex<()>,
     process_lock: Option<File>,
 }
 

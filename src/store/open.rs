@@ -51,6 +51,7 @@ impl Store {
             lanes: Lanes::new(dialect, &target),
             target,
             heartbeat_failure: parking_lot::Mutex::default(),
+            turn_to_report: tokio::sync::Mutex::default(),
             process_lock: None,
         })
     }

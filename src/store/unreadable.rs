@@ -40,7 +40,8 @@ fn insert_unless_known(incident: &Incident) -> Sql {
 }
 
 impl Store {
-    /// Leaves one incident, however often the row is read.
+    /// Leaves one incident, however often the row is read. Nodes that first read it at the same
+    /// moment may each leave one.
     pub async fn report_unreadable(
         &self,
         topic: &TopicKey,
@@ -48,6 +49,7 @@ impl Store {
         error: &StoreError,
     ) -> Result<()> {
         let incident = incident(topic, outcome, error);
+        let _turn = self.turn_to_report.lock().await;
         let added = self.lanes.write.run(insert_unless_known(&incident)).await?;
         if !added.is_empty() {
             log(&incident);
