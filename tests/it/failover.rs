@@ -264,16 +264,23 @@ async fn loses_requests(nodes: usize, lost_events: u64) {
     site.records_the_rewind().await;
     site.every_node_is_back().await;
     site.world.shows(&renewed, "expires_at", expiry).await;
-    site.delivers(next..next + 5).await;
-    assert!(delivery_of(&renewed, next + 4).is_signed_with("renewed"));
+    // The node that delivers may be another one, which hears of the renewal after its commit.
+    let mut latest = next - 1;
+    until("the renewed secret signs", async || {
+        latest += 1;
+        site.delivers(latest..latest + 1).await;
+        delivery_of(&renewed, latest).is_signed_with("renewed")
+    })
+    .await;
     assert_eq!(site.world.record(&lost).await, Value::Null);
     assert!(!site.subscribers.iter().any(is_denied));
 
     // Its id may be given out again, and must bring nothing of the lost subscription along.
     let newcomer = site.world.subscribe(TOPIC, &[]).await;
-    site.delivers(next + 5..next + 6).await;
-    newcomer.receives_numbers([next + 5]).await;
-    assert_eq!(delivery_of(&newcomer, next + 5).gap(), None);
+    let first = latest + 1;
+    site.delivers(first..first + 1).await;
+    newcomer.receives_numbers([first]).await;
+    assert_eq!(delivery_of(&newcomer, first).gap(), None);
     assert!(lost.numbers().iter().all(|n| *n < next));
 }
 
