@@ -7,22 +7,23 @@ use crate::catalogue::Catalogue;
 use crate::cluster::{Signal, Signals};
 use crate::compute::Compute;
 use crate::journal::Journal;
-use crate::keys::Keys;
+use crate::keys::{Answers, Keys};
 use crate::log::Log;
 use crate::memory::Memory;
-use crate::model::feed::Feed;
+use crate::model::history::BookmarkSeal;
 use crate::model::subscription::{Options, Subscription};
 use crate::model::topic::TopicKey;
 use crate::outbound::sensorthings::{Api, Budget, Purpose};
 use crate::outbound::{CallbackClient, PublisherClient};
 use crate::reading::{Reader, Views};
+use crate::sensorthings::feed::Feed;
 use crate::settings::{Publisher, PublisherId, Settings};
 use crate::store::{self, Store};
 use crate::telemetry::metrics::Metrics;
 
 pub struct Core {
     pub settings: Settings,
-    /// Random, and the same on every node of one hub.
+    /// Random, and the same on every node of one hub. It is shown to nobody, since it signs bookmarks.
     pub hub_id: String,
     pub store: Arc<Store>,
     pub signals: Arc<Signals>,
@@ -34,6 +35,7 @@ pub struct Core {
     pub views: Arc<Views>,
     pub catalogue: Catalogue,
     pub keys: Keys,
+    pub answers: Answers,
     pub callbacks: CallbackClient,
     /// One for each publisher in the settings.
     pub publishers: Vec<Arc<PublisherClient>>,
@@ -46,20 +48,24 @@ impl Core {
         Reader::new(&self.log, &self.views, topic, options)
     }
 
-    pub fn publisher_of(&self, topic: &TopicKey) -> Option<&Arc<PublisherClient>> {
-        let id = self.settings.publishers.of(topic)?.id;
+    pub fn bookmark_seal(&self, topic: &TopicKey) -> BookmarkSeal {
+        BookmarkSeal::new(&self.hub_id, topic)
+    }
+
+    pub fn client(&self, publisher: PublisherId) -> &Arc<PublisherClient> {
         let mut clients = self.publishers.iter();
-        clients.find(|client| client.publisher.id == id)
+        let client = clients.find(|client| client.publisher.id == publisher);
+        client.expect("each publisher in the settings has a client")
+    }
+
+    pub fn publisher_of(&self, topic: &TopicKey) -> Option<&Arc<PublisherClient>> {
+        Some(self.client(self.settings.publishers.of(topic)?.id))
     }
 
     /// `None` for a topic that is no feed, or whose publisher has left the settings.
     pub fn feed_of(&self, topic: &TopicKey) -> Option<(&Arc<PublisherClient>, Feed)> {
         let (publisher, feed) = self.settings.publishers.of_feed(topic)?;
-        let mut clients = self.publishers.iter();
-        Some((
-            clients.find(|client| client.publisher.id == publisher.id)?,
-            feed,
-        ))
+        Some((self.client(publisher.id), feed))
     }
 
     /// Reads a publisher's SensorThings API, within this node's budget for it.

@@ -14,12 +14,14 @@ use crate::model::event::{NewEvent, Position};
 use crate::model::json;
 use crate::model::subscription::Options;
 use crate::model::topic::{TopicKey, link_header};
+use crate::outbound::links::Links;
+use crate::sensorthings::odata;
+use crate::sensorthings::reach::{self, Relations};
 use crate::settings::{Settings, dotenv};
 use crate::source::mqtt::wire::{Incoming, Version, Wire};
 use crate::view::{Shown, Steps, View, rql, typing};
 use crate::websub;
 use crate::websub::form::Form;
-use crate::websub::links::Links;
 
 static SETTINGS: LazyLock<Settings> =
     LazyLock::new(|| Settings::from_values(&[("STA_ROOT_URL", "http://a")]).unwrap());
@@ -36,12 +38,39 @@ pub fn request(data: &[u8]) {
         let mut headers = HeaderMap::new();
         headers.insert(LINK, link_header(&url, "http://hub/").parse().unwrap());
         assert_eq!(Links::read(&headers, &url).of("hub"), ["http://hub/"]);
-        key.options();
     }
     if let Ok((callback, _)) = Callback::parse(&format!("http://{text}")) {
         let url = callback.as_str();
         assert!(url.bytes().all(|byte| byte.is_ascii_graphic()));
     }
+}
+
+/// A topic below a version. What is printed from its tree reads as the same tree, and any text gets
+/// a verdict on how far it reaches.
+pub fn odata(data: &[u8]) {
+    let text = String::from_utf8_lossy(data);
+    if let Some(tidy) = odata::tidy(&text) {
+        assert_eq!(odata::tidy(&tidy).as_ref(), Some(&tidy));
+    }
+    let root = "http://a".parse().unwrap();
+    let topic = TopicKey::of_url(&format!("http://a/v1.1/{text}")).ok();
+    let Some(path) = topic.and_then(|topic| odata::Path::of(&root, &topic)) else {
+        return;
+    };
+    let _ = reach::check_segments(path.segments());
+    let _ = reach::check_options(&path.options, Relations::Describing);
+    let mut options = path.options;
+    // The hub sends none of these.
+    options.foreign.clear();
+    let printed = options.to_string();
+    assert_eq!(odata::Options::read(&printed).to_string(), printed);
+    let nested = odata::Options::default().expanding("Things", options);
+    let read = odata::Options::read(&nested.to_string());
+    assert_eq!(
+        (read.written().len(), read.expand.len()),
+        (1, 1),
+        "{nested}"
+    );
 }
 
 /// Bytes from a broker. How they are cut into reads must make no difference.
@@ -128,6 +157,7 @@ fn every_target_takes_its_seeds() {
         }
     };
     run_on_prefixes("request", request);
+    run_on_prefixes("odata", odata);
     run_on_prefixes("mqtt", mqtt);
     run_on_prefixes("lines", lines);
     run_on_prefixes("filter", filter);

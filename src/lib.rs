@@ -1,5 +1,6 @@
 //! A W3C WebSub hub for OGC SensorThings. It is a program, so its only public item is `main`.
 
+mod admission;
 mod app;
 mod catalogue;
 mod cli;
@@ -23,6 +24,7 @@ mod memory;
 mod model;
 mod outbound;
 mod reading;
+mod sensorthings;
 mod service;
 mod settings;
 mod source;

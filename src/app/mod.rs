@@ -20,7 +20,7 @@ use crate::cluster::Cluster;
 use crate::compute::Compute;
 use crate::core::Core;
 use crate::journal::Journal;
-use crate::keys::Keys;
+use crate::keys::{Answers, Keys};
 use crate::log::{History, Log};
 use crate::memory::Memory;
 use crate::model::subscription::Subscription;
@@ -214,6 +214,7 @@ impl Process {
             hub_id: store.hub_id().await?,
             catalogue: Catalogue::load(&store, &self.compute).await?,
             keys: Keys::load(&store).await?,
+            answers: Answers::default(),
             views: Views::new(&store, &self.compute, &self.memory, &journal),
             compute: Arc::clone(&self.compute),
             signals: Arc::clone(signals),

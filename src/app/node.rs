@@ -8,6 +8,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::ports::Ports;
+use crate::admission;
 use crate::cluster::{Duty, Lease};
 use crate::core::Core;
 use crate::delivery::Dispatcher;
@@ -48,7 +49,8 @@ impl Node {
                 core.signals.relay(),
                 core.callbacks.tidy(),
                 core.catalogue.follow(&core.signals),
-                core.keys.follow(&core.signals)
+                core.keys.follow(&core.signals),
+                admission::keep_sampling(&core)
             );
         }));
         tasks.spawn(must_not_end(Arc::clone(&self.dispatcher).run()));

@@ -11,9 +11,9 @@ use url::Url;
 use super::check::api::{self, FoundApi, NoApi};
 use super::check::broker;
 use crate::outbound::PublisherClient;
+use crate::outbound::links::Links;
 use crate::settings::Settings;
 use crate::source::mqtt::LinkError;
-use crate::websub::links::Links;
 
 const MAX_REDIRECTS: usize = 5;
 /// What is taken over from the environment, to reach a server that is not open to all.

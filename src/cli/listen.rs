@@ -21,8 +21,8 @@ use crate::model::change::Changes;
 use crate::model::credentials::Secret;
 use crate::model::event::Since;
 use crate::model::history::Wanted;
+use crate::outbound::links::Links;
 use crate::settings::Settings;
-use crate::websub::links::Links;
 
 #[derive(clap::Args)]
 #[command(

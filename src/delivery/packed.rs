@@ -2,7 +2,7 @@
 
 use crate::model::callback::Callback;
 use crate::model::event::Position;
-use crate::model::key::KeyId;
+use crate::model::key::Admission;
 use crate::model::state::{Health, Standing};
 use crate::model::subscription::{Progress, Subscription, SubscriptionId, SubscriptionKey, Terms};
 use crate::model::time::Timestamp;
@@ -11,7 +11,7 @@ use crate::model::topic::TopicKey;
 pub struct Packed {
     key: SubscriptionKey,
     pub topic: TopicKey,
-    owner: Option<KeyId>,
+    admission: Admission,
     generation: i64,
     replays: i64,
     skipped_through: Position,
@@ -56,7 +56,7 @@ impl Packed {
         Self {
             key: terms.key,
             topic,
-            owner: terms.owner,
+            admission: terms.admission,
             generation: subscription.generation,
             replays: subscription.replays,
             skipped_through: subscription.skipped_through,
@@ -84,7 +84,7 @@ impl Packed {
                 callback: Callback::from_stored(&callback),
                 credentials,
                 options,
-                owner: self.owner,
+                admission: self.admission,
             },
             generation: self.generation,
             replays: self.replays,

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use super::denial::deny;
 use super::handle::WorkerHandle;
 use super::machine::Input;
-use super::permit::deny;
 use crate::core::Core;
 use crate::history::{HistoryReader, Interruption, ReaderKind, Repeats};
 use crate::log::ReadLimit;
@@ -86,9 +86,8 @@ impl Reads {
             Ok(page) => Input::HistoryPage(Box::new(page)),
             Err(Interruption::Delayed(reason)) => Input::HistoryDelayed(reason),
             Err(Interruption::Failed(reason)) => {
-                let subscription = handle.machine.lock().subscription().clone();
                 // Going on to the live events would hide that a part of the history is missing.
-                deny(core, subscription, reason.clone()).await;
+                deny(core, handle, reason.clone()).await;
                 Input::HistoryDelayed(reason)
             }
         }

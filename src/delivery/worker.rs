@@ -12,14 +12,16 @@ use tracing::{Instrument, Span};
 use super::announce;
 use super::batch::Batch;
 use super::checkpoint::Checkpointer;
+use super::denial::deny;
 use super::handle::WorkerHandle;
 use super::machine::{Input, Machine, Note, Now, Phase, Removal, Step, StoreStep, Wait};
 use super::packed::Packed;
-use super::permit::Permit;
 use super::reads::Reads;
 use super::target::Target;
+use crate::admission::{Evidence, Pass};
 use crate::cluster::Signal;
 use crate::core::Core;
+use crate::keys::Withheld;
 use crate::log::ReadLimit;
 use crate::model::event::{Page, Position};
 use crate::model::incident::{Incident, IncidentKind};
@@ -38,8 +40,7 @@ pub struct Worker {
     handle: Arc<WorkerHandle>,
     id: SubscriptionId,
     reads: Reads,
-    /// For a subscription that a key owns.
-    permit: Option<Permit>,
+    pass: Option<Box<Pass>>,
     /// Built for the first POST, since most subscriptions are idle most of the time.
     target: Option<Arc<Target>>,
 }
@@ -58,7 +59,11 @@ impl Worker {
             handle: Arc::clone(handle),
             id: subscription.id,
             reads: Reads::new(core, subscription),
-            permit: Permit::of(subscription),
+            pass: Pass::of(
+                core,
+                subscription.terms.admission,
+                &subscription.terms.topic,
+            ),
             target: None,
         })
     }
@@ -97,11 +102,13 @@ impl Worker {
                 Box::pin(posts.during(self.until_lease_is_valid())).await?;
             }
             let (step, span) = self.decide(input);
+            // Denying a key's subscriptions takes a commit for each, so this holds back what is waiting.
             if matches!(step, Step::Post { .. } | Step::StartPost { .. })
-                && let Some(permit) = &mut self.permit
-                && !permit.is_unchanged(&self.core)
-                && !Box::pin(posts.during(permit.check(&self.core, &self.handle))).await
+                && let Some(pass) = &mut self.pass
+                && !pass.is_unchanged(&self.core)
+                && let Err(refusal) = Box::pin(posts.during(pass.judge(&self.core))).await
             {
+                deny(&self.core, &self.handle, refusal.to_string()).await;
                 return None;
             }
             input = match step {
@@ -131,15 +138,11 @@ impl Worker {
                     () = self.reads.woken(), if or_events => Input::Nothing,
                 },
                 Step::Read { after, limit } if after.is_in_history() => {
-                    let read = self
-                        .reads
-                        .history_after(&self.core, &self.handle, after, limit);
-                    posts.during(Box::pin(read)).await
+                    posts
+                        .during(Box::pin(self.read_history(after, limit)))
+                        .await
                 }
-                Step::Read { after, limit } => {
-                    let page = posts.during(self.read(after, limit)).await;
-                    page.map_or_else(store_failed, Input::Page)
-                }
+                Step::Read { after, limit } => posts.during(self.read_log(after, limit)).await,
                 Step::Store(step) => {
                     let answer = Box::pin(self.use_store(*step).instrument(span)).await;
                     answer.unwrap_or_else(store_failed)
@@ -173,6 +176,8 @@ impl Worker {
                 Note::Disabled => announce::disabled(&self.core, subscription),
                 Note::NewTerms => {
                     self.target = None;
+                    let terms = &subscription.terms;
+                    self.pass = Pass::of(&self.core, terms.admission, &terms.topic);
                     self.reads.set_changes(subscription.terms.options.changes);
                 }
             }
@@ -208,6 +213,42 @@ impl Worker {
             Arc::new(Target::new(&self.core, &machine.subscription().terms))
         });
         Arc::clone(target)
+    }
+
+    async fn read_history(&mut self, after: Position, limit: ReadLimit) -> Input {
+        if let Some(withheld) = self.check_pass(Evidence::Recent).await {
+            return withheld;
+        }
+        self.reads
+            .history_after(&self.core, &self.handle, after, limit)
+            .await
+    }
+
+    async fn read_log(&mut self, after: Position, limit: ReadLimit) -> Input {
+        let page = match self.read(after, limit).await {
+            Ok(page) => page,
+            Err(error) => return store_failed(error),
+        };
+        if let Some(last) = page.events.last().filter(|_| self.pass.is_some())
+            && let Some(withheld) = Box::pin(self.check_pass(Evidence::After(last.position))).await
+        {
+            return withheld;
+        }
+        Input::Page(page)
+    }
+
+    /// What the machine gets in place of events that may not go out. A message for it cuts the wait
+    /// for the publisher short.
+    async fn check_pass(&mut self, evidence: Evidence) -> Option<Input> {
+        let withheld = tokio::select! {
+            biased;
+            checked = self.pass.as_mut()?.check(&self.core, evidence) => checked.err()?,
+            () = self.handle.has_message.notified() => return Some(Input::Nothing),
+        };
+        if let Withheld::Refused(refusal) = withheld {
+            deny(&self.core, &self.handle, refusal.to_string()).await;
+        }
+        Some(Input::ReadFailed)
     }
 
     async fn read(&mut self, after: Position, limit: ReadLimit) -> store::Result<Page> {
@@ -292,7 +333,7 @@ impl Worker {
 
 fn store_failed(error: store::StoreError) -> Input {
     warn_store_failed("reading a backlog", &error);
-    Input::StoreFailed
+    Input::ReadFailed
 }
 
 fn span_for(machine: &Machine) -> Span {

@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::core::Core;
 use crate::model::event::Position;
-use crate::model::feed::{Layout, Stream};
+use crate::model::sensorthings::Stream;
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
+use crate::sensorthings::feed::Layout;
 use crate::store;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,8 +1,9 @@
 //! Finds out which version and which kinds of Datastream a publisher has.
 
-use crate::model::feed::{Layout, StreamKind};
-use crate::model::sensorthings::Version;
+use crate::model::sensorthings::{StreamKind, Version};
 use crate::outbound::sensorthings::{Api, ApiError, ApiRequest};
+use crate::sensorthings::feed::Layout;
+use crate::sensorthings::odata::Options;
 
 pub async fn find_layout(api: Api<'_>) -> Result<Layout, ApiError> {
     let [newer, older] = Layout::VERSIONS;
@@ -27,7 +28,7 @@ pub async fn find_layout(api: Api<'_>) -> Result<Layout, ApiError> {
 
 /// Whether there is any.
 pub async fn list_one(api: Api<'_>, version: Version, kind: StreamKind) -> Result<bool, ApiError> {
-    let request = ApiRequest::new(version, kind.set()).with("$select", "id");
-    let page = api.page(&request.top(1)).await?;
+    let request = ApiRequest::of_set(version, kind.set(), Options::only_ids().limited_to(1));
+    let page = api.page(&request).await?;
     Ok(!page.entities.is_empty())
 }

@@ -13,10 +13,11 @@ use super::selection::id_conditions;
 use super::viewpoint::Viewpoint;
 use crate::core::Core;
 use crate::memory::EvenShare;
-use crate::model::feed::{Layout, Stream, StreamKind};
 use crate::model::key::Viewer;
-use crate::model::sensorthings::Entity;
+use crate::model::sensorthings::{Entity, Stream, StreamKind};
 use crate::outbound::sensorthings::{Api, ApiError, ApiRequest};
+use crate::sensorthings::feed::Layout;
+use crate::sensorthings::odata::{Direction, Expression, Options};
 use crate::store::retry_transient;
 
 /// What an entry takes up besides its JSON.
@@ -31,6 +32,18 @@ pub struct Metadata {
     pub digest: i64,
     /// As it stands in an event, with its name: `"Datastream":{…}`.
     pub member: Bytes,
+}
+
+impl Metadata {
+    pub fn of(kind: StreamKind, json: &[u8]) -> Self {
+        let member = [b"\"", kind.relation().as_bytes(), b"\":", json].concat();
+        let mut hasher = SipHasher13::new();
+        hasher.write(&member);
+        Self {
+            digest: hasher.finish().cast_signed(),
+            member: member.into(),
+        }
+    }
 }
 
 struct Entry {
@@ -57,19 +70,18 @@ pub struct MetadataCache {
     missed: Mutex<VecDeque<Stream>>,
 }
 
-/// A request for Datastreams in the shape in which events have them. `more` is expanded too.
-pub fn described(layout: Layout, kind: StreamKind, more: Option<&str>) -> ApiRequest {
+/// The options for Datastreams in the shape in which events have them.
+pub fn described(kind: StreamKind) -> Options {
     let (unit, property) = match kind {
         StreamKind::Datastream => ("unitOfMeasurement", "ObservedProperty"),
         StreamKind::MultiDatastream => ("unitOfMeasurements", "ObservedProperties"),
     };
-    let expanded = [property, "Thing($expand=Locations)"]
-        .into_iter()
-        .chain(more);
-    ApiRequest::new(layout.version, kind.set())
-        .with("$select", &format!("id,name,{unit},properties"))
-        .with("$expand", &expanded.collect::<Vec<_>>().join(","))
-        .with("$orderby", "id asc")
+    let with_locations = Options::default().expanding("Locations", Options::default());
+    Options::default()
+        .selecting(["id", "name", unit, "properties"])
+        .expanding(property, Options::default())
+        .expanding("Thing", with_locations)
+        .ordered_by("id", Direction::Ascending)
 }
 
 impl MetadataCache {
@@ -182,7 +194,7 @@ impl MetadataCache {
             return Ok(());
         }
         for &kind in self.layout.kinds() {
-            let request = self.request(kind).top(STREAMS_PER_PAGE);
+            let request = self.request(kind, None);
             let take = |stream, metadata| {
                 let entries = self.entries.lock();
                 let has_room = entries.bytes < self.share.bytes() / 4 * 3;
@@ -197,8 +209,10 @@ impl MetadataCache {
         Ok(())
     }
 
-    fn request(&self, kind: StreamKind) -> ApiRequest {
-        described(self.layout, kind, None).with("$count", "false")
+    fn request(&self, kind: StreamKind, condition: Option<Expression>) -> ApiRequest {
+        let options = described(kind).filtered(condition).counted(false);
+        let options = options.limited_to(STREAMS_PER_PAGE);
+        ApiRequest::of_set(self.layout.version, kind.set(), options)
     }
 
     fn take_cached(&self, streams: &mut Vec<Stream>, found: &mut HashMap<Stream, Arc<Metadata>>) {
@@ -221,12 +235,11 @@ impl MetadataCache {
     ) -> Result<HashMap<Stream, Arc<Metadata>>, ApiError> {
         let mut fetched = HashMap::new();
         for (kind, condition) in id_conditions(streams) {
-            let request = self.request(kind).filter([condition.as_str()]);
+            let request = self.request(kind, Some(condition));
             let take = |stream, metadata| {
                 fetched.insert(stream, metadata);
             };
-            self.read_all(api, kind, request.top(STREAMS_PER_PAGE), take)
-                .await?;
+            self.read_all(api, kind, request, take).await?;
         }
         Ok(fetched)
     }
@@ -259,14 +272,10 @@ impl MetadataCache {
     }
 
     fn metadata(&self, kind: StreamKind, json: &[u8]) -> Arc<Metadata> {
-        let member = [b"\"", kind.relation().as_bytes(), b"\":", json].concat();
-        let mut hasher = SipHasher13::new();
-        hasher.write(&member);
+        let Metadata { digest, member } = Metadata::of(kind, json);
         let size = member.len() + ENTRY_BYTES;
-        Arc::new(Metadata {
-            digest: hasher.finish().cast_signed(),
-            member: self.core.memory.attach(member.into(), size),
-        })
+        let member = self.core.memory.attach(member, size);
+        Arc::new(Metadata { digest, member })
     }
 
     fn put(&self, stream: Stream, metadata: Arc<Metadata>) {

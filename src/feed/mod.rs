@@ -13,5 +13,5 @@ pub use condition::Condition;
 pub use header::{Header, Undecided};
 pub use layout::{find_layout, list_one};
 pub use metadata::{Metadata, MetadataCache, described};
-pub use selection::{Selection, accepted_filter, is_refusal};
+pub use selection::{Selection, filter_for, is_refusal, list_ids};
 pub use viewpoint::Viewpoint;

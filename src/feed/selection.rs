@@ -1,17 +1,19 @@
 //! The Datastreams that an OData filter selects, as the publisher evaluates it.
 
+use std::collections::BTreeSet;
+
 use http::StatusCode;
 use rustc_hash::FxHashSet;
 
 use crate::core::Core;
 use crate::memory::Charge;
-use crate::model::feed::{Layout, Stream, StreamKind, replace_outside_quotes};
-use crate::model::sensorthings::Entity;
+use crate::model::sensorthings::{Entity, EntityId, Stream, StreamKind};
 use crate::model::time::Timestamp;
-use crate::outbound::sensorthings::{Api, ApiError, ApiPage, ApiRequest};
+use crate::outbound::sensorthings::{Api, ApiError, ApiRequest};
+use crate::sensorthings::feed::Layout;
+use crate::sensorthings::odata::{Direction, Expression, Options, Resource, Step, id_batches};
 
 const IDS_PER_PAGE: usize = 5000;
-const MAX_CONDITION_BYTES: usize = 1200;
 /// A server whose next links never end must not fill the memory.
 const MAX_STREAMS: usize = 2_000_000;
 
@@ -29,21 +31,21 @@ pub fn is_refusal(error: &ApiError) -> bool {
     matches!(error, ApiError::Refused { status, .. } if *status == StatusCode::BAD_REQUEST)
 }
 
-/// The first page of a request with a feed's filter, which is written for Datastreams. A
-/// MultiDatastream has several ObservedProperties, and is selected if any of them fits.
-pub async fn accepted_filter(
-    api: Api<'_>,
-    kind: StreamKind,
-    filter: Option<&str>,
-    request: ApiRequest,
-) -> Result<ApiPage, ApiError> {
-    let filter = filter.map(|filter| match kind {
-        StreamKind::Datastream => filter.to_owned(),
-        StreamKind::MultiDatastream => {
-            replace_outside_quotes(filter, "ObservedProperty/", "ObservedProperties/")
-        }
-    });
-    api.page(&request.filter(filter.as_deref())).await
+/// A feed's filter is written for Datastreams. A MultiDatastream has several ObservedProperties, and
+/// is selected if any of them fits.
+pub fn filter_for(kind: StreamKind, filter: Option<&Expression>) -> Option<Expression> {
+    let mut filter = filter?.clone();
+    if kind == StreamKind::MultiDatastream {
+        filter.rewrite(&mut |part| {
+            if let Expression::Member(member) = part
+                && let [Step::Name(first), _, ..] = member.0.as_mut_slice()
+                && first == "ObservedProperty"
+            {
+                "ObservedProperties".clone_into(first);
+            }
+        });
+    }
+    Some(filter)
 }
 
 impl Selection {
@@ -64,18 +66,19 @@ impl Selection {
         core: &Core,
         api: Api<'_>,
         layout: Layout,
-        filter: Option<&str>,
+        filter: Option<&Expression>,
     ) -> Result<Self, ApiError> {
         let mut streams = FxHashSet::default();
         let mut asked_at = None;
         let mut refusal = None;
         let mut fits_datastreams = false;
         for &kind in layout.kinds() {
-            match accepted_filter(api, kind, filter, id_request(layout, kind)).await {
-                Ok(page) => {
-                    asked_at.get_or_insert(page.asked_at);
+            let set = Resource::set(layout.version, kind.set());
+            match list_ids(api, &set, filter_for(kind, filter)).await {
+                Ok(listed) => {
+                    asked_at.get_or_insert(listed.asked_at);
                     fits_datastreams |= kind == StreamKind::Datastream;
-                    add_all(api, layout, kind, page, &mut streams).await?;
+                    streams.extend(listed.streams(kind));
                 }
                 Err(error) if is_refusal(&error) => {
                     refusal.get_or_insert(error);
@@ -100,14 +103,14 @@ impl Selection {
     pub async fn among(
         api: Api<'_>,
         layout: Layout,
-        filter: Option<&str>,
+        filter: Option<&Expression>,
         streams: &[Stream],
     ) -> Result<FxHashSet<Stream>, ApiError> {
         let mut selected = FxHashSet::default();
         for (kind, of_ids) in id_conditions(streams) {
-            let filter = filter.map_or(of_ids.clone(), |it| format!("({it}) and ({of_ids})"));
-            match accepted_filter(api, kind, Some(&filter), id_request(layout, kind)).await {
-                Ok(page) => add_all(api, layout, kind, page, &mut selected).await?,
+            let conditions = filter_for(kind, filter).into_iter().chain([of_ids]);
+            match list_ids(api, &Resource::set(layout.version, kind.set()), conditions).await {
+                Ok(listed) => selected.extend(listed.streams(kind)),
                 Err(error) if is_refusal(&error) => {}
                 Err(error) => return Err(error),
             }
@@ -126,56 +129,67 @@ impl Selection {
     }
 }
 
-fn id_request(layout: Layout, kind: StreamKind) -> ApiRequest {
-    ApiRequest::new(layout.version, kind.set())
-        .with("$select", "id")
-        .with("$orderby", "id asc")
-        .with("$count", "false")
-        .top(IDS_PER_PAGE)
-}
-
 /// Conditions that name the streams, each short enough for a request.
-pub(super) fn id_conditions(streams: &[Stream]) -> Vec<(StreamKind, String)> {
-    let mut streams: Vec<_> = streams.iter().collect();
-    streams.sort();
-    let mut conditions: Vec<(StreamKind, String)> = Vec::new();
-    for Stream { kind, id } in streams {
-        match conditions.last_mut() {
-            Some((last_kind, condition))
-                if last_kind == kind && condition.len() < MAX_CONDITION_BYTES =>
-            {
-                condition.push_str(&format!(" or id eq {id}"));
-            }
-            _ => conditions.push((*kind, format!("id eq {id}"))),
-        }
+pub(super) fn id_conditions(streams: &[Stream]) -> Vec<(StreamKind, Expression)> {
+    let mut conditions = Vec::new();
+    for kind in StreamKind::ALL {
+        let of_kind = streams.iter().filter(|stream| stream.kind == kind);
+        let ids: BTreeSet<_> = of_kind.map(|stream| &stream.id).collect();
+        conditions.extend(id_batches("id", ids).map(|batch| (kind, batch.condition)));
     }
     conditions
 }
 
-async fn add_all(
+pub struct ListedIds {
+    pub ids: FxHashSet<EntityId>,
+    pub asked_at: Timestamp,
+}
+
+impl ListedIds {
+    fn streams(self, kind: StreamKind) -> impl Iterator<Item = Stream> {
+        self.ids.into_iter().map(move |id| Stream { kind, id })
+    }
+}
+
+/// Of all the entities of a collection for which the conditions hold.
+pub async fn list_ids(
     api: Api<'_>,
-    layout: Layout,
-    kind: StreamKind,
-    mut page: ApiPage,
-    streams: &mut FxHashSet<Stream>,
-) -> Result<(), ApiError> {
+    collection: &Resource,
+    conditions: impl IntoIterator<Item = Expression>,
+) -> Result<ListedIds, ApiError> {
+    let options = Options::only_ids()
+        .filtered(conditions)
+        .ordered_by("id", Direction::Ascending)
+        .counted(false)
+        .limited_to(IDS_PER_PAGE);
+    let mut page = api
+        .page(&ApiRequest::new(collection.clone(), options))
+        .await?;
+    let asked_at = page.asked_at;
+    let mut ids = FxHashSet::default();
     loop {
-        let before = streams.len();
+        let before = ids.len();
         for json in &page.entities {
-            let entity = Entity::parse(layout.version, json.get().as_bytes());
+            let entity = Entity::parse(collection.version, json.get().as_bytes());
             let id = entity.and_then(|entity| entity.id());
-            let id = id.ok_or(ApiError::NotSensorThings)?;
-            streams.insert(Stream { kind, id });
+            ids.insert(id.ok_or(ApiError::NotSensorThings)?);
         }
         let Some(next) = page.next else {
-            return Ok(());
+            return Ok(ListedIds { ids, asked_at });
         };
-        if streams.len() == before {
+        if ids.len() == before {
             return Err(ApiError::Disobedient);
         }
-        if streams.len() > MAX_STREAMS {
+        if ids.len() > MAX_STREAMS {
             return Err(ApiError::TooLarge);
         }
-        page = api.page(&next).await?;
+        // A refusal of a later page says nothing of the filter, and must not pass for an empty list.
+        page = api.page(&next).await.map_err(|error| {
+            if is_refusal(&error) {
+                ApiError::NotSensorThings
+            } else {
+                error
+            }
+        })?;
     }
 }

@@ -6,14 +6,17 @@ use crate::core::Core;
 use crate::model::key::{Key, Viewer};
 use crate::outbound::Account;
 use crate::outbound::sensorthings::{Api, ApiError};
+use crate::sensorthings::odata::Expression;
 
 /// A key can be widened while its feeds run, so take a new one for each request.
 pub struct Viewpoint(Option<Arc<Key>>);
 
 impl Viewpoint {
+    pub const OF_HUB: Self = Self(None);
+
     pub fn of(core: &Core, viewer: Option<Viewer>) -> Result<Self, ApiError> {
         let Some(viewer) = viewer else {
-            return Ok(Self(None));
+            return Ok(Self::OF_HUB);
         };
         let key = core.keys.table().of_viewer(viewer).cloned();
         Ok(Self::of_key(key.ok_or(ApiError::KeyWithdrawn)?))
@@ -36,14 +39,10 @@ impl Viewpoint {
     }
 
     /// What picks those of the key's Datastreams that a feed's own filter does.
-    pub fn filter(&self, own: Option<&str>) -> Option<String> {
-        let grant = self
-            .0
-            .as_ref()
-            .and_then(|it| it.definition.datastreams.as_ref());
-        match (grant.and_then(|grant| grant.filter.as_deref()), own) {
-            (Some(granted), Some(own)) => Some(format!("({granted}) and ({own})")),
-            (granted, own) => granted.or(own).map(str::to_owned),
-        }
+    pub fn filter(&self, own: Option<&str>) -> Option<Expression> {
+        let key = self.0.as_ref();
+        let grant = key.and_then(|it| it.definition.datastreams.as_ref());
+        let granted = grant.and_then(|grant| grant.filter.as_deref());
+        Expression::all(granted.into_iter().chain(own).map(Expression::of_tidy))
     }
 }

@@ -14,6 +14,7 @@ use crate::model::sensorthings::{EntityId, Version};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::outbound::sensorthings::{Api, ApiError, ApiRequest, Purpose};
+use crate::sensorthings::odata::{Direction, Options};
 
 /// The topic's events must have been flowing into the log when `live_after` was taken. `None` if
 /// the publisher has no Observations for it.
@@ -72,7 +73,7 @@ async fn find_horizon(api: Api<'_>, scope: &Scope) -> Result<Option<Horizon>, Ap
     if let Some(EntityId::Number(id)) = highest.id {
         return Ok(Some(Horizon::Id(id)));
     }
-    let Some(newest) = last_by(api, scope, scope.version.phenomenon_time()).await? else {
+    let Some(newest) = last_by(api, scope, scope.version().phenomenon_time()).await? else {
         return Ok(None);
     };
     let time = newest.time.ok_or(ApiError::NotSensorThings)?;
@@ -80,10 +81,11 @@ async fn find_horizon(api: Api<'_>, scope: &Scope) -> Result<Option<Horizon>, Ap
 }
 
 async fn last_by(api: Api<'_>, scope: &Scope, member: &str) -> Result<Option<Identity>, ApiError> {
-    let request = ApiRequest::new(scope.version, &scope.resource)
-        .with("$select", "id,phenomenonTime")
-        .with("$orderby", &format!("{member} desc"))
-        .top(1);
+    let options = Options::default()
+        .selecting(["id", "phenomenonTime"])
+        .ordered_by(member, Direction::Descending)
+        .limited_to(1);
+    let request = ApiRequest::new(scope.resource.clone(), options);
     let page = api.page(&request).await?;
     let last = page.entities.first();
     Ok(last.map(|entity| Identity::of(entity.get().as_bytes())))
@@ -91,11 +93,12 @@ async fn last_by(api: Api<'_>, scope: &Scope, member: &str) -> Result<Option<Ide
 
 /// They are an extension, and a server without it refuses the request.
 async fn has_multi_datastreams(api: Api<'_>, scope: &Scope) -> Result<bool, ApiError> {
-    if scope.version == Version::V2_0 {
+    if scope.version() == Version::V2_0 {
         return Ok(false);
     }
-    let request = ApiRequest::new(scope.version, "MultiDatastreams").with("$select", "id");
-    match api.page(&request.top(1)).await {
+    let options = Options::only_ids().limited_to(1);
+    let request = ApiRequest::of_set(scope.version(), "MultiDatastreams", options);
+    match api.page(&request).await {
         Ok(page) => Ok(!page.entities.is_empty()),
         Err(ApiError::Refused { .. }) => Ok(false),
         Err(error) => Err(error),

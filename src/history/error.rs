@@ -1,6 +1,7 @@
 //! Why a history cannot be read. Subscribers see the text.
 
 use super::scope::NoHistory;
+use crate::keys::Withheld;
 use crate::outbound::sensorthings::ApiError;
 use crate::store::StoreError;
 
@@ -15,6 +16,8 @@ pub enum HistoryError {
     TooLong { limit: u64 },
     #[error("the history cannot be read: {0}")]
     Publisher(#[from] ApiError),
+    #[error(transparent)]
+    Withheld(#[from] Withheld),
     #[error("the hub's store is unavailable")]
     Store(#[from] StoreError),
 }
@@ -24,6 +27,7 @@ impl HistoryError {
         match self {
             Self::NoHistory(_) | Self::TooLong { .. } => false,
             Self::Publisher(error) => error.is_transient(),
+            Self::Withheld(withheld) => matches!(withheld, Withheld::Unanswered(_)),
             Self::Store(_) => true,
         }
     }

@@ -13,6 +13,7 @@ use crate::model::history::{History, Horizon, Key, Wanted};
 use crate::model::phenomenon_time::PhenomenonTime;
 use crate::model::sensorthings::{Entity, EntityId, Version};
 use crate::outbound::sensorthings::{Api, ApiError, ApiRequest};
+use crate::sensorthings::odata::{Direction, Expression, Operator, Options};
 
 /// FROST runs a query for each.
 const DATASTREAMS_AT_ONCE: usize = 500;
@@ -39,14 +40,17 @@ pub struct Listing<'l> {
 impl Listing<'_> {
     /// At most how many Observations there are. `None` from a server that does not count.
     pub async fn count(&self) -> Result<Option<u64>, ApiError> {
-        let version = self.scope.version;
+        let version = self.scope.version();
         match (self.history.wanted, &self.scope.datastreams) {
             _ if self.scope.is_wider => Ok(None),
-            (Wanted::From(_), _) => self.api.count(self.observations(None)).await,
+            (Wanted::From(_), _) => {
+                let request = ApiRequest::new(self.scope.resource.clone(), self.observations(None));
+                self.api.count(request).await
+            }
             (Wanted::Latest, Datastreams::One) => Ok(Some(1)),
             (Wanted::Latest, Datastreams::All { .. }) => {
-                let datastreams = ApiRequest::new(version, "Datastreams")
-                    .filter(self.scope.datastream_filter.as_deref());
+                let picked = Options::default().filtered(self.scope.datastream_filter.clone());
+                let datastreams = ApiRequest::of_set(version, "Datastreams", picked);
                 self.api.count(datastreams).await
             }
         }
@@ -57,11 +61,7 @@ impl Listing<'_> {
         let listed = match (self.history.wanted, &self.scope.datastreams) {
             (Wanted::From(_), _) => self.oldest_after(key, size).await?,
             (Wanted::Latest, Datastreams::One) if key.is_some() => Vec::new(),
-            (Wanted::Latest, Datastreams::One) => {
-                let request = self.observations(None);
-                let request = request.with("$orderby", &self.order("desc"));
-                self.read_observations(request.top(1)).await?
-            }
+            (Wanted::Latest, Datastreams::One) => self.read_observations(self.latest(None)).await?,
             (Wanted::Latest, Datastreams::All { .. }) => self.latest_after(key, size).await?,
         };
         // Such a server would send the same page for ever.
@@ -74,21 +74,21 @@ impl Listing<'_> {
     async fn oldest_after(&self, key: Option<&Key>, size: usize) -> Result<Vec<Listed>, ApiError> {
         let mut later = None;
         if let Some(Key::Observation(time, id)) = key {
-            later = Some(is_after(self.scope.version, *time, id));
+            later = Some(is_after(self.scope.version(), *time, id));
         }
-        let request = self
-            .observations(later)
-            .with("$orderby", &self.order("asc"));
-        self.read_observations(request.top(size)).await
+        let options = self.ordered(self.observations(later), Direction::Ascending);
+        self.read_observations(self.shaped(options).limited_to(size))
+            .await
     }
 
-    async fn read_observations(&self, request: ApiRequest) -> Result<Vec<Listed>, ApiError> {
-        let added = self.added_members();
-        let mut select: Vec<&str> = self.scope.select.as_deref().into_iter().collect();
-        select.extend(&added);
-        let request = request
-            .with("$select", &select.join(","))
-            .with("$expand", self.scope.expand.as_deref().unwrap_or_default());
+    async fn read_observations(&self, options: Options) -> Result<Vec<Listed>, ApiError> {
+        // A key needs these, and the topic's `$select` may leave them out.
+        let added: Vec<_> = ["id", TIME]
+            .into_iter()
+            .filter(|it| !options.selects(it))
+            .collect();
+        let options = options.selecting(added.iter().copied());
+        let request = ApiRequest::new(self.scope.resource.clone(), options);
 
         let mut listed = Vec::new();
         for entity in self.api.page(&request).await?.entities {
@@ -133,15 +133,19 @@ impl Listing<'_> {
         last: Option<&EntityId>,
         size: usize,
     ) -> Result<Vec<Listed>, ApiError> {
-        let later = last.map(|id| format!("id gt {id}"));
-        let picked = self.scope.datastream_filter.as_deref();
+        let later = last.map(|id| Expression::compare("id", Operator::Gt, id));
+        let picked = self.scope.datastream_filter.clone();
         let picked = picked.filter(|_| set == "Datastreams");
-        let request = ApiRequest::new(self.scope.version, set)
-            .filter(later.as_deref().into_iter().chain(picked))
-            .with("$select", "id")
-            .with("$orderby", "id asc")
-            .with("$expand", &self.latest_expansion())
-            .top(size.min(DATASTREAMS_AT_ONCE));
+        let condition = match &self.scope.datastreams {
+            Datastreams::All { condition } => condition.clone(),
+            Datastreams::One => None,
+        };
+        let options = Options::only_ids()
+            .filtered(later.into_iter().chain(picked))
+            .ordered_by("id", Direction::Ascending)
+            .expanding("Observations", self.latest(condition))
+            .limited_to(size.min(DATASTREAMS_AT_ONCE));
+        let request = ApiRequest::of_set(self.scope.version(), set, options);
 
         let mut listed = Vec::new();
         for entity in self.api.page(&request).await?.entities {
@@ -159,73 +163,49 @@ impl Listing<'_> {
         Ok(listed)
     }
 
-    fn latest_expansion(&self) -> String {
-        let mut conditions = self.conditions();
-        if let Datastreams::All { condition } = &self.scope.datastreams {
-            conditions.extend(condition.clone());
-        }
-        let mut options = vec![
-            "$top=1".to_owned(),
-            format!("$orderby={}", self.order("desc")),
-            format!("$filter=({})", conditions.join(") and (")),
-        ];
-        if let Some(select) = &self.scope.select {
-            options.push(format!("$select={select}"));
-        }
-        if let Some(expand) = &self.scope.expand {
-            options.push(format!("$expand={expand}"));
-        }
-        format!("Observations({})", options.join(";"))
+    fn latest(&self, further_condition: Option<Expression>) -> Options {
+        let options = self.ordered(self.observations(further_condition), Direction::Descending);
+        self.shaped(options).limited_to(1)
     }
 
-    fn observations(&self, further_condition: Option<String>) -> ApiRequest {
-        let mut conditions = self.conditions();
-        conditions.extend(further_condition);
-        ApiRequest::new(self.scope.version, &self.scope.resource)
-            .filter(conditions.iter().map(String::as_str))
-    }
-
-    /// What makes an Observation part of the history. Never empty.
-    fn conditions(&self) -> Vec<String> {
-        let time = self.scope.version.phenomenon_time();
+    /// Picks the history's Observations.
+    fn observations(&self, further_condition: Option<Expression>) -> Options {
+        let time = self.scope.version().phenomenon_time();
         let mut conditions = vec![match self.history.horizon {
-            Horizon::Id(id) => format!("id le {id}"),
+            Horizon::Id(id) => Expression::compare("id", Operator::Le, id),
             // With "le", an interval would be judged by its end.
-            Horizon::Time(newest) => format!("not ({time} gt {})", newest.start),
+            Horizon::Time(newest) => {
+                Expression::compare(time, Operator::Gt, newest.start).negated()
+            }
         }];
         if let Wanted::From(first) = self.history.wanted {
-            conditions.push(format!("{time} ge {first}"));
+            conditions.push(Expression::compare(time, Operator::Ge, first));
         }
-        conditions.extend(self.scope.filter.clone());
-        conditions
+        conditions.extend(self.scope.options.filter.clone());
+        conditions.extend(further_condition);
+        Options::default().filtered(conditions)
     }
 
-    fn order(&self, direction: &str) -> String {
-        let time = self.scope.version.phenomenon_time();
-        format!("{time} {direction},id {direction}")
+    fn ordered(&self, options: Options, direction: Direction) -> Options {
+        let time = self.scope.version().phenomenon_time();
+        options
+            .ordered_by(time, direction)
+            .ordered_by("id", direction)
     }
 
-    /// What a key needs, and the topic's `$select` leaves out.
-    fn added_members(&self) -> Vec<&'static str> {
-        let Some(select) = &self.scope.select else {
-            return Vec::new();
-        };
-        let selected: Vec<_> = select.split(',').map(str::trim).collect();
-        let mut added = Vec::new();
-        if !selected.contains(&"id") && !selected.contains(&"@iot.id") {
-            added.push("id");
+    fn shaped(&self, options: Options) -> Options {
+        Options {
+            select: self.scope.options.select.clone(),
+            expand: self.scope.options.expand.clone(),
+            ..options
         }
-        if !selected.contains(&TIME) {
-            added.push(TIME);
-        }
-        added
     }
 
     fn without(&self, added: &[&str], entity: &RawValue) -> Result<String, ApiError> {
         if added.is_empty() {
             return Ok(entity.get().to_owned());
         }
-        let version = self.scope.version;
+        let version = self.scope.version();
         let entity = Entity::parse(version, entity.get().as_bytes());
         let mut entity = entity.ok_or(ApiError::NotSensorThings)?;
         if added.contains(&"id") {
@@ -242,13 +222,17 @@ impl Listing<'_> {
 ///
 /// Version 1 has no names for the ends of a time, and FROST sorts by start, end and id. Against an
 /// instant, `ge` and `gt` look at an interval's start, and `le` at its end.
-fn is_after(version: Version, time: PhenomenonTime, id: &EntityId) -> String {
+fn is_after(version: Version, time: PhenomenonTime, id: &EntityId) -> Expression {
     let name = version.phenomenon_time();
-    let PhenomenonTime { start, end } = time;
-    let at_same_start = if version == Version::V2_0 {
-        format!("id gt {id}")
+    let has_higher_id = Expression::compare("id", Operator::Gt, id);
+    let mut later = vec![Expression::compare(name, Operator::Gt, time.start)];
+    if version == Version::V2_0 {
+        later.push(has_higher_id);
     } else {
-        format!("({name} eq {time} and id gt {id}) or not ({name} le {end})")
-    };
-    format!("{name} ge {start} and ({name} gt {start} or {at_same_start})")
+        let has_same_time = Expression::compare(name, Operator::Eq, time);
+        later.push(Expression::And(vec![has_same_time, has_higher_id]).grouped());
+        later.push(Expression::compare(name, Operator::Le, time.end).negated());
+    }
+    let is_not_earlier = Expression::compare(name, Operator::Ge, time.start);
+    Expression::And(vec![is_not_earlier, Expression::Or(later)])
 }

@@ -6,25 +6,26 @@ use std::sync::Arc;
 use super::error::HistoryError;
 use super::listing::Listed;
 use super::scope::{Datastreams, NoHistory, Scope};
+use crate::admission::{Evidence, GrantedStreams};
 use crate::core::Core;
 use crate::feed::{Condition, Header, MetadataCache, Selection, Viewpoint};
+use crate::keys::Withheld;
 use crate::model::event::{NewEvent, Position};
-use crate::model::feed::{Layout, Stream, StreamKind};
 use crate::model::history::Wanted;
 use crate::model::reference::attach;
-use crate::model::sensorthings::Entity;
+use crate::model::sensorthings::{Entity, Stream, StreamKind};
 use crate::model::topic::TopicKey;
 use crate::outbound::PublisherClient;
 use crate::outbound::sensorthings::Purpose;
-
-/// Up to this many are asked for by name. Beyond that, the hub picks from all Observations.
-const MAX_CONDITION_BYTES: usize = 1600;
+use crate::sensorthings::feed::Layout;
+use crate::sensorthings::odata::{Expression, Resource, id_batches};
 
 pub struct FeedHistory {
     core: Arc<Core>,
     client: Arc<PublisherClient>,
+    topic: TopicKey,
     /// Picks its Datastreams, or a few more.
-    filter: Option<String>,
+    filter: Option<Expression>,
     layout: Layout,
     /// `None` if the feed has all.
     selection: Option<Selection>,
@@ -48,12 +49,13 @@ impl FeedHistory {
         let mut selection = None;
         if !feed.has_all_datastreams() {
             let api = viewpoint.api(core.api(client, Purpose::Bulk));
-            selection = Some(Selection::list(core, api, layout, filter.as_deref()).await?);
+            selection = Some(Selection::list(core, api, layout, filter.as_ref()).await?);
         }
         let source = layout.source(&client.publisher.root);
         Ok(Some(Self {
             core: Arc::clone(core),
             client: Arc::clone(client),
+            topic: topic.clone(),
             layout,
             selection,
             metadata: MetadataCache::new(core, layout, feed.viewer, &core.memory.for_more_metadata),
@@ -77,18 +79,15 @@ impl FeedHistory {
         let selection = self.selection.as_ref();
         let mut scope = Scope {
             client: Arc::clone(&self.client),
-            version: self.layout.version,
-            resource: "Observations".to_owned(),
+            resource: Resource::set(self.layout.version, "Observations"),
             datastreams: Datastreams::All { condition: None },
             datastream_filter: None,
             is_wider: false,
-            filter: None,
-            select: None,
-            expand: Some(self.layout.expansion().to_owned()),
+            options: self.layout.options(),
         };
         if wanted != Wanted::Latest {
-            scope.filter = selection.and_then(by_name);
-            scope.is_wider = selection.is_some() && scope.filter.is_none();
+            scope.options.filter = selection.and_then(by_name);
+            scope.is_wider = selection.is_some() && scope.options.filter.is_none();
         } else if selection.is_some_and(|selection| selection.fits_datastreams) {
             scope.datastream_filter.clone_from(&self.filter);
         }
@@ -106,6 +105,13 @@ impl FeedHistory {
                 let event = NewEvent::new(source.clone(), payload.into());
                 observations.push((index, event.committed_at(Position(index as i64)), stream));
             }
+        }
+        // A history can take long, and its Datastreams were listed at the beginning.
+        let grant = GrantedStreams::of_feed(&self.core, &self.topic, self.layout.version);
+        if let Some(grant) = grant.map_err(Withheld::from)? {
+            let streams: Vec<_> = observations.iter().map(|(_, _, stream)| stream).collect();
+            let granted = grant.among(&self.core, &streams, Evidence::Recent).await?;
+            observations.retain(|(_, _, stream)| granted.contains(stream));
         }
         let streams = observations.iter().map(|(_, _, stream)| stream.clone());
         let api = self.core.api(&self.client, Purpose::Bulk);
@@ -133,16 +139,10 @@ impl FeedHistory {
     }
 }
 
-fn by_name(selection: &Selection) -> Option<String> {
-    let mut conditions = Vec::new();
-    let mut bytes = 0;
-    for Stream { kind, id } in &selection.streams {
-        let condition = format!("Datastream/id eq {id}");
-        bytes += condition.len() + " or ".len();
-        if *kind != StreamKind::Datastream || bytes > MAX_CONDITION_BYTES {
-            return None;
-        }
-        conditions.push(condition);
-    }
-    (!conditions.is_empty()).then(|| conditions.join(" or "))
+/// `None` if one request cannot name them all. The hub then picks from all Observations.
+fn by_name(selection: &Selection) -> Option<Expression> {
+    let streams = selection.streams.iter();
+    let datastreams = streams.filter(|stream| stream.kind == StreamKind::Datastream);
+    let batch = id_batches("Datastream/id", datastreams.map(|stream| &stream.id)).next()?;
+    (batch.ids == selection.streams.len()).then_some(batch.condition)
 }

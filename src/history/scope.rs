@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use crate::core::Core;
 use crate::model::history::Wanted;
-use crate::model::sensorthings::{Path, Version};
+use crate::model::sensorthings::Version;
 use crate::model::topic::TopicKey;
 use crate::outbound::PublisherClient;
+use crate::sensorthings::odata::{Expression, Operator, Options, Path, Resource};
 
 /// Each continues a sentence about the parameter.
 #[derive(Debug, thiserror::Error)]
@@ -22,6 +23,8 @@ pub enum NoHistory {
          FeatureOfInterest"
     )]
     NoDatastreams,
+    #[error("is not for a topic whose {0} is empty, repeated or malformed")]
+    MalformedOption(String),
     #[error("is not for a feed with silent, which carries no Observations")]
     OfSilence,
     #[error("can only be latest for a feed with edge or every")]
@@ -36,28 +39,29 @@ pub enum Datastreams {
     /// Each Datastream and MultiDatastream of the publisher may have some of the Observations.
     All {
         /// What picks those among a Datastream's Observations, as `resource` does among all.
-        condition: Option<String>,
+        condition: Option<Expression>,
     },
 }
 
 #[derive(Clone)]
 pub struct Scope {
     pub client: Arc<PublisherClient>,
-    pub version: Version,
     /// Such as `Datastreams(7)/Observations`.
-    pub resource: String,
+    pub resource: Resource,
     pub datastreams: Datastreams,
-    /// For `latest`: OData that picks the Datastreams to list.
-    pub datastream_filter: Option<String>,
+    /// For `latest`: it picks the Datastreams to list.
+    pub datastream_filter: Option<Expression>,
     /// Whether it has more Observations than the history, so that counting it says nothing.
     pub is_wider: bool,
-    /// These three are OData, as for `resource`.
-    pub filter: Option<String>,
-    pub select: Option<String>,
-    pub expand: Option<String>,
+    /// Only its filter, its selection and its expansions count.
+    pub options: Options,
 }
 
 impl Scope {
+    pub fn version(&self) -> Version {
+        self.resource.version
+    }
+
     /// Whether the topic can have such a history, as far as that shows without a request.
     pub fn check(core: &Core, topic: &TopicKey, wanted: Wanted) -> Result<(), NoHistory> {
         match core.feed_of(topic) {
@@ -80,33 +84,40 @@ impl Scope {
         let Some(path) = path.filter(Path::is_observations) else {
             return Err(NoHistory::NotObservations);
         };
+        let mut foreign = path.options.foreign.iter().map(|it| it.standard_name());
+        let shapes_events =
+            |name: &String| ["$filter", "$select", "$expand"].contains(&name.as_str());
+        if let Some(name) = foreign.find(shapes_events) {
+            return Err(NoHistory::MalformedOption(name));
+        }
         let datastreams = match wanted {
             Wanted::Latest => datastreams_of(&path)?,
             Wanted::From(_) => Datastreams::All { condition: None },
         };
         Ok(Self {
             client: Arc::clone(client),
-            version: path.version,
-            resource: path.resource(),
+            resource: path.resource,
             datastreams,
             datastream_filter: None,
             is_wider: false,
-            filter: path.filter,
-            select: path.select,
-            expand: path.expand,
+            options: path.options,
         })
     }
 }
 
 fn datastreams_of(path: &Path) -> Result<Datastreams, NoHistory> {
-    let [.., parent, _] = path.segments.as_slice() else {
+    let [.., parent, _] = path.segments() else {
         return Ok(Datastreams::All { condition: None });
     };
     match (parent.name.as_str(), &parent.id) {
         ("Datastreams" | "MultiDatastreams", Some(_))
         | ("Datastream" | "MultiDatastream", None) => Ok(Datastreams::One),
         ("FeaturesOfInterest", Some(id)) => Ok(Datastreams::All {
-            condition: Some(format!("FeatureOfInterest/id eq {id}")),
+            condition: Some(Expression::compare(
+                "FeatureOfInterest/id",
+                Operator::Eq,
+                id,
+            )),
         }),
         _ => Err(NoHistory::NoDatastreams),
     }

@@ -14,7 +14,7 @@ use super::caller::Visitor;
 use super::catalogue::Catalogue;
 use super::pages::{self, Frame};
 use super::problem::Reply;
-use crate::model::feed::Feed;
+use crate::sensorthings::feed::Feed;
 use crate::service::Services;
 use crate::settings::{MapTiles, Publisher, Settings};
 use crate::websub::request::granted_lifetime;
@@ -68,7 +68,7 @@ pub async fn show(
         hub_url: settings.hub_url.to_string(),
         topic_roots: settings.topic_roots(),
         feeds: feed_roots(settings),
-        token_required: !settings.is_open(),
+        token_required: !settings.is_open() || settings.publishers.iter().any(|it| it.has_login()),
         default_lease_seconds: granted_lifetime(None, &settings.limits),
         max_lease_seconds: settings.limits.max_lease_seconds,
     };

@@ -115,13 +115,14 @@ impl From<AccessError> for Problem {
             AccessError::RouteOff { .. } | AccessError::ConsoleOff => Self::not_found(error),
             AccessError::WrongBearer { .. }
             | AccessError::WrongSubscribeToken
+            | AccessError::WrongLineToken
             | AccessError::NoKey
             | AccessError::UnknownKey => Self::new(StatusCode::UNAUTHORIZED, error),
             AccessError::Limited => Self::new(StatusCode::FORBIDDEN, error),
             AccessError::Refused(refusal) => refusal.into(),
-            AccessError::TooOften { retry_after } | AccessError::KeyTooOften { retry_after } => {
-                Self::too_many(error, retry_after)
-            }
+            AccessError::TooOften { retry_after }
+            | AccessError::Guessing { retry_after }
+            | AccessError::KeyTooOften { retry_after } => Self::too_many(error, retry_after),
             AccessError::Store(error) => error.into(),
         }
     }
@@ -130,9 +131,12 @@ impl From<AccessError> for Problem {
 impl From<Refusal> for Problem {
     fn from(refusal: Refusal) -> Self {
         match refusal {
-            Refusal::NotPublic | Refusal::Revoked | Refusal::Rotated | Refusal::Expired(_) => {
-                Self::new(StatusCode::UNAUTHORIZED, refusal)
-            }
+            Refusal::NotPublic
+            | Refusal::ReadWithLogin
+            | Refusal::RootRefusesStrangers
+            | Refusal::Revoked
+            | Refusal::Rotated
+            | Refusal::Expired(_) => Self::new(StatusCode::UNAUTHORIZED, refusal),
             _ => Self::new(StatusCode::FORBIDDEN, refusal),
         }
     }
@@ -203,7 +207,7 @@ impl From<StreamError> for Problem {
     fn from(error: StreamError) -> Self {
         match error {
             StreamError::Full(_) => Self::too_many(error, RETRY_STREAM),
-            StreamError::NoHistory(_) => Self::bad(error),
+            StreamError::NoHistory(_) | StreamError::ForeignBookmark => Self::bad(error),
             StreamError::Obstacle(obstacle) => obstacle.into(),
             StreamError::Store(error) => error.into(),
         }

@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::problem::{Problem, Reply};
 use crate::history::Interruption;
 use crate::model::event::{Event, Missed, Page};
-use crate::model::history::History;
+use crate::model::history::Bookmark;
 use crate::model::incident::one_line;
 use crate::model::shortfall::Shortfall;
 use crate::service::Services;
@@ -143,8 +143,8 @@ fn parameter<T: FromStr<Err: Display>>(query: &Form, name: &str) -> Result<Optio
 
 /// A bookmark as `since` goes on with the history, so a page can add it to the URL that it had.
 fn requested_start(query: &Form) -> Result<Start, BadRequest> {
-    if let Some(history) = query.text("since")?.and_then(History::from_bookmark) {
-        return Ok(Start::Bookmark(Box::new(history)));
+    if let Some(bookmark) = query.text("since")?.and_then(Bookmark::of) {
+        return Ok(Start::Bookmark(bookmark));
     }
     match (parameter(query, "since")?, parameter(query, "history")?) {
         (Some(_), Some(_)) => Err(invalid("history", "and since must not both be given")),
@@ -159,8 +159,8 @@ fn last_event_id(headers: &HeaderMap) -> Result<Option<Start>, BadRequest> {
         return Ok(None);
     };
     let text = String::from_utf8_lossy(value.as_bytes());
-    if let Some(history) = History::from_bookmark(&text) {
-        return Ok(Some(Start::Bookmark(Box::new(history))));
+    if let Some(bookmark) = Bookmark::of(&text) {
+        return Ok(Some(Start::Bookmark(bookmark)));
     }
     match text.parse() {
         Ok(since) => Ok(Some(Start::Since(since))),
@@ -218,7 +218,7 @@ impl Encoder {
 
     /// Writes the next events of the history, or says why there are none.
     async fn write_history(&mut self, keep_alive_at: Instant) {
-        match self.stream.reader.read_history(EVENTS_AT_ONCE).await {
+        match self.stream.read_history(EVENTS_AT_ONCE).await {
             Ok(events) => {
                 for Bookmarked { event, bookmark } in events {
                     write_event(&mut self.stream.output, &event, &bookmark);

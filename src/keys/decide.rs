@@ -1,20 +1,23 @@
 //! Who may read or publish which topic. Every way in and out of the hub comes through [`decide`].
 
-use super::prefix::{Cover, cover};
-use super::relations::{self, Overreach, Relations};
-use crate::model::feed::{Feed, Stream, StreamKind};
+use std::sync::Arc;
+
 use crate::model::key::{Key, Scope};
-use crate::model::sensorthings::{Path, Segment, Version};
+use crate::model::sensorthings::{Stream, StreamKind, Version};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
-use crate::settings::{Publisher, Settings};
+use crate::outbound::sensorthings::ApiRequest;
+use crate::sensorthings::feed::Feed;
+use crate::sensorthings::odata::{Options, Path, Resource, Segment};
+use crate::sensorthings::reach::{self, Overreach, Relations};
+use crate::settings::{Cover, Publisher, Settings};
 
 #[derive(Clone, Copy)]
 pub enum Party<'k> {
-    /// It has one of the three tokens, or the hub is open.
+    /// It has one of the three tokens.
     Unlimited,
-    /// It has no token, and the hub has public topics.
-    Public,
+    /// It has neither a token nor a key.
+    Stranger,
     Key(&'k Key),
 }
 
@@ -27,16 +30,53 @@ pub enum Use {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Allowed,
-    /// If the publisher says that this is one of the key's Datastreams.
-    IfGranted(Version, Stream),
+    If(Condition),
     /// It gets this feed in place of the one that it asked for.
     Narrowed(TopicKey),
+}
+
+/// What only the publisher can say.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Condition {
+    /// This is one of the key's Datastreams.
+    Granted(Version, Stream),
+    /// The last entity of this path belongs to those before it.
+    Linked(Resource),
+    /// It offers this URL to strangers.
+    Offered(Arc<str>),
+}
+
+impl Condition {
+    /// For when it does not hold.
+    pub fn refusal(&self) -> Refusal {
+        match self {
+            Self::Granted(_, stream) => Refusal::OtherDatastream(stream.clone()),
+            Self::Linked(link) => Refusal::Unlinked(link.below_version()),
+            Self::Offered(_) => Refusal::NotPublic,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("this topic is not public; send a key as a bearer token or as hub.token")]
     NotPublic,
+    #[error(
+        "the hub reads this topic with a login, so it needs a key or the subscribe token, unless \
+         the operator lists it in HUB_PUBLIC_TOPICS"
+    )]
+    ReadWithLogin,
+    #[error(
+        "the publisher refuses strangers, so this topic needs a key or the subscribe token, unless \
+         the operator lists it in HUB_PUBLIC_TOPICS"
+    )]
+    RootRefusesStrangers,
+    #[error("the publisher has no {0}, so the topic lies outside what is granted")]
+    Unlinked(String),
+    #[error(
+        "only this feed's events are granted, and the latest Observations need not be among them"
+    )]
+    OnlyThisFeed,
     #[error("the key has been revoked")]
     Revoked,
     #[error("the key's token has been rotated")]
@@ -75,7 +115,8 @@ pub fn decide(
 ) -> Result<Verdict, Refusal> {
     let key = match party {
         Party::Unlimited => return Ok(Verdict::Allowed),
-        Party::Public => None,
+        Party::Stranger if settings.is_open() => return on_open_hub(settings, topic),
+        Party::Stranger => None,
         Party::Key(key) => Some(key),
     };
     if let Some(key) = key {
@@ -101,12 +142,17 @@ pub fn decide(
         Use::Publish => &[],
     };
     let mut refusal = key.map_or(Refusal::NotPublic, |_| Refusal::NotGranted);
+    let mut link = None;
     for prefix in granted.iter().chain(public) {
-        match cover(settings, prefix, topic) {
+        match settings.cover(prefix, topic) {
             Cover::Whole => return Ok(Verdict::Allowed),
+            Cover::WhileLinked(resource) => link = Some(resource),
             Cover::Exceeded(overreach) if key.is_some() => refusal = overreach.into(),
             Cover::Exceeded(_) | Cover::None => {}
         }
+    }
+    if let Some(link) = link {
+        return Ok(Verdict::If(Condition::Linked(link)));
     }
 
     if let Some(key) = key
@@ -117,6 +163,34 @@ pub fn decide(
         return by_datastreams(key, publisher, topic);
     }
     Err(refusal)
+}
+
+/// A stranger gets through the hub no more than the publisher would give it.
+fn on_open_hub(settings: &Settings, topic: &TopicKey) -> Result<Verdict, Refusal> {
+    let publisher = settings.publishers.behind(topic);
+    let Some(publisher) = publisher.filter(|it| it.may_be_guarded()) else {
+        return Ok(Verdict::Allowed);
+    };
+    let root = &publisher.root;
+    // Without a login its entity set stands for a topic, so that many topics cost one request.
+    let sample_of = |version, set: &str| {
+        let request = ApiRequest::of_set(version, set, Options::only_ids().limited_to(1));
+        format!("{root}/{request}")
+    };
+    let url = match Path::of(root, topic) {
+        // Its filter and its metadata reach beyond any topic that the publisher could offer.
+        _ if topic.is_feed() && publisher.has_api_login() => return Err(Refusal::ReadWithLogin),
+        _ if topic.is_feed() && publisher.has_login() => format!("{root}/v1.1/Observations"),
+        _ if topic.is_feed() => sample_of(Version::V1_1, "Observations"),
+        _ if publisher.has_login() => topic.to_url(),
+        Some(path) => sample_of(path.version(), &path.segments()[0].name),
+        // A bare broker's topics have no URL that could refuse anyone.
+        None if publisher.http_root == *root && !publisher.is_sensorthings => {
+            return Ok(Verdict::Allowed);
+        }
+        None => topic.to_url(),
+    };
+    Ok(Verdict::If(Condition::Offered(url.into())))
 }
 
 /// `None` unless the topic is a feed that has been narrowed for this key.
@@ -135,11 +209,14 @@ fn of_own_feed(
 
 fn by_datastreams(key: &Key, publisher: &Publisher, topic: &TopicKey) -> Result<Verdict, Refusal> {
     if let Some(mut feed) = Feed::of_key(&publisher.root, topic) {
-        // The publisher evaluates the filter, and knows what a key's own account may see.
-        if let Some(filter) = &feed.datastreams
-            && key.login.is_none()
-        {
-            relations::check_datastream_filter(filter)?;
+        // The publisher knows what a key's own account may see, but not what a filter takes from that.
+        let grant = key.definition.datastreams.as_ref();
+        let allowed = match grant.and_then(|grant| grant.filter.as_ref()) {
+            Some(_) => Relations::Describing,
+            None => Relations::Any,
+        };
+        if let Some(filter) = feed.filter() {
+            reach::check_datastream_filter(&filter, allowed)?;
         }
         feed.viewer = Some(key.viewer());
         return Ok(Verdict::Narrowed(feed.key(&publisher.root)));
@@ -152,13 +229,13 @@ fn by_datastreams(key: &Key, publisher: &Publisher, topic: &TopicKey) -> Result<
         Some(_) => Relations::OnlyDatastream,
         None => Relations::Describing,
     };
-    relations::check_options(topic, allowed)?;
-    Ok(Verdict::IfGranted(path.version, stream))
+    reach::check_options(&path.options, allowed)?;
+    Ok(Verdict::If(Condition::Granted(path.version(), stream)))
 }
 
 /// Of a path to a Datastream, or to its Observations.
 fn one_datastream(path: &Path) -> Option<Stream> {
-    let parent = match path.segments.as_slice() {
+    let parent = match path.segments() {
         [parent] => parent,
         [parent, _] if path.is_observations() => parent,
         _ => return None,

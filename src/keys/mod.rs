@@ -1,20 +1,20 @@
 //! This node's copy of the keys, and the one function that decides what each party may reach.
 
+mod answers;
 mod decide;
-mod prefix;
-mod relations;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use decide::{Party, Refusal, Use, Verdict, decide};
+pub use answers::{Answers, Collection, LastRound, MemberAnswer, Membership, Offer, Withheld};
+pub use decide::{Condition, Party, Refusal, Use, Verdict, decide};
 use tokio::sync::watch;
 
 use crate::cluster::{Signal, Signals};
-use crate::model::key::{Key, KeyId, Scope, TokenDigest, Viewer};
+use crate::model::key::{Admission, Key, KeyId, Scope, TokenDigest, Viewer};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::settings::Settings;
@@ -27,6 +27,8 @@ pub struct KeyTable {
     by_token: HashMap<TokenDigest, KeyId>,
     /// Their tokens open nothing, but they are not revoked, so their subscriptions go on.
     unreadable: BTreeSet<KeyId>,
+    /// The feeds that a key's prefix names.
+    named_feeds: HashSet<TopicKey>,
 }
 
 impl KeyTable {
@@ -41,6 +43,10 @@ impl KeyTable {
             if let Some(previous) = key.previous_token {
                 table.by_token.insert(previous.digest, key.id);
             }
+            let prefixes = key.definition.topics.iter().flat_map(|it| &it.prefixes);
+            table
+                .named_feeds
+                .extend(prefixes.filter(|it| it.is_feed()).cloned());
             let key = match self.get(key.id) {
                 Some(known) if **known == key => Arc::clone(known),
                 _ => Arc::new(key),
@@ -69,17 +75,27 @@ impl KeyTable {
         self.get(viewer.key).filter(|key| key.viewer() == viewer)
     }
 
-    pub fn has_limited_key(&self) -> bool {
-        self.iter().any(|key| key.is_limited())
+    pub fn names_feed(&self, feed: &TopicKey) -> bool {
+        self.named_feeds.contains(feed)
     }
 
-    /// Whether a key's subscription or stream may go on. `topic` is where it reads the log.
+    /// Whether a subscription or a stream may go on. `topic` is where it reads the log.
     pub fn may_go_on(
         &self,
         settings: &Settings,
-        owner: KeyId,
+        admission: Admission,
         topic: &TopicKey,
     ) -> Result<Verdict, Refusal> {
+        let as_stranger = || decide(settings, Party::Stranger, Use::Read, topic);
+        let owner = match admission {
+            Admission::Declared => return Ok(Verdict::Allowed),
+            Admission::Token(mark) if settings.token_mark() == Some(mark) => {
+                return Ok(Verdict::Allowed);
+            }
+            Admission::Token(_) => return as_stranger().map_err(|_| Refusal::OtherToken),
+            Admission::Stranger => return as_stranger(),
+            Admission::Key(owner) => owner,
+        };
         let Some(key) = self.get(owner) else {
             if self.unreadable.contains(&owner) {
                 return Ok(Verdict::Allowed);

@@ -5,6 +5,7 @@ use std::fmt;
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 
+use crate::model::credentials::Secret;
 use crate::model::event::Event;
 use crate::model::incident::one_line;
 use crate::model::topic::TopicKey;
@@ -25,6 +26,8 @@ const BASE64_WITH_ANY_PADDING: GeneralPurpose = GeneralPurpose::new(
 pub enum Command {
     /// `HEALTH`
     Health,
+    /// `AUTH token`
+    Authenticate(Secret),
     /// `SUBS pipeline:tag`
     Subscribe { pipeline: String, topic: TopicKey },
     /// `PUSH pipeline:tag base64 [storage_flag]`, or `DATA pipeline:tag format base64`
@@ -46,6 +49,7 @@ pub enum Code {
     EventRejected = 1006,
     TooManySubscriptions = 1007,
     Unavailable = 1008,
+    NotAllowed = 1009,
 }
 
 impl Code {
@@ -59,6 +63,7 @@ impl Code {
             Self::EventRejected => "event_rejected",
             Self::TooManySubscriptions => "too_many_subscriptions",
             Self::Unavailable => "unavailable",
+            Self::NotAllowed => "not_allowed",
         }
     }
 }
@@ -99,16 +104,22 @@ impl fmt::Display for Refusal {
 
 pub fn parse(line: &str) -> Result<Command, Refusal> {
     // A line that is piped from a file may bring that file's BOM.
-    let mut words = line.trim_start_matches('\u{feff}').split_ascii_whitespace();
+    let line = line.trim_start_matches('\u{feff}').trim_ascii();
+    let mut words = line.split_ascii_whitespace();
     let verb = words.next().unwrap_or_default().to_ascii_uppercase();
     let arguments: Vec<&str> = words.take(MAX_ARGUMENTS + 1).collect();
     match (verb.as_str(), arguments.as_slice()) {
         ("HEALTH", []) => Ok(Command::Health),
+        // A token from the settings may have spaces.
+        ("AUTH", [_, ..]) => {
+            let token = line[verb.len()..].trim_ascii_start();
+            Ok(Command::Authenticate(token.to_owned().into()))
+        }
         ("SUBS", [address]) => parse_subscribe(address),
         ("PUSH", [address, data]) => parse_push(address, data, "false"),
         ("PUSH", [address, data, storage_flag]) => parse_push(address, data, storage_flag),
         ("DATA", [address, format, data]) => parse_data(address, format, data),
-        ("HEALTH" | "SUBS" | "PUSH" | "DATA", _) => {
+        ("HEALTH" | "AUTH" | "SUBS" | "PUSH" | "DATA", _) => {
             Err(Refusal::without_detail(Code::InvalidNumberOfArguments))
         }
         _ => Err(Refusal::without_detail(Code::CommandNotFound)),

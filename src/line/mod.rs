@@ -4,7 +4,7 @@ pub mod command;
 mod reader;
 mod writer;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -21,11 +21,15 @@ use tokio_util::sync::CancellationToken;
 use writer::Writer;
 
 use crate::listener::{Activity, Serving, Socket, accept};
+use crate::model::credentials::Secret;
+use crate::model::key::Scope;
 use crate::model::received::Received;
 use crate::model::topic::TopicKey;
 use crate::service::Services;
+use crate::service::access::{self, AccessError, Caller};
+use crate::service::obstacle::Obstacle;
 use crate::service::publishing::{Push, PushError};
-use crate::service::streams::LineFollower;
+use crate::service::streams::{LineFollower, StreamError};
 
 const MAX_SUBSCRIPTIONS: usize = 256;
 /// What a line may hold besides its payload.
@@ -79,7 +83,9 @@ async fn serve_connection(
     };
     let mut client = Client {
         services: Arc::clone(&services),
+        peer,
         address: peer.to_string().into(),
+        tokens: HashMap::new(),
         writer: Writer::new(write_half),
         activity,
         idle_timeout: limits.stall_timeout(),
@@ -131,7 +137,10 @@ struct Listening {
 
 struct Client {
     services: Arc<Services>,
+    peer: SocketAddr,
     address: Arc<str>,
+    /// The latest that it has given for each scope. They are checked again for each command.
+    tokens: HashMap<Scope, Secret>,
     writer: Writer,
     activity: Arc<Activity>,
     /// It is short until the first command, and does not apply while the client is listening.
@@ -145,9 +154,13 @@ struct Client {
 }
 
 impl Client {
-    async fn next_line(&self, reader: &mut Reader) -> io::Result<Line> {
+    /// It fails once a subscription has ended, which closes the connection.
+    async fn next_line(&mut self, reader: &mut Reader) -> io::Result<Line> {
         if self.listening.is_some() {
-            reader.until_line_begins().await?;
+            tokio::select! {
+                begun = reader.until_line_begins() => begun?,
+                _ = self.notifiers.join_next() => return Err(io::ErrorKind::ConnectionAborted.into()),
+            }
         } else {
             timeout(self.idle_timeout, reader.until_line_begins()).await??;
         }
@@ -157,6 +170,7 @@ impl Client {
     async fn run(&mut self, command: Command) -> io::Result<()> {
         let _serving = self.activity.serve();
         match command {
+            Command::Authenticate(token) => self.authenticate(token).await,
             Command::Health => self.writer.write_line(ACK).await,
             Command::Push {
                 topic,
@@ -175,8 +189,33 @@ impl Client {
         }
     }
 
+    fn caller(&self, bearer: Option<&Secret>) -> Caller {
+        Caller {
+            address: self.peer.ip(),
+            bearer: bearer.cloned(),
+        }
+    }
+
+    async fn authenticate(&mut self, token: Secret) -> io::Result<()> {
+        let caller = self.caller(Some(&token));
+        match self.services.access.line_scopes(&caller).await {
+            Ok(scopes) => {
+                self.tokens
+                    .extend(scopes.into_iter().map(|scope| (scope, token.clone())));
+                self.writer.write_line(ACK).await
+            }
+            Err(error) => self.writer.write_line(Refusal::from(error)).await,
+        }
+    }
+
     async fn push(&self, push: Push) -> io::Result<()> {
-        let refusal = match self.services.publishing.push(push).await {
+        let caller = self.caller(self.tokens.get(&Scope::Publish));
+        let sender = match self.services.access.line_sender(&caller).await {
+            Ok(sender) => sender,
+            Err(error) => return self.writer.write_line(Refusal::from(error)).await,
+        };
+        let refusal = match self.services.publishing.push(&sender, push).await {
+            Err(PushError::Refused(refusal)) => Refusal::new(Code::NotAllowed, refusal),
             Ok(()) => return self.writer.write_line(ACK).await,
             Err(PushError::Rejected(detail)) => Refusal::new(Code::EventRejected, detail),
             Err(PushError::Unconfirmed) => unavailable(),
@@ -192,8 +231,9 @@ impl Client {
             let refusal = Refusal::without_detail(Code::TooManySubscriptions);
             return self.writer.write_line(refusal).await;
         }
-        let Ok(follower) = self.services.streams.follow_for_line(topic.clone()).await else {
-            return self.writer.write_line(unavailable()).await;
+        let follower = match self.follow(topic.clone()).await {
+            Ok(follower) => follower,
+            Err(refusal) => return self.writer.write_line(refusal).await,
         };
         if self.listening.is_none() {
             let Ok(place) = Arc::clone(&self.subscriber_places).try_acquire_owned() else {
@@ -213,6 +253,42 @@ impl Client {
         self.notifiers.spawn(notifier);
         Ok(())
     }
+
+    async fn follow(&self, topic: TopicKey) -> Result<LineFollower, Refusal> {
+        let caller = self.caller(self.tokens.get(&Scope::Subscribe));
+        let subscriber = self.services.access.subscriber(&caller, None).await?;
+        let followed = self
+            .services
+            .streams
+            .follow_for_line(&subscriber, topic)
+            .await;
+        followed.map_err(|error| match error {
+            StreamError::Full(full) => Refusal::new(Code::TooManySubscriptions, full),
+            StreamError::Obstacle(Obstacle::Refused(access::Refusal::NotPublic)) => needs_token(),
+            StreamError::Obstacle(Obstacle::Refused(refusal)) => {
+                Refusal::new(Code::NotAllowed, refusal)
+            }
+            _ => unavailable(),
+        })
+    }
+}
+
+impl From<AccessError> for Refusal {
+    fn from(error: AccessError) -> Self {
+        match error {
+            AccessError::Store(_) => unavailable(),
+            AccessError::RouteOff { .. }
+            | AccessError::WrongBearer { .. }
+            | AccessError::WrongSubscribeToken => needs_token(),
+            _ => Self::new(Code::NotAllowed, error),
+        }
+    }
+}
+
+fn needs_token() -> Refusal {
+    let detail = "first send AUTH with a key, or with the subscribe token for SUBS and the publish \
+                  token for PUSH and DATA";
+    Refusal::new(Code::NotAllowed, detail)
 }
 
 fn unavailable() -> Refusal {
@@ -222,7 +298,15 @@ fn unavailable() -> Refusal {
 /// Reads the log only as fast as the client reads the socket.
 async fn notify(mut follower: LineFollower, pipeline: String, writer: Writer) -> io::Result<()> {
     loop {
-        for event in follower.next_events().await {
+        let events = match follower.next_events().await {
+            Ok(events) => events,
+            Err(refusal) => {
+                return writer
+                    .write_line(Refusal::new(Code::NotAllowed, refusal))
+                    .await;
+            }
+        };
+        for event in events {
             let mut output = follower.new_output();
             command::write_notice(&mut output, &pipeline, &event);
             writer.write_output(output).await?;

@@ -4,16 +4,20 @@ use std::fmt;
 use std::str::FromStr;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
+use sha2::Sha256;
 
 use super::event::{Position, Since};
 use super::phenomenon_time::PhenomenonTime;
 use super::sensorthings::EntityId;
 use super::time::Timestamp;
+use super::topic::TopicKey;
 
 /// The most Observations that an operator can allow in a history.
 pub const MAX_OBSERVATIONS: u64 = 100_000_000_000;
 const BOOKMARK_PREFIX: &str = "history-";
+const SIGNATURE_BYTES: usize = 16;
 
 /// What `hub.history` asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -110,27 +114,47 @@ pub struct History {
     pub obstacle: Option<String>,
 }
 
-impl History {
-    /// Text from which a stream can go on after the mark, on any node.
-    pub fn bookmark(&self, mark: &Mark) -> String {
-        let at_mark = Self {
-            mark: mark.clone(),
-            ..self.clone()
-        };
-        let json = serde_json::to_vec(&at_mark).expect("a history has only string keys");
-        format!("{BOOKMARK_PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(json))
+/// What a client sends back to go on with a history. Nothing in it is believed before it is opened.
+pub struct Bookmark(String);
+
+impl Bookmark {
+    /// `None` unless the text is meant as one.
+    pub fn of(text: &str) -> Option<Self> {
+        let rest = text.trim().strip_prefix(BOOKMARK_PREFIX)?;
+        Some(Self(rest.to_owned()))
+    }
+}
+
+/// Signs the bookmarks of one topic, since they say which Observations are read, and how many have
+/// been.
+#[derive(Clone)]
+pub struct BookmarkSeal(Hmac<Sha256>);
+
+impl BookmarkSeal {
+    pub fn new(secret: &str, topic: &TopicKey) -> Self {
+        let mac = Hmac::new_from_slice(secret.as_bytes()).expect("HMAC takes a key of any length");
+        Self(mac.chain_update(format!("bookmark {topic}\n")))
     }
 
-    /// A client can forge one, and gains nothing by it: every part is parsed before it goes into a
-    /// query, and the topic is not among them.
-    pub fn from_bookmark(text: &str) -> Option<Self> {
-        let encoded = text.trim().strip_prefix(BOOKMARK_PREFIX)?;
-        let json = BASE64_URL_SAFE_NO_PAD.decode(encoded).ok()?;
-        let history: Self = serde_json::from_slice(&json).ok()?;
-        if history.mark.count > MAX_OBSERVATIONS || history.live_after < Position::START {
-            return None;
-        }
-        Some(history)
+    /// Text from which a stream can go on after the mark, on any node.
+    pub fn bookmark(&self, history: &History, mark: &Mark) -> String {
+        let at_mark = History {
+            mark: mark.clone(),
+            ..history.clone()
+        };
+        let mut bytes = serde_json::to_vec(&at_mark).expect("a history has only string keys");
+        let signature = self.0.clone().chain_update(&bytes).finalize().into_bytes();
+        bytes.extend(&signature[..SIGNATURE_BYTES]);
+        format!("{BOOKMARK_PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(bytes))
+    }
+
+    /// `None` unless this hub has made it for this topic.
+    pub fn open(&self, bookmark: &Bookmark) -> Option<History> {
+        let bytes = BASE64_URL_SAFE_NO_PAD.decode(&bookmark.0).ok()?;
+        let (json, signature) = bytes.split_last_chunk::<SIGNATURE_BYTES>()?;
+        let mac = self.0.clone().chain_update(json);
+        mac.verify_truncated_left(signature).ok()?;
+        serde_json::from_slice(json).ok()
     }
 }
 
@@ -149,7 +173,7 @@ mod tests {
     }
 
     #[test]
-    fn a_bookmark_keeps_every_digit_of_its_key() {
+    fn a_bookmark_keeps_every_digit_of_its_key_and_opens_only_where_it_was_made() {
         let time = "2026-01-01T00:00:00.123456Z/2026-01-02T00:00:00Z";
         let history = History {
             id: HistoryId(-5),
@@ -163,15 +187,23 @@ mod tests {
             obstacle: None,
         };
         let id = EntityId::Text("a\n'b".into());
-        let mut mark = Mark {
+        let mark = Mark {
             count: 7,
             key: Some(Key::Observation(time.parse().unwrap(), id)),
         };
-        let resumed = History::from_bookmark(&history.bookmark(&mark)).unwrap();
+        let seal = |secret, topic| BookmarkSeal::new(secret, &TopicKey::from_stored(topic));
+        let text = seal("secret", "/a").bookmark(&history, &mark);
+        let bookmark = Bookmark::of(&text).unwrap();
+        let resumed = seal("secret", "/a").open(&bookmark).unwrap();
         assert_eq!(resumed.mark, mark);
         assert_eq!(resumed.horizon, history.horizon);
 
-        mark.count = u64::MAX;
-        assert_eq!(History::from_bookmark(&history.bookmark(&mark)), None);
+        assert_eq!(seal("secret", "/b").open(&bookmark), None);
+        assert_eq!(seal("another", "/a").open(&bookmark), None);
+        let bytes = BASE64_URL_SAFE_NO_PAD.decode(&bookmark.0).unwrap();
+        let count = bytes.iter().position(|byte| *byte == b'7').unwrap();
+        let altered = [&bytes[..count], b"1", &bytes[count + 1..]].concat();
+        let altered = Bookmark(BASE64_URL_SAFE_NO_PAD.encode(altered));
+        assert_eq!(seal("secret", "/a").open(&altered), None);
     }
 }

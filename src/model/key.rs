@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use utoipa::ToSchema;
 
-use super::credentials::{Credentials, random_token};
+use super::credentials::{Credentials, Secret, random_token};
 use super::time::Timestamp;
 use super::topic::TopicKey;
 use super::word::word_enum;
@@ -43,6 +43,61 @@ pub struct TokenDigest(pub [u8; 32]);
 impl TokenDigest {
     pub fn of(token: &[u8]) -> Self {
         Self(Sha256::digest(token).into())
+    }
+}
+
+/// Tells one subscribe token from another. It is too short to stand for the token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TokenMark(pub i32);
+
+impl TokenMark {
+    pub fn of(token: &Secret) -> Self {
+        let TokenDigest([a, b, c, d, ..]) = TokenDigest::of(&[b"mark ", token.expose()].concat());
+        Self(i32::from_be_bytes([a, b, c, d]))
+    }
+}
+
+/// What let a subscription or a stream in. It goes on only while that still would.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Admission {
+    /// An operator declared it.
+    Declared,
+    Token(TokenMark),
+    Key(KeyId),
+    /// It came with neither.
+    Stranger,
+}
+
+impl Admission {
+    pub fn key(self) -> Option<KeyId> {
+        match self {
+            Self::Key(id) => Some(id),
+            _ => None,
+        }
+    }
+
+    pub fn token_mark(self) -> Option<TokenMark> {
+        match self {
+            Self::Token(mark) => Some(mark),
+            _ => None,
+        }
+    }
+
+    /// Whether it may renew or end a subscription that `other` admitted. `present` is the mark of the
+    /// hub's subscribe token.
+    pub fn may_act_on(self, other: Self, present: Option<TokenMark>) -> bool {
+        match (self, other) {
+            (Self::Key(own), Self::Key(other)) => own == other,
+            (Self::Token(_), Self::Token(_) | Self::Stranger) => true,
+            (Self::Stranger, Self::Token(_)) => present.is_none(),
+            (Self::Stranger, Self::Stranger) => true,
+            _ => false,
+        }
+    }
+
+    /// Whether they are known to be one party, which strangers never are.
+    pub fn is_same_party_as(self, other: Self) -> bool {
+        self == other && self != Self::Stranger
     }
 }
 

@@ -4,7 +4,7 @@
 //! it is. Only the latest version is kept, so A, B and A again are three events.
 
 use super::change::Change;
-use super::feed::Stream;
+use super::sensorthings::Stream;
 use super::sensorthings::{Digests, EntityId};
 use super::time::Timestamp;
 

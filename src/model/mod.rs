@@ -7,7 +7,6 @@ pub mod change;
 pub mod credentials;
 pub mod custom;
 pub mod event;
-pub mod feed;
 pub mod history;
 pub mod incident;
 pub mod json;

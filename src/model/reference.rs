@@ -5,8 +5,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::model::event::{NewEvent, Position};
-use crate::model::feed::StreamKind;
-use crate::model::sensorthings::{Entity, Version};
+use crate::model::sensorthings::{Entity, StreamKind, Version};
 use crate::model::topic::TopicKey;
 
 pub const CONTENT_TYPE: &str = "reference";

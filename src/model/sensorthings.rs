@@ -1,14 +1,14 @@
-//! The nouns of OGC SensorThings: versions, paths and entities.
+//! The nouns of OGC SensorThings: versions, ids and entities.
 
 mod digest;
 mod entity;
 mod id;
-mod path;
+mod stream;
 mod text;
 mod version;
 
 pub use digest::Digests;
 pub use entity::Entity;
 pub use id::EntityId;
-pub use path::{Path, Segment, split_outside_parentheses};
+pub use stream::{Stream, StreamKind};
 pub use version::Version;

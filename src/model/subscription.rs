@@ -12,7 +12,7 @@ use super::credentials::Credentials;
 use super::custom::CustomEvent;
 use super::event::{Gap, Position};
 use super::history::History;
-use super::key::KeyId;
+use super::key::{Admission, KeyId};
 use super::shortfall::Shortfall;
 use super::state::{Health, Standing, State};
 use super::time::Timestamp;
@@ -125,9 +125,6 @@ pub struct Options {
     /// Set if the hub renews it, to the seconds for which it does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub renewed_for: Option<u32>,
-    /// For such a renewal: tells whether the subscribe token that it came with is still the hub's.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub token_mark: Option<u32>,
 }
 
 impl Options {
@@ -171,8 +168,7 @@ pub struct Terms {
     pub callback: Callback,
     pub credentials: Credentials,
     pub options: Options,
-    /// The key that asked, and that alone may renew or end it.
-    pub owner: Option<KeyId>,
+    pub admission: Admission,
 }
 
 word_enum! {
@@ -185,6 +181,11 @@ word_enum! {
 }
 
 impl Terms {
+    /// The key that asked, and that alone may renew or end it.
+    pub fn owner(&self) -> Option<KeyId> {
+        self.admission.key()
+    }
+
     pub fn kind(&self) -> SubscriptionKind {
         match self.options.declared_in {
             Some(_) => SubscriptionKind::Declared,

@@ -12,6 +12,7 @@ mod connector;
 pub mod dial;
 pub mod guard;
 mod http_client;
+pub mod links;
 mod oauth2;
 mod origin;
 mod pool;

@@ -15,7 +15,7 @@ use super::priority::{ByPriority, Priority};
 use super::tls::{TlsFileError, client_config};
 use crate::model::certificate::CertificateProblem;
 use crate::model::credentials::Credentials;
-use crate::settings::Publisher;
+use crate::settings::{Publisher, TlsFiles};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// For each priority.
@@ -45,6 +45,8 @@ pub enum Account<'a> {
     Hub,
     /// A key's. None of the hub's own headers go with them, since any may name the hub's account.
     Key(&'a Credentials),
+    /// Nobody's: no header, and no client certificate.
+    Stranger,
 }
 
 impl From<reqwest::Error> for Unreachable {
@@ -76,6 +78,7 @@ pub struct PublisherClient {
     /// For the publisher's broker too.
     pub tls: Arc<rustls::ClientConfig>,
     http: reqwest::Client,
+    http_of_strangers: reqwest::Client,
     tokens: TokenSources,
     request_permits: ByPriority<Semaphore>,
 }
@@ -83,14 +86,20 @@ pub struct PublisherClient {
 impl PublisherClient {
     pub fn new(publisher: &Arc<Publisher>) -> Result<Self, TlsFileError> {
         let tls = client_config(&publisher.tls)?;
-        let http = client_builder(tls.clone())
-            .timeout(TIMEOUT)
-            .build()
-            .expect("a client with its own TLS configuration builds");
+        let client_with = |tls| {
+            let built = client_builder(tls).timeout(TIMEOUT).build();
+            built.expect("a client with its own TLS configuration builds")
+        };
+        let http = client_with(tls.clone());
+        let http_of_strangers = client_with(client_config(&TlsFiles {
+            identity: None,
+            ..publisher.tls.clone()
+        })?);
         Ok(Self {
             publisher: Arc::clone(publisher),
             tls: Arc::new(tls),
             http,
+            http_of_strangers,
             tokens: TokenSources::default(),
             request_permits: ByPriority::new(|| Semaphore::new(MAX_CONCURRENT_REQUESTS)),
         })
@@ -153,6 +162,10 @@ impl PublisherClient {
                 let authorization = login.authorization.as_ref().and_then(secret_header);
                 headers.extend(authorization.map(|value| (AUTHORIZATION, value)));
                 login.oauth2.as_deref()
+            }
+            // It takes none of the hub's turns, since a public root may hang where the API does not.
+            Account::Stranger => {
+                return send(self.http_of_strangers.request(method, url), limit).await;
             }
         };
         let send_with = |headers| {

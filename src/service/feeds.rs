@@ -1,9 +1,10 @@
 //! Whether a feed may be opened, and what it would hold.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -11,16 +12,18 @@ use utoipa::ToSchema;
 
 use super::obstacle::Obstacle;
 use crate::core::Core;
-use crate::feed::{Viewpoint, accepted_filter, described, find_layout, is_refusal};
-use crate::model::feed::{Feed, Layout};
-use crate::model::sensorthings::Entity;
+use crate::feed::{Condition, Metadata, Viewpoint, described, filter_for, find_layout, is_refusal};
+use crate::model::event::{NewEvent, Position};
+use crate::model::reference::attach;
+use crate::model::sensorthings::{Entity, StreamKind};
 use crate::model::topic::TopicKey;
 use crate::outbound::PublisherClient;
-use crate::outbound::sensorthings::{ApiError, Purpose};
+use crate::outbound::sensorthings::{ApiError, ApiRequest, Purpose};
+use crate::sensorthings::feed::{Feed, Layout};
+use crate::sensorthings::odata::{Direction, Options};
 use crate::settings::PublisherId;
 
 const LAYOUT_KEPT_FOR: Duration = Duration::from_secs(60);
-const LATEST: &str = "Observations($top=1;$orderby=phenomenonTime desc)";
 /// Beyond this a preview would wait in the publisher's queue for longer than anyone does.
 const PREVIEWS_AT_ONCE: usize = 64;
 
@@ -44,6 +47,14 @@ impl From<ApiError> for PreviewError {
 pub struct Window {
     pub offset: usize,
     pub limit: usize,
+}
+
+/// Which of the latest Observations a preview has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shown {
+    AllValues,
+    /// For a caller that is granted no more than this feed.
+    WhatTheFeedCarries,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -132,6 +143,7 @@ impl Feeds {
         &self,
         topic: &TopicKey,
         window: Window,
+        shown: Shown,
     ) -> Result<Preview, PreviewError> {
         let turn = self.preview_turns.try_acquire();
         let _turn = turn.map_err(|_| PreviewError::Busy)?;
@@ -147,18 +159,23 @@ impl Feeds {
         };
         let mut refusals = Vec::new();
         let mut has_more = false;
+        let mut listed = Vec::new();
         let mut offset = window.offset;
         for &kind in layout.kinds() {
             let room = if has_more {
                 0
             } else {
-                window.limit - preview.datastreams.len()
+                window.limit - listed.len()
             };
-            let request = described(layout, kind, Some(LATEST))
-                .with("$count", "true")
-                .with("$skip", &offset.to_string())
-                .top(room);
-            let page = match accepted_filter(api, kind, filter.as_deref(), request).await {
+            let latest = Options::default().ordered_by("phenomenonTime", Direction::Descending);
+            let options = described(kind)
+                .expanding("Observations", latest.limited_to(1))
+                .filtered(filter_for(kind, filter.as_ref()))
+                .counted(true)
+                .skipping(offset)
+                .limited_to(room);
+            let request = ApiRequest::of_set(layout.version, kind.set(), options);
+            let page = match api.page(&request).await {
                 Ok(page) => page,
                 Err(error) if is_refusal(&error) => {
                     refusals.push(error);
@@ -166,9 +183,8 @@ impl Feeds {
                 }
                 Err(error) => return Err(error.into()),
             };
-            let shown = page.entities.iter().take(room);
-            let shown = shown.filter_map(|json| with_latest(layout, json));
-            preview.datastreams.extend(shown);
+            let entities = page.entities.iter().take(room);
+            listed.extend(entities.filter_map(|json| Previewed::of(layout, kind, json)));
             preview.count = preview.count.zip(page.count).map(|(sum, more)| sum + more);
             let through = (offset + page.entities.len()) as u64;
             has_more |= page
@@ -182,19 +198,72 @@ impl Feeds {
         if has_more {
             let url = self.core.settings.url_of(topic);
             let separator = if url.contains('?') { '&' } else { '?' };
-            let offset = window.offset + preview.datastreams.len();
+            let offset = window.offset + listed.len();
             let limit = window.limit;
             preview.next = Some(format!("{url}{separator}offset={offset}&limit={limit}"));
         }
+        if shown == Shown::WhatTheFeedCarries {
+            self.hide_uncarried(&feed, &layout.source(&client.publisher.root), &mut listed)
+                .await;
+            // Such a `when` picks Datastreams as a filter does, and so keeps the others from its readers.
+            if feed
+                .when
+                .is_some_and(|when| when.contains(StreamKind::Datastream.relation()))
+            {
+                listed.retain(|it| it.latest.is_some());
+                preview.count = None;
+            }
+        }
+        preview.datastreams = listed.iter().filter_map(Previewed::to_json).collect();
         Ok(preview)
+    }
+
+    /// Whether a feed with rules carries a value depends on those before it, so it shows none.
+    async fn hide_uncarried(&self, feed: &Feed, source: &TopicKey, listed: &mut [Previewed]) {
+        let mut carried = HashSet::new();
+        if let Some(when) = feed.when.as_ref().filter(|_| feed.is_plain()) {
+            let mut values = Vec::new();
+            for (index, it) in listed.iter().enumerate() {
+                if let Some(latest) = &it.latest {
+                    let event = NewEvent::new(source.clone(), latest.clone());
+                    let metadata = Metadata::of(it.kind, &it.datastream);
+                    values.push((event.committed_at(Position(index as i64)), metadata));
+                }
+            }
+            let values: Vec<_> = values.iter().map(|(event, it)| (event, it)).collect();
+            carried = Condition::new(&self.core, source, when)
+                .holds_for(&values)
+                .await;
+        }
+        for (index, it) in listed.iter_mut().enumerate() {
+            it.latest
+                .take_if(|_| !carried.contains(&Position(index as i64)));
+        }
     }
 }
 
-fn with_latest(layout: Layout, json: &RawValue) -> Option<Box<RawValue>> {
-    let mut entity = Entity::parse(layout.version, json.get().as_bytes())?;
-    let observations = entity.member("Observations").unwrap_or("[]");
-    let observations: Vec<&RawValue> = serde_json::from_str(observations).ok()?;
-    entity.remove("Observations");
-    entity.add("latest", observations.first().map_or("null", |it| it.get()));
-    serde_json::from_slice(&entity.to_json()).ok()
+/// A Datastream and its latest Observation, both as JSON.
+struct Previewed {
+    kind: StreamKind,
+    datastream: Bytes,
+    latest: Option<Bytes>,
+}
+
+impl Previewed {
+    fn of(layout: Layout, kind: StreamKind, json: &RawValue) -> Option<Self> {
+        let mut entity = Entity::parse(layout.version, json.get().as_bytes())?;
+        let observations = entity.member("Observations").unwrap_or("[]");
+        let observations: Vec<&RawValue> = serde_json::from_str(observations).ok()?;
+        entity.remove("Observations");
+        Some(Self {
+            kind,
+            datastream: entity.to_json(),
+            latest: observations.first().map(|it| it.get().to_owned().into()),
+        })
+    }
+
+    fn to_json(&self) -> Option<Box<RawValue>> {
+        let member = [br#""latest":"#, self.latest.as_deref().unwrap_or(b"null")].concat();
+        serde_json::from_slice(&attach(&self.datastream, &member)?).ok()
+    }
 }

@@ -11,6 +11,7 @@ use serde::Serialize;
 use crate::log::stored_head;
 use crate::model::callback::Callback;
 use crate::model::credentials::Secret;
+use crate::model::key::Admission;
 use crate::model::subscription::{Options, SubscriptionKey, Terms};
 use crate::model::time::Timestamp;
 use crate::model::word::word_enum;
@@ -191,7 +192,11 @@ impl Importer<'_> {
             None => None,
         };
         let secrets = CheckedSecrets::imported(secret);
-        Ok(terms::build(topic, callback, secrets, Options::default()))
+        let mut terms = terms::build(topic, callback, secrets, Options::default());
+        if let Some(mark) = self.settings.presumed_token_mark(&terms.topic) {
+            terms.admission = Admission::Token(mark);
+        }
+        Ok(terms)
     }
 
     fn open_secret(&self, stored: &str) -> Result<Secret, RowProblem> {

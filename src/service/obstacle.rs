@@ -1,7 +1,7 @@
 //! Why a topic's events cannot be had.
 
 use crate::history::HistoryError;
-use crate::keys::Refusal;
+use crate::keys::{Refusal, Withheld};
 use crate::source::OpenTopicError;
 use crate::store::StoreError;
 use crate::telemetry::warn_store_failed;
@@ -35,6 +35,16 @@ impl From<StoreError> for Obstacle {
     fn from(error: StoreError) -> Self {
         warn_store_failed("preparing a topic", &error);
         Self::transient("the hub's store is unavailable")
+    }
+}
+
+impl From<Withheld> for Obstacle {
+    fn from(withheld: Withheld) -> Self {
+        match withheld {
+            Withheld::Refused(refusal) => refusal.into(),
+            Withheld::Unanswered(_) => Self::transient(withheld),
+            Withheld::Undecidable(_) => Self::permanent(withheld),
+        }
     }
 }
 

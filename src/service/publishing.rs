@@ -94,6 +94,7 @@ pub enum Keeping {
 }
 
 pub enum PushError {
+    Refused(Refusal),
     Rejected(String),
     /// It may or may not be committed.
     Unconfirmed,
@@ -154,9 +155,11 @@ impl Publishing {
         error
     }
 
-    /// Returns once the event is committed. The line protocol has no tokens: whoever can reach its
-    /// port may publish.
-    pub async fn push(&self, push: Push) -> Result<(), PushError> {
+    /// Returns once the event is committed.
+    pub async fn push(&self, sender: &Sender, push: Push) -> Result<(), PushError> {
+        self.grants
+            .admit_sender(sender, &push.topic)
+            .map_err(PushError::Refused)?;
         let mut event = match push.keeping {
             Keeping::Upload(format) => self.admit_upload(push.topic, push.payload, format)?,
             Keeping::UntilTrimmed | Keeping::Archived => {

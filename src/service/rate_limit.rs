@@ -17,6 +17,13 @@ const SWEEP_EVERY: u32 = 4096;
 /// One IPv6 customer has a whole /64.
 const IPV6_CUSTOMER_MASK: u128 = u128::MAX << 64;
 
+pub fn customer_of(address: IpAddr) -> IpAddr {
+    match address.to_canonical() {
+        IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() & IPV6_CUSTOMER_MASK).into(),
+        v4 => v4,
+    }
+}
+
 pub struct RateLimit {
     /// `None` if the limit is off.
     limiter: Option<DefaultKeyedRateLimiter<IpAddr>>,
@@ -40,11 +47,7 @@ impl RateLimit {
         if requests.is_multiple_of(SWEEP_EVERY) {
             limiter.retain_recent();
         }
-        let customer = match address {
-            IpAddr::V4(_) => address,
-            IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() & IPV6_CUSTOMER_MASK).into(),
-        };
-        let refusal = limiter.check_key(&customer).err()?;
+        let refusal = limiter.check_key(&customer_of(address)).err()?;
         Some(refusal.wait_time_from(limiter.clock().now()))
     }
 }

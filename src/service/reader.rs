@@ -10,7 +10,7 @@ use crate::history::{HistoryReader, Interruption, ReaderKind, Repeats};
 use crate::log::ReadLimit;
 use crate::model::change::Changes;
 use crate::model::event::{Event, Page, Position};
-use crate::model::history::History;
+use crate::model::history::{BookmarkSeal, History};
 use crate::model::topic::TopicKey;
 use crate::reading::Reader;
 use crate::store::StoreError;
@@ -29,6 +29,7 @@ pub struct EventReader {
 struct UnsentHistory {
     history: History,
     reader: HistoryReader,
+    seal: BookmarkSeal,
 }
 
 /// An event of a history, with the text that resumes the history after it.
@@ -68,7 +69,11 @@ impl EventReader {
         let mut reader = HistoryReader::new(core, topic, &history, ReaderKind::Stream);
         reader.open().await?;
         self.repeats = Some(Box::new(Repeats::new(core, &history)));
-        self.unsent = Some(Box::new(UnsentHistory { history, reader }));
+        self.unsent = Some(Box::new(UnsentHistory {
+            history,
+            reader,
+            seal: core.bookmark_seal(topic),
+        }));
         Ok(())
     }
 
@@ -80,14 +85,19 @@ impl EventReader {
     /// What a client gives to go on after all that has been read.
     pub fn place(&self) -> String {
         match &self.unsent {
-            Some(unsent) => unsent.history.bookmark(&unsent.history.mark),
+            Some(unsent) => unsent.seal.bookmark(&unsent.history, &unsent.history.mark),
             None => self.cursor.to_string(),
         }
     }
 
     /// As `read`. It is safe to cancel.
     pub async fn read_history(&mut self, limit: usize) -> Result<Vec<Bookmarked>, Interruption> {
-        let Some(UnsentHistory { history, reader }) = self.unsent.as_deref_mut() else {
+        let Some(UnsentHistory {
+            history,
+            reader,
+            seal,
+        }) = self.unsent.as_deref_mut()
+        else {
             return Ok(Vec::new());
         };
         let after = history.mark.position();
@@ -100,7 +110,7 @@ impl EventReader {
             let index = read
                 .marks
                 .partition_point(|it| it.position() < event.position);
-            let bookmark = history.bookmark(&read.marks[index]);
+            let bookmark = seal.bookmark(history, &read.marks[index]);
             events.push(Bookmarked { event, bookmark });
         }
         match read.marks.pop() {

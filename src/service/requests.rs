@@ -205,6 +205,8 @@ impl Requests {
         if let Some(wanted) = request.params.history {
             Scope::check(core, &terms.topic, wanted)
                 .map_err(|problem| invalid("hub.history", problem))?;
+            let admitted = self.grants.admit_history(subscriber, &terms.topic, wanted);
+            admitted.map_err(Obstacle::from)?;
         }
         let _room = self.admit(terms, existing.as_ref()).await?;
 
@@ -214,7 +216,7 @@ impl Requests {
         Ok(token)
     }
 
-    /// Gives the terms their owner, and the topic that the subscriber may read.
+    /// Gives the terms their admission, and the topic that the subscriber may read.
     async fn authorise(
         &self,
         subscriber: &Subscriber,
@@ -222,19 +224,18 @@ impl Requests {
         existing: Option<&Existing>,
     ) -> Result<(), Obstacle> {
         let terms = &mut request.terms;
-        terms.owner = subscriber.key_id();
-        if terms.options.renewed_for.is_some() {
-            terms.options.token_mark = self.grants.token_mark(subscriber, terms.key);
-        }
+        let settings = &self.core.settings;
+        let admission = subscriber.admission(settings);
+        terms.admission = admission;
         if request.mode == Mode::Subscribe {
             self.custom_events.resolve_terms(terms).await?;
         }
-        let own = existing.filter(|existing| existing.owner == terms.owner);
+        let own = existing.filter(|it| admission.may_act_on(it.admission, settings.token_mark()));
         if let Some(own) = own {
             terms.topic = own.topic.clone();
         }
         // A key may end what it owns, whatever has become of its grants.
-        if request.mode == Mode::Subscribe || own.is_none() || terms.owner.is_none() {
+        if request.mode == Mode::Subscribe || own.is_none() || terms.owner().is_none() {
             match self.grants.admit(subscriber, &terms.topic).await {
                 Ok(topic) => terms.topic = topic,
                 // Verification asks the publisher again, and can wait for it.

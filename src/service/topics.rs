@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::access::{Grants, Observer, Subscriber};
 use super::count::EventCount;
-use super::feeds::{Feeds, Preview, PreviewError, Window};
+use super::feeds::{Feeds, Preview, PreviewError, Shown, Window};
 use super::obstacle::Obstacle;
 use super::paging::{Listing, PageRequest};
 use super::preview::EventRecord;
@@ -187,7 +187,11 @@ impl Topics {
     ) -> Result<Preview, PreviewError> {
         let feed = self.grants.admit(subscriber, feed).await?;
         self.discover_as(Priority::Ordinary, "", &feed).await?;
-        self.feeds.preview(&feed, window).await
+        let mut shown = Shown::AllValues;
+        if !self.grants.has_all_observations(subscriber, &feed) {
+            shown = Shown::WhatTheFeedCarries;
+        }
+        self.feeds.preview(&feed, window, shown).await
     }
 
     /// Turns a URL as lists show it, or a part of one, into the same of a topic's key.

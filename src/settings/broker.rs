@@ -33,6 +33,14 @@ pub struct Broker {
 }
 
 impl Broker {
+    /// A WebSocket's query may hold a token.
+    pub(super) fn has_login(&self) -> bool {
+        let websocket = self.address.websocket.as_ref();
+        self.user.is_some()
+            || self.password.is_some()
+            || websocket.is_some_and(|it| it.contains('?'))
+    }
+
     pub(super) fn read(raw: &RawSettings, prefix: &str) -> Result<Self, SettingsError> {
         let key = |name: &str| format!("{prefix}MQTT_{name}");
         let url = raw.value_or(&key("URL"), "mqtt://localhost:1883", BrokerUrl::parse)?;

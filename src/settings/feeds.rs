@@ -4,8 +4,8 @@ use percent_encoding::percent_decode_str;
 use unicode_normalization::UnicodeNormalization;
 
 use super::Settings;
-use crate::model::feed::Feed;
 use crate::model::topic::{TopicError, TopicKey, escape};
+use crate::sensorthings::feed::Feed;
 
 impl Settings {
     /// The query is read as it was sent, where an escaped `&` is still part of a value.

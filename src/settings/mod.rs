@@ -5,6 +5,7 @@
 
 mod broker;
 mod callbacks;
+mod cover;
 mod delivery;
 pub mod dotenv;
 mod error;
@@ -32,6 +33,7 @@ use std::time::Duration;
 
 pub use broker::{Broker, BrokerAddress, MqttVersion};
 pub use callbacks::CallbackSettings;
+pub use cover::Cover;
 pub use delivery::DeliverySettings;
 pub use error::SettingsError;
 pub use following::RawMessages;

@@ -1,6 +1,7 @@
 //! URL prefixes, as keys and `HUB_PUBLIC_TOPICS` grant them.
 
-use super::Settings;
+use super::{Cover, Settings};
+use crate::model::key::TokenMark;
 use crate::model::topic::{FEED_PREFIX, Root, TopicError, TopicKey};
 
 #[derive(Debug, thiserror::Error)]
@@ -53,8 +54,25 @@ impl Settings {
         Ok(prefix)
     }
 
-    /// Whether anyone may read every topic, without a token.
+    /// Whether the hub keeps no topic to those with a token. A publisher may still keep its own.
     pub fn is_open(&self) -> bool {
         self.subscribe_token.is_none() && self.public_prefixes.is_empty()
+    }
+
+    pub fn token_mark(&self) -> Option<TokenMark> {
+        self.subscribe_token.as_ref().map(TokenMark::of)
+    }
+
+    /// For a subscription that is taken over with no word on what admitted it. On a public topic it
+    /// counts as a stranger's, so that one without the token can still renew it.
+    pub fn presumed_token_mark(&self, topic: &TopicKey) -> Option<TokenMark> {
+        let covers = |prefix| {
+            matches!(
+                self.cover(prefix, topic),
+                Cover::Whole | Cover::WhileLinked(_)
+            )
+        };
+        let is_public = self.public_prefixes.iter().any(covers);
+        self.token_mark().filter(|_| !is_public)
     }
 }

@@ -16,13 +16,25 @@ use super::pace::PaceOverrides;
 use super::parse::{self, ValueError};
 use super::raw::RawSettings;
 use crate::model::credentials::OAuth2Client;
-use crate::model::feed::Feed;
-use crate::model::sensorthings::Path;
 use crate::model::topic::{Root, TopicKey};
 use crate::model::word::word_enum;
+use crate::sensorthings::feed::Feed;
+use crate::sensorthings::odata::Path;
 
 const DEFAULT_ROOT: &str = "http://localhost:8080/FROST-Server";
 const DEFAULT_DENIED_OPTIONS: [&str; 4] = ["$top", "$skip", "$orderby", "$count"];
+/// These say nothing of who is asking. Any other header may be a login.
+const PLAIN_HEADERS: [&str; 7] = [
+    "accept",
+    "accept-language",
+    "cache-control",
+    "host",
+    "user-agent",
+    "x-forwarded-host",
+    "x-forwarded-proto",
+];
+/// As often as the Datastreams of feeds are listed.
+const RECHECK_EVERY: Duration = Duration::from_secs(15);
 const MAX_NAME_BYTES: usize = 64;
 
 word_enum! {
@@ -99,6 +111,24 @@ impl Publisher {
             Some(_) => self.root.below(topic),
             None => None,
         }
+    }
+
+    pub fn has_api_login(&self) -> bool {
+        let mut headers = self.headers.keys();
+        headers.any(|name| !PLAIN_HEADERS.contains(&name.as_str()))
+            || self.oauth2.is_some()
+            || self.tls.identity.is_some()
+    }
+
+    /// At its API or at its broker.
+    pub fn has_login(&self) -> bool {
+        self.has_api_login() || self.broker.as_ref().is_some_and(Broker::has_login)
+    }
+
+    /// Whether the hub may get from it what strangers do not. Otherwise discovery, which asks as a
+    /// stranger would, shows that they do.
+    pub fn may_be_guarded(&self) -> bool {
+        self.has_login() || self.http_root != self.root || self.discovery == Discovery::None
     }
 
     pub fn has_feeds(&self) -> bool {
@@ -313,6 +343,13 @@ impl Publishers {
 
     pub fn iter(&self) -> std::slice::Iter<'_, Arc<Publisher>> {
         self.0.iter()
+    }
+
+    /// How often publishers are asked again about access. Sooner for an operator who has the hub look
+    /// at them more often.
+    pub fn recheck_every(&self) -> Duration {
+        let intervals = self.iter().map(|it| it.following.poll_every * 3);
+        intervals.fold(RECHECK_EVERY, Duration::min)
     }
 
     pub fn of_feed(&self, topic: &TopicKey) -> Option<(&Arc<Publisher>, Feed)> {

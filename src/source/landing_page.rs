@@ -5,8 +5,9 @@
 
 use serde_json::Value;
 
-use crate::model::sensorthings::{Path, Version};
+use crate::model::sensorthings::Version;
 use crate::outbound::sensorthings::{Api, ApiError, ApiRequest};
+use crate::sensorthings::odata::{Options, Path, Resource};
 
 /// Every FROST lists some of these. It lists those for MQTT only while they are turned on.
 const FROST_EXTENSIONS: &str = "https://fraunhoferiosb.github.io/FROST-Server/extensions/";
@@ -69,28 +70,21 @@ pub fn stays_silent(abilities: BrokerAbilities, path: &Path) -> bool {
 }
 
 pub fn silence(abilities: BrokerAbilities, path: &Path) -> Option<Silence> {
-    let mut others = path.other_options.iter();
-    if let Some(option) = others.find(|name| PAGING_OPTIONS.contains(&name.as_str())) {
-        return Some(Silence::PagingOption(option.clone()));
+    let mut paging = PAGING_OPTIONS.into_iter();
+    if let Some(option) = paging.find(|name| path.written_value(name).is_some()) {
+        return Some(Silence::PagingOption(option.to_owned()));
     }
-    if let [.., parent, last] = &path.segments[..]
-        && path.version != Version::V2_0
+    if let [.., parent, last] = path.segments()
+        && path.version() != Version::V2_0
         && parent.name.starts_with(char::is_lowercase)
         && last.name != "$value"
     {
         return Some(Silence::PartOfProperty);
     }
-    let options = [
-        ("$filter", &path.filter, abilities.filter),
-        ("$expand", &path.expand, abilities.expand),
-        ("$select", &path.select, abilities.select),
-    ];
-    let has_query =
-        !path.other_options.is_empty() || options.iter().any(|(_, value, _)| value.is_some());
-    if has_query && !path.is_collection() {
+    if !path.written.is_empty() && !path.is_collection() {
         let last = path.last();
         let is_entity = last.id.is_some() || last.name.starts_with(char::is_uppercase);
-        let allows_query = is_entity && path.version == Version::V2_0;
+        let allows_query = is_entity && path.version() == Version::V2_0;
         if !allows_query {
             return Some(match last.id {
                 Some(_) => Silence::QueryOnEntity,
@@ -98,8 +92,12 @@ pub fn silence(abilities: BrokerAbilities, path: &Path) -> Option<Silence> {
             });
         }
     }
-    for (name, value, support) in options {
-        if value.is_some() && support == Support::No {
+    for (name, support) in [
+        ("$filter", abilities.filter),
+        ("$expand", abilities.expand),
+        ("$select", abilities.select),
+    ] {
+        if path.written_value(name).is_some() && support == Support::No {
             return Some(Silence::UnsupportedOption(name));
         }
     }
@@ -108,7 +106,10 @@ pub fn silence(abilities: BrokerAbilities, path: &Path) -> Option<Silence> {
 
 impl LandingPage {
     pub async fn read(api: Api<'_>, version: Version) -> Result<Self, ApiError> {
-        let get = async |version| api.get::<Value>(&ApiRequest::new(version, "")).await;
+        let get = async |version| {
+            let request = ApiRequest::new(Resource::landing_page(version), Options::default());
+            api.get::<Value>(&request).await
+        };
         let mut page = get(version).await?;
         // Version 1.0 has no settings, but a server that also has 1.1 uses one broker for both.
         if version == Version::V1_0 && page.get("serverSettings").is_none() {

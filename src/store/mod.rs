@@ -20,6 +20,7 @@ pub mod feeds;
 pub mod fingerprints;
 pub mod fitness;
 pub mod following;
+mod guarded_roots;
 pub mod import;
 pub mod incidents;
 mod keyring;
@@ -146,6 +147,10 @@ impl Store {
 
     pub fn leases(&self) -> leases::Leases<'_> {
         leases::Leases(self)
+    }
+
+    pub fn guarded_roots(&self) -> guarded_roots::GuardedRoots<'_> {
+        guarded_roots::GuardedRoots(self)
     }
 
     pub fn notices(&self) -> notices::Notices<'_> {

@@ -10,6 +10,7 @@ use super::leases::{Fence, Node};
 use crate::model::callback::Callback;
 use crate::model::credentials::random_token;
 use crate::model::event::Position;
+use crate::model::key::Admission;
 use crate::model::request::{Mode, Request};
 use crate::model::subscription::{Beginning, Subscription, SubscriptionKey, Terms};
 use crate::model::time::Timestamp;
@@ -109,7 +110,7 @@ pub async fn subscribe_to(store: &Store, topic: &str, cursor: i64) -> Subscripti
             callback,
             credentials: Default::default(),
             options: Default::default(),
-            owner: None,
+            admission: Admission::Stranger,
         },
         params: Default::default(),
     };

@@ -7,10 +7,10 @@ use http::{Method, StatusCode};
 use parking_lot::Mutex;
 
 use super::landing_pages::LandingPages;
-use super::links::{Links, names_topic};
 use super::unusable::{self, Unusable};
 use crate::model::sensorthings::Version;
 use crate::model::topic::{Root, TopicKey};
+use crate::outbound::links::{Links, NoOffer};
 use crate::outbound::sensorthings::Api;
 use crate::outbound::{Account, Fetched, Priority, PublisherClient, status_text};
 use crate::settings::{Discovery, PublisherId};
@@ -75,17 +75,8 @@ impl DiscoveryError {
 pub enum ReplyProblem {
     #[error("{}", answered(*.0))]
     Status(StatusCode),
-    #[error(
-        "the publisher sent no Link with rel=\"hub\"; if it has no WebSub support, the hub's \
-         operator can set STA_DISCOVERY=exists"
-    )]
-    NoHub,
-    #[error("the publisher names {named} as its hub, and this hub is {own}")]
-    OtherHub { named: String, own: Root },
-    #[error("the publisher sent no Link with rel=\"self\", so it does not offer this topic")]
-    NoSelf,
-    #[error("the publisher's Link with rel=\"self\" is {0}, which is not the requested topic")]
-    OtherSelf(String),
+    #[error(transparent)]
+    Links(NoOffer),
 }
 
 fn answered(status: StatusCode) -> String {
@@ -135,12 +126,13 @@ pub async fn discover(
         return Err(not_offered(ReplyProblem::Status(reply.status)));
     }
     if publisher.discovery == Discovery::Links {
-        check_links(&links, hub_url, &[topic_url, &fetched_url]).map_err(not_offered)?;
+        let offer = links.check_offer(hub_url, &[topic_url, &fetched_url]);
+        offer.map_err(|problem| not_offered(ReplyProblem::Links(problem)))?;
     }
     if let Some(path) = publisher.path_of(topic)
-        && needs_landing_page(publisher.backfill, path.version, topic)
+        && needs_landing_page(publisher.backfill, path.version(), topic)
     {
-        let page = findings.landing_pages.get(api, path.version).await;
+        let page = findings.landing_pages.get(api, path.version()).await;
         unusable::check_landing_page(publisher, &path, &page)?;
     }
     // Links are an offer for one spelling of the topic, which can be withdrawn.
@@ -153,7 +145,7 @@ pub async fn discover(
 /// With backfill off, the operator expects the API to be left alone. The page is then read only for
 /// a query, and for 2.0.
 fn needs_landing_page(has_backfill: bool, version: Version, topic: &TopicKey) -> bool {
-    has_backfill || version == Version::V2_0 || !topic.options().is_empty()
+    has_backfill || version == Version::V2_0 || !topic.query().is_empty()
 }
 
 /// A HEAD, or a GET where the publisher does not know HEAD.
@@ -184,28 +176,4 @@ async fn fetch_headers(
         findings.without_head.lock().insert(publisher);
     }
     Ok(reply)
-}
-
-/// The `self` link may be any of `topic_urls`: the public URL, or the one that the hub fetched.
-fn check_links(links: &Links, hub_url: &Root, topic_urls: &[&str]) -> Result<(), ReplyProblem> {
-    let hubs = links.of("hub");
-    if hubs.is_empty() {
-        return Err(ReplyProblem::NoHub);
-    }
-    if !hubs.iter().any(|hub| hub.parse().as_ref() == Ok(hub_url)) {
-        return Err(ReplyProblem::OtherHub {
-            named: hubs.join(" and "),
-            own: hub_url.clone(),
-        });
-    }
-
-    let selves = links.of("self");
-    if selves.is_empty() {
-        return Err(ReplyProblem::NoSelf);
-    }
-    let is_topic = |link: &&str| topic_urls.iter().any(|url| names_topic(link, url));
-    if !selves.iter().any(is_topic) {
-        return Err(ReplyProblem::OtherSelf(selves.join(" and ")));
-    }
-    Ok(())
 }

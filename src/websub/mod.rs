@@ -6,7 +6,6 @@ pub mod credentials;
 pub mod discovery;
 pub mod form;
 pub mod landing_pages;
-pub mod links;
 pub mod request;
 pub mod servers;
 pub mod terms;

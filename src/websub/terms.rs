@@ -7,6 +7,7 @@
 use crate::delivery::signature::{NotBase64, StandardSigner};
 use crate::model::callback::{Callback, CallbackError};
 use crate::model::credentials::{Credentials, Secret};
+use crate::model::key::Admission;
 use crate::model::subscription::{Options, SubscriptionKey, Terms};
 use crate::model::topic::{TopicError, TopicKey, check_mqtt_topic};
 use crate::outbound::guard::{Guard, Refusal};
@@ -182,6 +183,6 @@ pub fn build(
         callback: callback.url,
         credentials,
         options,
-        owner: None,
+        admission: Admission::Stranger,
     }
 }

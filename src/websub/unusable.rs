@@ -1,8 +1,9 @@
 //! The topics that a publisher's API answers for and its broker grants, and that are still of no
 //! use: nothing would be published on them, or the publisher has ruled them out.
 
-use crate::model::sensorthings::{Path, Version};
+use crate::model::sensorthings::Version;
 use crate::model::topic::TopicKey;
+use crate::sensorthings::odata::{Path, written_options};
 use crate::settings::Publisher;
 use crate::source::landing_page::{BrokerAbilities, LandingPage, Silence, silence};
 
@@ -48,13 +49,14 @@ pub fn check_name(publisher: &Publisher, topic: &TopicKey) -> Result<(), Unusabl
     if denied.is_empty() {
         return Ok(());
     }
-    let options = topic.options();
-    for (name, _) in &options {
-        if denied.contains(&name.trim().to_lowercase()) {
-            return Err(Unusable::DeniedOption(name.to_string()));
-        }
+    let options = written_options(topic.query());
+    if let Some(option) = options
+        .iter()
+        .find(|it| denied.contains(&it.standard_name()))
+    {
+        return Err(Unusable::DeniedOption(option.name.clone()));
     }
-    let has_odata_option = options.iter().any(|(name, _)| name.starts_with('$'));
+    let has_odata_option = options.iter().any(|it| it.name.starts_with('$'));
     if resource.ends_with(')') && has_odata_option && !is_2_0 {
         return Err(Unusable::QueryOnEntity);
     }
@@ -78,7 +80,7 @@ pub fn check_landing_page(
     path: &Path,
     page: &LandingPage,
 ) -> Result<(), Unusable> {
-    let resource = format!("{}/{}", path.version.as_str(), path.resource());
+    let resource = path.resource.to_string();
     let mut topics_denied = page.topics_denied.iter();
     if topics_denied.any(|denied| denied.eq_ignore_ascii_case(&resource)) {
         return Err(Unusable::TopicDeniedByPublisher(resource));
@@ -87,22 +89,13 @@ pub fn check_landing_page(
         return Ok(());
     }
     let mut odata_denied = page.odata_denied.iter();
-    if let Some(option) = odata_denied.find(|option| has_option(path, option)) {
+    if let Some(option) = odata_denied.find(|option| path.written_value(option).is_some()) {
         return Err(Unusable::OptionDeniedByPublisher(option.clone()));
     }
     if publisher.broker.is_none() {
         return Ok(());
     }
     check_silence(publisher, path, page.abilities)
-}
-
-fn has_option(path: &Path, name: &str) -> bool {
-    match name {
-        "$filter" => path.filter.is_some(),
-        "$select" => path.select.is_some(),
-        "$expand" => path.expand.is_some(),
-        _ => path.other_options.iter().any(|other| other == name),
-    }
 }
 
 fn check_silence(
@@ -124,5 +117,5 @@ fn check_silence(
 /// Whether the hub can serve the topic from the publisher's API alone.
 fn can_be_polled(publisher: &Publisher, path: &Path) -> bool {
     let names_entities = path.is_collection() || path.last().id.is_some();
-    publisher.backfill && names_entities && path.other_options.is_empty()
+    publisher.backfill && names_entities && path.other_option().is_none()
 }

@@ -4,8 +4,10 @@ use http::header::LOCATION;
 use http::{Method, StatusCode};
 use serde_json::Value;
 
-use crate::model::sensorthings::Version;
+use crate::model::sensorthings::{EntityId, Version};
+use crate::outbound::sensorthings::ApiRequest;
 use crate::outbound::{PublisherClient, Unreachable, status_text};
+use crate::sensorthings::odata::Options;
 use crate::source::landing_page::LandingPage;
 
 const MAX_REPLY_BYTES: usize = 1 << 20;
@@ -72,17 +74,13 @@ pub async fn find(client: &PublisherClient) -> Result<FoundApi, NoApi> {
 
 /// URLs of topics that exist, the most telling first.
 pub async fn sample_topics(client: &PublisherClient, version: Version) -> Vec<String> {
+    let request = ApiRequest::of_set(version, "Datastreams", Options::default().limited_to(1));
+    let url = format!("{}/{request}", client.publisher.http_root);
     let version = version.as_str();
-    let url = format!(
-        "{}/{version}/Datastreams?$top=1",
-        client.publisher.http_root
-    );
     let listing = get_listing(client, &url).await.unwrap_or_default();
     let first = &listing["value"][0];
-    let id = match first.get("@iot.id").or(first.get("id")) {
-        Some(Value::String(text)) => Some(format!("'{}'", text.replace('\'', "''"))),
-        other => other.map(Value::to_string),
-    };
+    let id = first.get("@iot.id").or(first.get("id"));
+    let id = id.and_then(|id| EntityId::from_json(&id.to_string()));
     let of_datastream = id.map(|id| format!("Datastreams({id})/Observations"));
     let paths = of_datastream
         .into_iter()

@@ -1,6 +1,7 @@
 //! `check`: tries each thing that the hub depends on. It writes nothing, and uses an MQTT session
 //! of its own.
 
+mod access;
 pub mod api;
 pub mod broker;
 mod endpoint;

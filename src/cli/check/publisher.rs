@@ -5,9 +5,10 @@ use std::sync::Arc;
 use http::Method;
 
 use super::api::{self, NoApi};
-use super::broker;
 use super::finding::Finding;
+use super::{access, broker};
 use crate::model::topic::TopicKey;
+use crate::outbound::links::NoOffer;
 use crate::outbound::sensorthings::{Api, Budget, Purpose};
 use crate::outbound::{Priority, PublisherClient};
 use crate::settings::{Publisher, Settings};
@@ -63,6 +64,9 @@ pub async fn examine(
     if let Some((url, outcome)) = first_offered(settings, &client, &topics).await {
         findings.push(judge_topic(publisher, url, &outcome));
         offered = outcome.ok();
+        if let Some(topic) = &offered {
+            findings.push(access::examine(settings, &client, topic).await);
+        }
     }
     if let Some(broker) = &publisher.broker {
         let name = offered
@@ -171,16 +175,16 @@ fn judge_topic(
     };
     let remedy = match error {
         DiscoveryError::NotOffered { problem, .. } => match problem {
-            ReplyProblem::NoHub => {
+            ReplyProblem::Links(NoOffer::NoHub) => {
                 "Set STA_DISCOVERY=exists, unless the publisher has a WebSub plugin to turn on."
             }
-            ReplyProblem::OtherHub { .. } => {
+            ReplyProblem::Links(NoOffer::OtherHub { .. }) => {
                 "Make HUB_URL and the hub that the publisher names the same."
             }
-            ReplyProblem::NoSelf => {
+            ReplyProblem::Links(NoOffer::NoSelf) => {
                 "Have the publisher offer it. In FROST's WebSub plugin, that is websub.rootTopics."
             }
-            ReplyProblem::OtherSelf(_) => {
+            ReplyProblem::Links(NoOffer::OtherSelf(_)) => {
                 "Make STA_ROOT_URL and the publisher's own root URL the same."
             }
             ReplyProblem::Status(_) => {

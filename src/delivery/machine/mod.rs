@@ -173,7 +173,7 @@ impl Machine {
         let mut forced_step = None;
         match input {
             Input::Nothing => {}
-            Input::StoreFailed => log = LogState::Unavailable,
+            Input::ReadFailed => log = LogState::Unavailable,
             Input::Page(page) => log = self.take_page(page, &mut turn),
             Input::HistoryPage(page) => log = self.take_history_page(*page, &mut turn),
             Input::HistoryDelayed(reason) => {

@@ -85,7 +85,7 @@ pub enum Input {
     SetAsideToRetry(Option<Arc<Event>>),
     Unfinished(Unfinished),
     /// A read failed. Writes are retried by the driver until they work.
-    StoreFailed,
+    ReadFailed,
 }
 
 #[derive(Debug)]

@@ -13,6 +13,7 @@ use crate::delivery::failure::Failure;
 use crate::log::{ReadLimit, WithoutRoom};
 use crate::model::callback::Callback;
 use crate::model::event::{Event, Gap, NewEvent, Page, Position};
+use crate::model::key::Admission;
 use crate::model::state::{Health, RetryFor};
 use crate::model::subscription::{
     Pace, Progress, Subscription, SubscriptionId, SubscriptionKey, Terms,
@@ -201,7 +202,7 @@ impl Simulation {
             _ => false,
         };
         if is_read {
-            self.decide(Input::StoreFailed);
+            self.decide(Input::ReadFailed);
         }
     }
 
@@ -365,7 +366,7 @@ fn subscription(now: Timestamp, lifetime: Duration) -> Subscription {
             callback,
             credentials: Default::default(),
             options: Default::default(),
-            owner: None,
+            admission: Admission::Stranger,
         },
         generation: 1,
         replays: 0,

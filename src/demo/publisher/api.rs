@@ -102,7 +102,7 @@ async fn list(
     extract::Query(options): extract::Query<Vec<(String, String)>>,
 ) -> Result<Response, Refusal> {
     let collection = Collection::parse(&resource).ok_or(Refusal::NotFound)?;
-    let query = Query::parse(collection.kind(), &options)?;
+    let query = Query::parse(collection.kind(), options)?;
     let body = {
         let archive = api.archive.read();
         Json(query.answer(collection.entities(&archive), &archive))

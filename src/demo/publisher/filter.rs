@@ -2,21 +2,10 @@
 //! that the front page uses, joined by `and`, `or` and `not`.
 
 use std::cmp::Ordering;
-use std::iter::Peekable;
-use std::sync::LazyLock;
-use std::vec::IntoIter;
-
-use regex::Regex;
 
 use super::entity::{Entity, Kind};
 use crate::model::time::Timestamp;
-
-/// Of parentheses and `not`. The parser recurses, and must not run out of stack.
-const MAX_DEPTH: usize = 32;
-
-/// A string, a word, or any other character by itself.
-static TOKEN: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"'(?:[^']|'')*'|[^\s(),']+|\S").expect("the pattern is valid"));
+use crate::sensorthings::odata::{Expression, Literal, Operator};
 
 pub enum Filter {
     Any(Vec<Filter>),
@@ -39,17 +28,73 @@ pub enum Filter {
 
 impl Filter {
     /// `None` if the demo does not understand it.
-    pub fn parse(kind: Kind, text: &str) -> Option<Self> {
-        let tokens: Vec<_> = TOKEN.find_iter(text).map(|token| token.as_str()).collect();
-        let mut parser = Parser {
-            kind,
-            tokens: tokens.into_iter().peekable(),
+    pub fn of(kind: Kind, expression: &Expression) -> Option<Self> {
+        let each = |operands: &[Expression]| operands.iter().map(|it| Self::of(kind, it)).collect();
+        match expression {
+            Expression::Group(inner) => Self::of(kind, inner),
+            Expression::Or(operands) => Option::map(each(operands), Self::Any),
+            Expression::And(operands) => Option::map(each(operands), Self::All),
+            Expression::Not(inner) => Some(Self::Not(Box::new(Self::of(kind, inner)?))),
+            Expression::Binary(left, operator, right) => {
+                Self::comparison(Property::of_member(kind, left)?, *operator, right)
+            }
+            Expression::Call(name, arguments) => match (name.as_str(), arguments.as_slice()) {
+                ("substringof", [text, within]) => Self::contains(kind, text, within),
+                ("st_within", [place, area]) => Self::within(place, area),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    fn comparison(property: Property, operator: Operator, value: &Expression) -> Option<Self> {
+        let accepted: &[Ordering] = match operator {
+            Operator::Eq => &[Ordering::Equal],
+            Operator::Ne => &[Ordering::Less, Ordering::Greater],
+            Operator::Gt => &[Ordering::Greater],
+            Operator::Ge => &[Ordering::Greater, Ordering::Equal],
+            Operator::Lt => &[Ordering::Less],
+            Operator::Le => &[Ordering::Less, Ordering::Equal],
+            _ => return None,
         };
-        let filter = parser.any(0)?;
-        if parser.tokens.next().is_some() {
+        Some(Self::Comparison {
+            property,
+            accepted,
+            literal: property.scalar(value)?,
+        })
+    }
+
+    fn contains(kind: Kind, text: &Expression, within: &Expression) -> Option<Self> {
+        let Expression::Call(function, arguments) = within else {
+            return None;
+        };
+        let ("tolower", [member]) = (function.as_str(), arguments.as_slice()) else {
+            return None;
+        };
+        let property = Property::of_member(kind, member)?;
+        let Scalar::Text(text) = property.scalar(text)? else {
+            return None;
+        };
+        Some(Self::Contains { property, text })
+    }
+
+    fn within(place: &Expression, area: &Expression) -> Option<Self> {
+        let Expression::Literal(Literal::Geography(polygon)) = area else {
+            return None;
+        };
+        if place.to_string() != "Thing/Locations/location" {
             return None;
         }
-        Some(filter)
+        let ring = polygon
+            .strip_prefix("POLYGON")?
+            .trim_start()
+            .strip_prefix("((")?;
+        let corner = |text: &str| {
+            let (x, y) = text.trim().split_once(' ')?;
+            Some([x.parse().ok()?, y.trim().parse().ok()?])
+        };
+        let corners = ring.strip_suffix("))")?.split(',').map(corner);
+        corners.collect::<Option<_>>().map(Self::Within)
     }
 
     pub fn holds_for(&self, entity: Entity) -> bool {
@@ -117,8 +162,8 @@ pub enum Property {
 }
 
 impl Property {
-    fn parse(kind: Kind, path: &str) -> Option<Self> {
-        match (kind, path) {
+    fn of_member(kind: Kind, member: &Expression) -> Option<Self> {
+        match (kind, member.to_string().as_str()) {
             (Kind::Datastream | Kind::Observation, "id") => Some(Self::Id),
             (Kind::Datastream, "name") => Some(Self::Name),
             (Kind::Datastream, "Thing/name") => Some(Self::ThingName),
@@ -132,14 +177,20 @@ impl Property {
     }
 
     /// `None` unless the literal has this property's type.
-    fn parse_literal(self, token: &str) -> Option<Scalar> {
-        match self {
-            Self::Id | Self::Result | Self::DatastreamId => token.parse().ok().map(Scalar::Number),
-            Self::PhenomenonTime => token.parse().ok().map(Scalar::Time),
-            Self::Name | Self::ThingName | Self::ObservedPropertyName | Self::District => {
-                let text = token.strip_prefix('\'')?.strip_suffix('\'')?;
-                Some(Scalar::Text(text.replace("''", "'")))
+    fn scalar(self, value: &Expression) -> Option<Scalar> {
+        let Expression::Literal(literal) = value else {
+            return None;
+        };
+        match (self, literal) {
+            (Self::Id | Self::Result | Self::DatastreamId, Literal::Number(digits)) => {
+                digits.parse().ok().map(Scalar::Number)
             }
+            (Self::PhenomenonTime, Literal::Time(time)) => time.parse().ok().map(Scalar::Time),
+            (
+                Self::Name | Self::ThingName | Self::ObservedPropertyName | Self::District,
+                Literal::Text(text),
+            ) => Some(Scalar::Text(text.clone())),
+            _ => None,
         }
     }
 
@@ -160,113 +211,5 @@ impl Property {
             _ => return None,
         };
         Some(value)
-    }
-}
-
-/// Has one method for each level of precedence, from the loosest to the tightest.
-struct Parser<'t> {
-    kind: Kind,
-    tokens: Peekable<IntoIter<&'t str>>,
-}
-
-impl Parser<'_> {
-    fn any(&mut self, depth: usize) -> Option<Filter> {
-        let mut filters = vec![self.all(depth)?];
-        while self.take("or") {
-            filters.push(self.all(depth)?);
-        }
-        Some(Filter::Any(filters))
-    }
-
-    fn all(&mut self, depth: usize) -> Option<Filter> {
-        let mut filters = vec![self.term(depth)?];
-        while self.take("and") {
-            filters.push(self.term(depth)?);
-        }
-        Some(Filter::All(filters))
-    }
-
-    fn term(&mut self, depth: usize) -> Option<Filter> {
-        if depth > MAX_DEPTH {
-            return None;
-        }
-        if self.take("not") {
-            return Some(Filter::Not(Box::new(self.term(depth + 1)?)));
-        }
-        if self.take("substringof") {
-            return self.contains();
-        }
-        if self.take("st_within") {
-            return self.within();
-        }
-        if !self.take("(") {
-            return self.comparison();
-        }
-        let enclosed = self.any(depth + 1)?;
-        if !self.take(")") {
-            return None;
-        }
-        Some(enclosed)
-    }
-
-    fn contains(&mut self) -> Option<Filter> {
-        let tokens: Vec<_> = self.tokens.by_ref().take(8).collect();
-        let ["(", literal, ",", "tolower", "(", path, ")", ")"] = tokens[..] else {
-            return None;
-        };
-        let property = Property::parse(self.kind, path)?;
-        let Scalar::Text(text) = property.parse_literal(literal)? else {
-            return None;
-        };
-        Some(Filter::Contains { property, text })
-    }
-
-    fn within(&mut self) -> Option<Filter> {
-        let tokens: Vec<_> = self.tokens.by_ref().take(6).collect();
-        let [
-            "(",
-            "Thing/Locations/location",
-            ",",
-            "geography",
-            polygon,
-            ")",
-        ] = tokens[..]
-        else {
-            return None;
-        };
-        let ring = polygon
-            .strip_prefix("'POLYGON")?
-            .trim_start()
-            .strip_prefix("((")?;
-        let corner = |text: &str| {
-            let (x, y) = text.trim().split_once(' ')?;
-            Some([x.parse().ok()?, y.trim().parse().ok()?])
-        };
-        let corners = ring.strip_suffix("))'")?.split(',').map(corner);
-        corners.collect::<Option<_>>().map(Filter::Within)
-    }
-
-    fn comparison(&mut self) -> Option<Filter> {
-        let property = Property::parse(self.kind, self.tokens.next()?)?;
-        let accepted: &[Ordering] = match self.tokens.next()? {
-            "eq" => &[Ordering::Equal],
-            "ne" => &[Ordering::Less, Ordering::Greater],
-            "gt" => &[Ordering::Greater],
-            "ge" => &[Ordering::Greater, Ordering::Equal],
-            "lt" => &[Ordering::Less],
-            "le" => &[Ordering::Less, Ordering::Equal],
-            _ => return None,
-        };
-        let literal = property.parse_literal(self.tokens.next()?)?;
-        Some(Filter::Comparison {
-            property,
-            accepted,
-            literal,
-        })
-    }
-
-    /// Moves past the next token if it is this one.
-    fn take(&mut self, token: &str) -> bool {
-        self.tokens.next_if(|next| *next == token).is_some()
     }
 }

@@ -6,14 +6,13 @@ use super::archive::Archive;
 use super::entity::{Entity, ID, Kind};
 use super::filter::Filter;
 use super::refusal::Refusal;
+use crate::sensorthings::odata::{self, Direction, Field, Options, Ordering, WrittenOption};
 
 /// As deep as `Thing($expand=Locations)`.
 const MAX_EXPANSION_DEPTH: usize = 2;
 
 pub struct Query {
     kind: Kind,
-    /// How many expansions it lies within.
-    depth: usize,
     filter: Option<Filter>,
     is_descending: bool,
     skip: usize,
@@ -30,76 +29,59 @@ struct Expansion {
     query: Query,
 }
 
-impl Query {
-    pub fn parse(kind: Kind, options: &[(String, String)]) -> Result<Self, Refusal> {
-        let mut query = Self::without_options(kind, 0);
-        for (name, value) in options {
-            query.set(name, value)?;
-        }
-        Ok(query)
-    }
-
-    fn without_options(kind: Kind, depth: usize) -> Self {
-        Self {
-            kind,
-            depth,
-            filter: None,
-            is_descending: false,
-            skip: 0,
-            top: usize::MAX,
-            wants_count: false,
-            select: None,
-            expansions: Vec::new(),
-        }
-    }
-
-    fn set(&mut self, name: &str, value: &str) -> Result<(), Refusal> {
-        let refusal = || Refusal::option(name, value);
-        match name {
-            "$filter" => {
-                let refusal = match self.kind {
-                    Kind::Datastream => Refusal::DatastreamFilter,
-                    Kind::Observation => Refusal::ObservationFilter,
-                    _ => refusal(),
-                };
-                self.filter = Some(Filter::parse(self.kind, value).ok_or(refusal)?);
-            }
-            "$orderby" => self.is_descending = is_descending(value).ok_or_else(refusal)?,
-            "$skip" => self.skip = value.parse().map_err(|_| refusal())?,
-            "$top" => self.top = value.parse().map_err(|_| refusal())?,
-            "$count" => self.wants_count = value.parse().map_err(|_| refusal())?,
-            "$select" => self.select = Some(value.split(',').map(member_name).collect()),
-            "$expand" => {
-                for item in split_outside_parentheses(value, ',') {
-                    self.add_expansion(item.trim())?;
-                }
-            }
-            _ => return Err(refusal()),
-        }
-        Ok(())
-    }
-
-    /// `item` is as in `Thing` or `Observations($top=1;$select=id)`.
-    fn add_expansion(&mut self, item: &str) -> Result<(), Refusal> {
-        let refusal = || Refusal::option("$expand", item);
-        let (relation, options) = match item.split_once('(') {
-            Some((relation, rest)) => (relation, rest.strip_suffix(')').ok_or_else(refusal)?),
-            None => (item, ""),
+impl Expansion {
+    fn of(parent: Kind, expansion: &odata::Expansion, depth: usize) -> Result<Self, Refusal> {
+        let refusal = || Refusal::option("$expand", &expansion.to_string());
+        let odata::Expansion::Relation(path, options) = expansion else {
+            return Err(refusal());
         };
-        let kind = self.kind.related(relation).ok_or_else(refusal)?;
+        let relation = path.to_string();
+        let kind = parent.related(&relation).ok_or_else(refusal)?;
         // The Observations of each Observation's Datastream would be millions.
-        let is_too_large = kind == Kind::Observation && self.depth > 0;
-        if is_too_large || self.depth == MAX_EXPANSION_DEPTH {
+        let is_too_large = kind == Kind::Observation && depth > 0;
+        if is_too_large || depth == MAX_EXPANSION_DEPTH {
             return Err(refusal());
         }
-        let mut query = Self::without_options(kind, self.depth + 1);
-        for option in split_outside_parentheses(options, ';') {
-            let (name, value) = option.split_once('=').ok_or_else(refusal)?;
-            query.set(name.trim(), value)?;
+        let query = Query::of(kind, options, depth + 1)?;
+        Ok(Self { relation, query })
+    }
+}
+
+impl Query {
+    pub fn parse(kind: Kind, options: Vec<(String, String)>) -> Result<Self, Refusal> {
+        let written = options
+            .into_iter()
+            .map(|(name, value)| WrittenOption { name, value });
+        Self::of(kind, &Options::of_written(written.collect()), 0)
+    }
+
+    /// `depth` is how many expansions it lies within.
+    fn of(kind: Kind, options: &Options, depth: usize) -> Result<Self, Refusal> {
+        if let Some(option) = options.foreign.first() {
+            return Err(Refusal::option(&option.name, &option.value));
         }
-        let relation = relation.to_owned();
-        self.expansions.push(Expansion { relation, query });
-        Ok(())
+        let filter = options.filter.as_ref().map(|filter| {
+            Filter::of(kind, filter).ok_or_else(|| match kind {
+                Kind::Datastream => Refusal::DatastreamFilter,
+                Kind::Observation => Refusal::ObservationFilter,
+                _ => Refusal::option("$filter", &filter.to_string()),
+            })
+        });
+        let names: Vec<_> = options.select.iter().map(member_name).collect();
+        let expansions = options
+            .expand
+            .iter()
+            .map(|it| Expansion::of(kind, it, depth));
+        Ok(Self {
+            kind,
+            filter: filter.transpose()?,
+            is_descending: is_descending(&options.order_by)?,
+            skip: options.skip.unwrap_or(0),
+            top: options.top.unwrap_or(usize::MAX),
+            wants_count: options.count == Some(true),
+            select: (!names.is_empty()).then_some(names),
+            expansions: expansions.collect::<Result<_, _>>()?,
+        })
     }
 
     /// The body of a reply. The entities come in the order of their ids.
@@ -149,35 +131,20 @@ impl Query {
     }
 }
 
-/// Ids and phenomenon times rise together, so these orders differ only in their direction. `None`
-/// for any other.
-fn is_descending(order: &str) -> Option<bool> {
-    let keys: Vec<_> = order.split(',').map(str::trim).collect();
-    match keys[..] {
-        ["id" | "id asc" | "phenomenonTime" | "phenomenonTime asc"]
-        | ["phenomenonTime asc", "id asc"] => Some(false),
-        ["id desc" | "phenomenonTime desc"] | ["phenomenonTime desc", "id desc"] => Some(true),
-        _ => None,
+/// Ids and phenomenon times rise together, so the orders by them differ only in their direction.
+fn is_descending(order: &[Ordering]) -> Result<bool, Refusal> {
+    let is_known = |it: &&Ordering| ["id", "phenomenonTime"].contains(&it.by.to_string().as_str());
+    if let Some(other) = order.iter().find(|it| !is_known(it)) {
+        return Err(Refusal::option("$orderby", &other.to_string()));
     }
+    Ok(order
+        .first()
+        .is_some_and(|it| it.direction == Direction::Descending))
 }
 
-fn member_name(property: &str) -> String {
-    match property.trim() {
-        "id" => ID.to_owned(),
-        other => other.to_owned(),
+fn member_name(field: &Field) -> String {
+    match field.to_string() {
+        name if name == "id" => ID.to_owned(),
+        name => name,
     }
-}
-
-/// Leaves out empty parts.
-fn split_outside_parentheses(text: &str, separator: char) -> impl Iterator<Item = &str> {
-    let mut depth = 0_i32;
-    let parts = text.split(move |character| {
-        match character {
-            '(' => depth += 1,
-            ')' => depth -= 1,
-            _ => {}
-        }
-        depth == 0 && character == separator
-    });
-    parts.filter(|part| !part.is_empty())
 }

@@ -202,7 +202,7 @@ pub async fn sign_in(
     require_own_origin(&headers)?;
     let next = next_page(&form)?;
     let token = form.bytes("token")?.unwrap_or_default().trim_ascii();
-    let refusal = match services.access.sign_in(token).await {
+    let refusal = match services.access.sign_in(caller.address, token).await {
         Ok(ticket) => {
             // The browser is about to forget these, and could then never end them.
             end_sessions(&services, &headers).await?;
@@ -213,7 +213,9 @@ pub async fn sign_in(
                 &headers,
             ));
         }
-        Err(AccessError::Store(error)) => return Err(error.into()),
+        Err(error @ (AccessError::Store(_) | AccessError::Guessing { .. })) => {
+            return Err(error.into());
+        }
         Err(AccessError::WrongBearer { .. } | AccessError::RouteOff { .. }) => {
             "That is not this hub's ops token, nor one of its keys.".to_owned()
         }

@@ -2,9 +2,8 @@
 
 use super::Tables;
 use crate::model::event::Position;
-use crate::model::feed::Stream;
 use crate::model::ledger::{Among, Entry, EntryKey, Known, QueryId};
-use crate::model::sensorthings::{Digests, EntityId};
+use crate::model::sensorthings::{Digests, EntityId, Stream};
 use crate::model::time::Timestamp;
 use crate::store::Result;
 use crate::store::lane::Lane;

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::canonical;
 use super::error::TopicError;
-use super::url_text::{escape, top_level_options, without_query};
+use super::url_text::{escape, without_query};
 
 /// What a feed's key starts with. No URL that the hub takes has this scheme.
 pub const FEED_PREFIX: &str = "feed:";
@@ -111,12 +111,9 @@ impl TopicKey {
         escape(&self.0)
     }
 
-    /// The names and values of the query's top-level options, without those nested in `$expand(…)`.
-    pub fn options(&self) -> Vec<(&str, &str)> {
-        match self.0.split_once('?') {
-            Some((_resource, query)) => top_level_options(query),
-            None => Vec::new(),
-        }
+    /// Empty if it has none.
+    pub fn query(&self) -> &str {
+        self.0.split_once('?').map_or("", |(_, query)| query)
     }
 
     /// The key without its query.

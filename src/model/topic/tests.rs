@@ -65,13 +65,6 @@ fn a_root_matches_by_whole_segments() {
     assert_eq!(moved.unwrap(), "http://frost:8080/a/b/x?y=%26");
 }
 
-#[test]
-fn options_are_split_at_the_top_level_only() {
-    let key = root().join("Obs?$expand=D($top=1&$skip=2)&$filter=n eq 'a&$top=('&x");
-    let names: Vec<_> = key.options().into_iter().map(|(name, _)| name).collect();
-    assert_eq!(names, ["$expand", "$filter", "x"]);
-}
-
 proptest! {
     #![proptest_config(crate::seeded())]
 

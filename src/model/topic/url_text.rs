@@ -40,31 +40,3 @@ pub fn without_query(url: &str) -> &str {
         None => url,
     }
 }
-
-/// The names and values of an OData query's options. A `&` inside quotes or parentheses, as in
-/// `$expand(…)`, does not end an option.
-pub fn top_level_options(query: &str) -> Vec<(&str, &str)> {
-    let mut options = Vec::new();
-    let mut start = 0;
-    let mut depth = 0_i32;
-    let mut in_quotes = false;
-    for (index, character) in query.char_indices() {
-        match character {
-            '\'' => in_quotes = !in_quotes,
-            _ if in_quotes => {}
-            '(' => depth += 1,
-            ')' => depth -= 1,
-            '&' if depth <= 0 => {
-                options.push(&query[start..index]);
-                start = index + 1;
-            }
-            _ => {}
-        }
-    }
-    options.push(&query[start..]);
-    options
-        .into_iter()
-        .filter(|option| !option.is_empty())
-        .map(|option| option.split_once('=').unwrap_or((option, "")))
-        .collect()
-}

@@ -96,8 +96,8 @@ impl<'c> Api<'c> {
     }
 
     /// `None` from a server that does not count.
-    pub async fn count(self, request: ApiRequest) -> Result<Option<u64>, ApiError> {
-        let request = request.with("$count", "true").top(0);
+    pub async fn count(self, mut request: ApiRequest) -> Result<Option<u64>, ApiError> {
+        request.options = request.options.counted(true).limited_to(0);
         match self.get::<Reply>(&request).await {
             Ok(reply) => Ok(reply.count),
             Err(error) if error.is_transient() => Err(error),

@@ -1,10 +1,11 @@
-//! A GET below a publisher's root. It is built from plain text, and does its own escaping.
+//! A GET below a publisher's root. It is printed from a tree, and does its own escaping.
 
 use std::fmt;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::model::sensorthings::Version;
+use crate::sensorthings::odata::{Options, Resource};
 
 /// Punctuation that means nothing to a URL stays, since servers limit a request's length.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
@@ -20,89 +21,73 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
 
 #[derive(Clone, Debug)]
 pub struct ApiRequest {
-    path: String,
-    /// Each is escaped, with its name.
-    options: Vec<String>,
-    top: Option<usize>,
+    resource: Resource,
+    pub options: Options,
+    /// The options of a next link. They are the publisher's own, so they go back as they came,
+    /// unless `options` has one of the same name.
+    continuation: Vec<String>,
 }
 
 impl ApiRequest {
-    /// `resource` is as in `Datastreams(7)/Observations`, or empty for the landing page.
-    pub fn new(version: Version, resource: &str) -> Self {
-        let mut path = version.as_str().to_owned();
-        if !resource.is_empty() {
-            path.push('/');
-            path.extend(utf8_percent_encode(resource, ESCAPED));
-        }
+    pub fn new(resource: Resource, options: Options) -> Self {
         Self {
-            path,
-            options: Vec::new(),
-            top: None,
+            resource,
+            options,
+            continuation: Vec::new(),
         }
     }
 
-    /// An empty value leaves the option out.
-    pub fn with(mut self, name: &'static str, value: &str) -> Self {
-        if !value.is_empty() {
-            let value = utf8_percent_encode(value, ESCAPED);
-            self.options.push(format!("{name}={value}"));
-        }
-        self
-    }
-
-    /// Also for an option that came with a next link.
-    pub fn with_other(mut self, name: &'static str, value: &str) -> Self {
-        let is_it = |option: &str| option.split_once('=').is_some_and(|(own, _)| own == name);
-        self.options.retain(|option| !is_it(option));
-        self.with(name, value)
-    }
-
-    /// All of the conditions must hold.
-    pub fn filter<'c>(self, conditions: impl IntoIterator<Item = &'c str>) -> Self {
-        let enclosed: Vec<_> = conditions.into_iter().map(|it| format!("({it})")).collect();
-        self.with("$filter", &enclosed.join(" and "))
-    }
-
-    pub fn top(mut self, entities: usize) -> Self {
-        self.top = Some(entities);
-        self
+    /// For an entity set, such as `Observations`.
+    pub fn of_set(version: Version, set: &str, options: Options) -> Self {
+        Self::new(Resource::set(version, set), options)
     }
 
     pub(super) fn wants_none(&self) -> bool {
-        self.top == Some(0)
+        self.options.top == Some(0)
     }
 
     /// `None` if it cannot ask for fewer.
-    pub(super) fn for_fewer(self) -> Option<Self> {
-        match self.top? {
-            0 | 1 => None,
-            top => Some(self.top(top.div_ceil(10))),
-        }
+    pub(super) fn for_fewer(mut self) -> Option<Self> {
+        let top = self.options.top.filter(|top| *top > 1)?;
+        self.options.top = Some(top.div_ceil(10));
+        Some(self)
     }
 
     /// Only the link's query is used, so that it cannot lead anywhere else.
     pub(super) fn continued_by(&self, next_link: &str) -> Self {
         let (_, query) = next_link.split_once('?').unwrap_or_default();
-        let mut next = Self {
-            path: self.path.clone(),
-            options: Vec::new(),
-            top: None,
-        };
-        for option in query.split('&') {
-            match option.strip_prefix("$top=").map(str::parse) {
-                Some(Ok(top)) if next.top.is_none() => next.top = Some(top),
-                _ => next.options.push(option.to_owned()),
-            }
-        }
+        let mut next = Self::new(self.resource.clone(), Options::default());
+        next.continuation = query.split('&').map(str::to_owned).collect();
+        let mut options = next.continuation.iter();
+        next.options.top = options.find_map(|it| it.strip_prefix("$top=")?.parse().ok());
         next
+    }
+
+    /// The same entities with other properties and expansions.
+    pub fn reshaped(mut self, shape: Options) -> Self {
+        let is_of_shape = |it: &String| it.starts_with("$select=") || it.starts_with("$expand=");
+        self.continuation.retain(|option| !is_of_shape(option));
+        self.options.select = shape.select;
+        self.options.expand = shape.expand;
+        self.options.top = shape.top;
+        self
     }
 }
 
 impl fmt::Display for ApiRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.path)?;
-        let top = self.top.map(|top| format!("$top={top}"));
-        for (index, option) in self.options.iter().chain(&top).enumerate() {
+        utf8_percent_encode(&self.resource.to_string(), ESCAPED).fmt(f)?;
+        let own = self.options.written();
+        let is_replaced = |option: &str| {
+            let name = option.split('=').next();
+            own.iter().any(|it| name == Some(&it.name))
+        };
+        let continued = self.continuation.iter().filter(|it| !is_replaced(it));
+        let escaped = own.iter().map(|option| {
+            let name = utf8_percent_encode(&option.name, ESCAPED);
+            format!("{name}={}", utf8_percent_encode(&option.value, ESCAPED))
+        });
+        for (index, option) in continued.cloned().chain(escaped).enumerate() {
             let separator = if index == 0 { '?' } else { '&' };
             write!(f, "{separator}{option}")?;
         }
@@ -113,13 +98,19 @@ impl fmt::Display for ApiRequest {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::topic::TopicKey;
+    use crate::sensorthings::odata::{Expression, Path};
 
     #[test]
     fn a_value_cannot_add_an_option_and_a_link_cannot_change_the_path() {
-        let request = ApiRequest::new(Version::V1_1, "Things('a?b')/Locations")
-            .filter(["id gt 1", "name eq 'x&$top=9+#'"])
-            .top(5);
-        let path = "v1.1/Things(%27a%3Fb%27)/Locations";
+        let topic = TopicKey::from_stored("http://a/v1.1/Things('a%23b')/Locations");
+        let resource = Path::of(&"http://a".parse().unwrap(), &topic)
+            .unwrap()
+            .resource;
+        let conditions = ["id gt 1", "name eq 'x&$top=9+#'"].map(Expression::of_tidy);
+        let options = Options::default().filtered(conditions).limited_to(5);
+        let request = ApiRequest::new(resource, options);
+        let path = "v1.1/Things(%27a%23b%27)/Locations";
         let filter = "(id%20gt%201)%20and%20(name%20eq%20%27x%26$top%3D9%2B%23%27)";
         assert_eq!(
             request.to_string(),

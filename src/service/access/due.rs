@@ -14,15 +14,13 @@ use crate::model::time::Timestamp;
 
 /// Nothing announces that a key or an overlap has ended.
 const LOOK_AT_CLOCK_EVERY: Duration = Duration::from_secs(1);
-/// As often as the Datastreams of feeds are listed.
-const ASK_PUBLISHER_EVERY: Duration = Duration::from_secs(15);
 
 /// The two run side by side, so that a slow publisher holds up no revocation.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
     /// What the key itself says.
     Key,
-    /// Also which Datastreams the publisher counts among the key's.
+    /// Also what the publisher says of its grants.
     Publisher,
 }
 
@@ -54,13 +52,11 @@ pub struct Due {
 
 impl Due {
     pub fn new(core: &Core, depth: Depth) -> Self {
-        let publishers = core.settings.publishers.iter();
-        let intervals = publishers.map(|it| it.following.poll_every * 3);
         Self {
             depth,
             table: core.keys.watch(),
             seen: HashMap::new(),
-            round_every: intervals.fold(ASK_PUBLISHER_EVERY, Duration::min),
+            round_every: core.settings.publishers.recheck_every(),
             next_round: Instant::now(),
         }
     }
@@ -89,11 +85,17 @@ impl Due {
         for key in table.iter() {
             let state = State::of(key);
             let has_changed = self.seen.get(&key.id) != Some(&state);
-            if has_changed || (is_round && key.definition.datastreams.is_some()) {
+            if has_changed || (is_round && depends_on_publisher(key)) {
                 due.push(key.id);
             }
             self.seen.insert(key.id, state);
         }
         due
     }
+}
+
+/// Below a prefix that names an entity, a topic can name another that may be moved away.
+fn depends_on_publisher(key: &Key) -> bool {
+    let mut prefixes = key.definition.topics.iter().flat_map(|it| &it.prefixes);
+    key.definition.datastreams.is_some() || prefixes.any(|it| it.resource().contains('('))
 }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use super::AccessError;
 use crate::keys::{Party, Refusal};
-use crate::model::key::{Key, KeyId, Scope, TokenDigest};
+use crate::model::key::{Admission, Key, KeyId, Scope, TokenDigest};
+use crate::settings::Settings;
 
 #[derive(Clone)]
 enum Kind {
     Unlimited,
-    Public,
+    Stranger,
     Key(Arc<Key>, TokenDigest),
 }
 
@@ -20,7 +21,7 @@ pub struct Identity(Kind);
 
 impl Identity {
     pub(super) const UNLIMITED: Self = Self(Kind::Unlimited);
-    pub(super) const PUBLIC: Self = Self(Kind::Public);
+    pub(super) const STRANGER: Self = Self(Kind::Stranger);
 
     pub(super) fn of_key(key: &Arc<Key>, token: TokenDigest) -> Self {
         Self(Kind::Key(Arc::clone(key), token))
@@ -29,7 +30,7 @@ impl Identity {
     pub fn key(&self) -> Option<&Arc<Key>> {
         match &self.0 {
             Kind::Key(key, _) => Some(key),
-            Kind::Unlimited | Kind::Public => None,
+            Kind::Unlimited | Kind::Stranger => None,
         }
     }
 
@@ -41,14 +42,14 @@ impl Identity {
     pub fn token(&self) -> Option<TokenDigest> {
         match &self.0 {
             Kind::Key(_, token) => Some(*token),
-            Kind::Unlimited | Kind::Public => None,
+            Kind::Unlimited | Kind::Stranger => None,
         }
     }
 
     pub(super) fn party(&self) -> Party<'_> {
         match &self.0 {
             Kind::Unlimited => Party::Unlimited,
-            Kind::Public => Party::Public,
+            Kind::Stranger => Party::Stranger,
             Kind::Key(key, _) => Party::Key(key),
         }
     }
@@ -108,6 +109,16 @@ proof! {
 proof! {
     /// May see and change the subscriptions that its key owns.
     Owner, Subscribe
+}
+
+impl Subscriber {
+    pub fn admission(&self, settings: &Settings) -> Admission {
+        match (&self.0.0, settings.token_mark()) {
+            (Kind::Key(key, _), _) => Admission::Key(key.id),
+            (Kind::Unlimited, Some(mark)) => Admission::Token(mark),
+            (Kind::Unlimited, None) | (Kind::Stranger, _) => Admission::Stranger,
+        }
+    }
 }
 
 /// An operator with every topic. It may also change what others can reach.

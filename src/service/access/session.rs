@@ -1,6 +1,7 @@
 //! The console's sessions. Each is stored, so that it holds on every node and signing out ends it.
 //! It also ends with the token that began it.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use super::proof::{Identity, Observer};
@@ -27,8 +28,8 @@ fn proof_of(ticket: &str, token: TokenDigest) -> TokenDigest {
 
 impl Access {
     /// Returns a new session's ticket.
-    pub async fn sign_in(&self, offered: &[u8]) -> Result<String, AccessError> {
-        let observer = self.observer_with(Some(offered)).await?;
+    pub async fn sign_in(&self, address: IpAddr, offered: &[u8]) -> Result<String, AccessError> {
+        let observer = self.observer_with(address, Some(offered)).await?;
         let ticket = random_token();
         let session = StoredSession {
             proof: proof_of(&ticket, TokenDigest::of(offered)),

@@ -8,9 +8,9 @@ use utoipa::ToSchema;
 
 use crate::model::callback::Callback;
 use crate::model::credentials::{Credentials, OAuth2Client, Secret, basic_authorization};
-use crate::model::feed::{Language, tidy};
 use crate::model::key::{DatastreamGrant, Key, KeyQuotas, Scope, TopicGrant};
 use crate::model::moment::Moment;
+use crate::sensorthings::odata;
 use crate::settings::Settings;
 
 const MAX_NAME_CHARACTERS: usize = 200;
@@ -175,7 +175,7 @@ fn read_filter(text: &str) -> Result<String, BadChange> {
         let problem = format!("must be an OData filter of 1 to {MAX_FILTER_BYTES} bytes, or null");
         return Err(bad("datastreams", problem));
     }
-    let filter = tidy(text, Language::OData);
+    let filter = odata::tidy(text);
     filter.ok_or_else(|| bad("datastreams", "has quotes or parentheses that do not match"))
 }
 

@@ -1,11 +1,13 @@
-//! Denies the subscriptions that their keys no longer cover.
+//! Denies the subscriptions that would no longer be admitted.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 
 use crate::core::Core;
-use crate::model::key::KeyId;
+use crate::model::key::{Admission, KeyId};
+use crate::model::subscription::{SHARDS, Shard};
 use crate::model::topic::TopicKey;
 use crate::service::access::{Depth, Due, Grants};
 use crate::store::{self, retry_transient};
@@ -29,6 +31,7 @@ impl Enforcement {
     pub async fn run(self: Arc<Self>) {
         tokio::join!(
             self.check_owners(),
+            self.check_those_without_keys(),
             self.check_when_due(Depth::Key),
             self.check_when_due(Depth::Publisher)
         );
@@ -41,6 +44,35 @@ impl Enforcement {
         retry_transient("checking keys", || self.core.keys.refresh()).await;
         self.check_all(owners.into_keys().collect(), Depth::Key)
             .await;
+    }
+
+    /// For them only the settings count, which do not change while a node runs. What a publisher
+    /// takes away later, their workers find before they send anything.
+    async fn check_those_without_keys(&self) {
+        let settings = &self.core.settings;
+        if settings.is_open() && !settings.publishers.iter().any(|it| it.may_be_guarded()) {
+            return;
+        }
+        let subscriptions = self.core.store.subscriptions();
+        let mut admitted: HashMap<_, HashSet<_>> = HashMap::new();
+        for shard in (0..SHARDS).map(Shard) {
+            let read = || subscriptions.topics_without_proof(shard, settings.token_mark());
+            for (admission, topic) in retry_transient("checking subscriptions", read).await {
+                admitted.entry(admission).or_default().insert(topic);
+            }
+        }
+        for (admission, topics) in admitted {
+            let topics = topics.into_iter().collect();
+            for (topic, refusal) in self
+                .grants
+                .uncovered(admission, topics, Depth::Publisher)
+                .await
+            {
+                let reason = refusal.to_string();
+                let deny = || self.deny(admission, &topic, &reason);
+                retry_transient("denying subscriptions", deny).await;
+            }
+        }
     }
 
     async fn check_when_due(&self, depth: Depth) {
@@ -64,15 +96,16 @@ impl Enforcement {
         }
         // A subscription can be newer than this node's copy of its key.
         self.core.keys.refresh().await?;
-        for (topic, refusal) in self.grants.uncovered(owner, topics, depth).await {
-            self.deny(owner, &topic, &refusal.to_string()).await?;
+        let admission = Admission::Key(owner);
+        for (topic, refusal) in self.grants.uncovered(admission, topics, depth).await {
+            self.deny(admission, &topic, &refusal.to_string()).await?;
         }
         Ok(())
     }
 
     pub(in crate::service) async fn deny(
         &self,
-        owner: KeyId,
+        admission: Admission,
         topic: &TopicKey,
         reason: &str,
     ) -> store::Result<()> {
@@ -80,7 +113,7 @@ impl Enforcement {
             .core
             .store
             .subscriptions()
-            .owned_to(owner, topic)
+            .admitted_to(admission, topic)
             .await?
         {
             self.core.deny(&subscription, reason).await?;

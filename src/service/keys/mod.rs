@@ -96,7 +96,8 @@ impl Keys {
     }
 
     pub fn open_hub_warning(&self) -> Option<&'static str> {
-        let is_pointless = self.core.settings.is_open() && self.core.keys.table().has_limited_key();
+        let is_pointless = self.core.settings.is_open()
+            && self.core.keys.table().iter().any(|key| key.is_limited());
         is_pointless.then_some(OPEN_HUB)
     }
 

@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 
 use super::Streams;
 use crate::keys::Refusal;
-use crate::model::key::KeyId;
+use crate::model::key::{Admission, KeyId};
 use crate::model::time::Timestamp;
 use crate::service::access::{Depth, Due};
 
@@ -38,7 +38,10 @@ impl Streams {
         let mut topics: Vec<_> = streams.iter().map(|it| it.topic.clone()).collect();
         topics.sort();
         topics.dedup();
-        let uncovered = self.grants.uncovered(owner, topics, depth).await;
+        let uncovered = self
+            .grants
+            .uncovered(Admission::Key(owner), topics, depth)
+            .await;
         for stream in streams {
             if let Some(refusal) = uncovered.get(&stream.topic) {
                 stream.deny(refusal.clone());

@@ -17,12 +17,14 @@ use super::output::Output;
 pub use super::reader::Bookmarked;
 use super::reader::EventReader;
 use super::topics::Topics;
+use crate::admission::{Evidence, Pass};
 use crate::core::Core;
-use crate::history::{self, NoHistory, Scope};
+use crate::history::{self, Interruption, NoHistory, Scope};
+use crate::keys::Withheld;
 use crate::log::Selector;
 use crate::model::change::Changes;
 use crate::model::event::{Event, GapCause, Page, Since};
-use crate::model::history::{History, Wanted};
+use crate::model::history::{Bookmark, Wanted};
 use crate::model::incident::{Incident, IncidentKind};
 use crate::model::shortfall::Shortfall;
 use crate::model::topic::TopicKey;
@@ -32,6 +34,7 @@ use crate::store::{StoreError, retry_transient};
 const HOLD_TOPIC_FOR: Duration = Duration::from_secs(300);
 /// How often a hold is renewed in the time that it lasts.
 const RENEWALS_PER_HOLD: u32 = 5;
+const TRY_AGAIN_AFTER: Duration = Duration::from_secs(1);
 const LINE_EVENTS_AT_ONCE: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
@@ -40,6 +43,11 @@ pub enum StreamError {
     Full(#[from] Full),
     #[error("history {0}")]
     NoHistory(#[from] NoHistory),
+    #[error(
+        "the id to go on from is not one that this hub has given for this topic; ask for the \
+         history again"
+    )]
+    ForeignBookmark,
     #[error(transparent)]
     Obstacle(#[from] Obstacle),
     #[error(transparent)]
@@ -52,7 +60,7 @@ pub enum Start {
     Since(Since),
     History(Wanted),
     /// In a history that an earlier stream began.
-    Bookmark(Box<History>),
+    Bookmark(Bookmark),
 }
 
 pub struct Streams {
@@ -96,8 +104,19 @@ impl Streams {
         changes: Changes,
     ) -> Result<Stream, StreamError> {
         let source = self.custom_events.resolve_for(subscriber, topic).await?;
-        if let Start::History(wanted) = start {
+        let mut resumed = None;
+        if let Start::Bookmark(bookmark) = &start {
+            let history = self.core.bookmark_seal(&source.topic).open(bookmark);
+            resumed = Some(Box::new(history.ok_or(StreamError::ForeignBookmark)?));
+        }
+        let wanted = match start {
+            Start::History(wanted) => Some(wanted),
+            _ => resumed.as_ref().map(|history| history.wanted),
+        };
+        if let Some(wanted) = wanted {
             Scope::check(&self.core, &source.topic, wanted)?;
+            let admitted = self.grants.admit_history(subscriber, &source.topic, wanted);
+            admitted.map_err(Obstacle::from)?;
         }
         let slot = self.take_slot(subscriber, &source).await?;
         let options = source.options();
@@ -111,13 +130,14 @@ impl Streams {
         let since = match &start {
             Start::Head | Start::History(_) => None,
             Start::Since(since) => Some(*since),
-            Start::Bookmark(history) => Some(Since::Position(history.live_after)),
+            Start::Bookmark(_) => resumed.as_ref().map(|it| Since::Position(it.live_after)),
         };
         let cursor = core.log.cursor_at(since).await?;
         let mut stream = Stream {
             reader: EventReader::new(core, &source, cursor).picking(changes),
             output: Output::new(&core.memory),
             shortfall: None,
+            pass: Pass::of(core, subscriber.admission(&core.settings), topic),
             slot,
         };
         let history = match start {
@@ -126,7 +146,7 @@ impl Streams {
                 let history = history::begin(core, topic, wanted, cursor).await;
                 history.map_err(Obstacle::from)?
             }
-            Start::Bookmark(history) => Some(history),
+            Start::Bookmark(_) => resumed,
         };
         if let Some(history) = history {
             stream.reader.start_with(core, topic, *history).await?;
@@ -193,18 +213,27 @@ impl Streams {
         Ok(self.core.log.last(Selector::of(topic)).await?)
     }
 
-    /// A hosted topic's events from the head on. The line protocol has no tokens: whoever can reach
-    /// its port may read.
-    pub async fn follow_for_line(&self, topic: TopicKey) -> Result<LineFollower, StoreError> {
+    /// A hosted topic's events from the head on. Those of a key count as its streams.
+    pub async fn follow_for_line(
+        &self,
+        subscriber: &Subscriber,
+        topic: TopicKey,
+    ) -> Result<LineFollower, StreamError> {
+        self.grants.admit_whole(subscriber, &topic).await?;
         let source = ResolvedTopic {
             topic,
             custom: None,
+        };
+        let slot = match subscriber.key() {
+            Some(_) => Some(self.take_slot(subscriber, &source).await?),
+            None => None,
         };
         let cursor = self.core.log.head().await?;
         Ok(LineFollower {
             core: Arc::clone(&self.core),
             reader: EventReader::new(&self.core, &source, cursor),
             topic: source.topic,
+            slot,
         })
     }
 }
@@ -214,6 +243,7 @@ pub struct Stream {
     pub output: Output,
     /// To be told before anything else.
     pub shortfall: Option<Shortfall>,
+    pass: Option<Box<Pass>>,
     slot: Slot,
 }
 
@@ -227,9 +257,12 @@ impl Stream {
         self.slot.stream.denial.get()
     }
 
-    /// As [`EventReader::read`].
+    /// As [`EventReader::read`]. It does not return for a stream that is denied, so end it at `stop`.
     pub async fn read(&mut self, limit: usize) -> Result<Option<Page>, StoreError> {
         let page = self.reader.read(limit).await?;
+        if let Some(last) = page.as_ref().and_then(|page| page.events.last()) {
+            self.until_passed(Evidence::After(last.position)).await;
+        }
         if let Some(page) = &page
             && let Some(gap) = page.gap
             && page.gap_cause == GapCause::Retention
@@ -239,6 +272,23 @@ impl Stream {
             ));
         }
         Ok(page)
+    }
+
+    /// Likewise.
+    pub async fn read_history(&mut self, limit: usize) -> Result<Vec<Bookmarked>, Interruption> {
+        self.until_passed(Evidence::Recent).await;
+        self.reader.read_history(limit).await
+    }
+
+    async fn until_passed(&mut self, evidence: Evidence) {
+        while let Some(pass) = &mut self.pass
+            && let Err(withheld) = Box::pin(pass.check(self.slot.core(), evidence)).await
+        {
+            if let Withheld::Refused(refusal) = withheld {
+                self.slot.stream.deny(refusal);
+            }
+            tokio::time::sleep(TRY_AGAIN_AFTER).await;
+        }
     }
 
     fn record_gap(&self, detail: &str) {
@@ -251,6 +301,8 @@ pub struct LineFollower {
     core: Arc<Core>,
     reader: EventReader,
     topic: TopicKey,
+    /// Only a key can be taken away while the node runs.
+    slot: Option<Slot>,
 }
 
 impl LineFollower {
@@ -258,14 +310,26 @@ impl LineFollower {
         Output::new(&self.core.memory)
     }
 
-    /// Waits for the next events. The protocol cannot tell a client of trouble, so an outage of the
-    /// store is waited out, and a gap becomes an incident.
-    pub async fn next_events(&mut self) -> Vec<Arc<Event>> {
+    /// Waits for the next events. Fails once its key no longer covers it.
+    pub async fn next_events(&mut self) -> Result<Vec<Arc<Event>>, Refusal> {
+        let Some(stream) = self.slot.as_ref().map(|slot| Arc::clone(&slot.stream)) else {
+            return Ok(self.read().await);
+        };
+        tokio::select! {
+            biased;
+            refusal = stream.denied() => Err(refusal),
+            events = self.read() => Ok(events),
+        }
+    }
+
+    /// The protocol cannot tell a client of trouble, so an outage of the store is waited out, and a gap
+    /// becomes an incident.
+    async fn read(&mut self) -> Vec<Arc<Event>> {
         let page = loop {
             match self.reader.read(LINE_EVENTS_AT_ONCE).await {
                 Ok(Some(page)) => break page,
                 Ok(None) => self.reader.woken().await,
-                Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
+                Err(_) => tokio::time::sleep(TRY_AGAIN_AFTER).await,
             }
         };
         if let Some(gap) = page.gap

@@ -35,6 +35,15 @@ impl OpenStream {
         self.denial.get_or_init(|| refusal);
         self.stop.cancel();
     }
+
+    /// It does not return if it is only the node that stops.
+    pub async fn denied(&self) -> Refusal {
+        self.stop.cancelled().await;
+        match self.denial.get() {
+            Some(refusal) => refusal.clone(),
+            None => std::future::pending().await,
+        }
+    }
 }
 
 #[derive(Default)]

@@ -348,7 +348,7 @@ impl Subscriptions {
     ) -> Result<Stored, SubscriptionError> {
         let stored = self.core.store.subscriptions().get_stored(id).await?;
         let is_visible = |stored: &Stored| {
-            let owner = stored.subscription.terms.owner;
+            let owner = stored.subscription.terms.owner();
             inspector.only_of().is_none_or(|own| owner == Some(own))
         };
         stored

@@ -194,9 +194,9 @@ fn record(core: &Core, row: Listed, facts: Facts) -> SubscriptionRecord {
         min_interval_seconds: pace.min_interval.as_secs_f64(),
         format: terms.options.format,
         changes: terms.options.changes,
-        owner: terms.owner,
+        owner: terms.owner(),
         owner_name: terms
-            .owner
+            .owner()
             .and_then(|id| keys.get(id))
             .map(|key| key.definition.name.clone()),
         renewed_by_hub: terms.options.renewed_for.is_some(),

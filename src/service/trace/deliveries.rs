@@ -138,7 +138,7 @@ impl Tracer<'_> {
                 }
             };
             found.retain(|it| {
-                it.terms.topic == topic && owner.is_none_or(|_| it.terms.owner == owner)
+                it.terms.topic == topic && owner.is_none_or(|_| it.terms.owner() == owner)
             });
             self.is_truncated |= found.len() > MOST_SUBSCRIPTIONS;
             self.subscriptions.insert(topic, found);

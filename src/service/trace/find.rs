@@ -8,12 +8,12 @@ use crate::core::Core;
 use crate::log::ReadLimit;
 use crate::model::custom::CustomEvent;
 use crate::model::event::{Event, EventId, Position};
-use crate::model::feed::Layout;
 use crate::model::key::KeyId;
-use crate::model::sensorthings::Path;
 use crate::model::subscription::Subscription;
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
+use crate::sensorthings::feed::Layout;
+use crate::sensorthings::odata::Path;
 use crate::settings::Publisher;
 use crate::store::StoreError;
 

@@ -9,6 +9,7 @@ use crate::keys::Refusal;
 use crate::model::request::{Mode, Request, RequestId};
 use crate::outbound::{CallbackClient, Priority};
 use crate::service::obstacle::Obstacle;
+use crate::settings::Settings;
 use crate::store::subscriptions::Existing;
 use crate::websub::challenge::{ChallengeError, Challenger};
 use crate::websub::servers::{Server, Turn};
@@ -56,13 +57,17 @@ impl Attempt<'_> {
     }
 
     /// Requests for one topic and callback take turns, so what this finds holds until the end.
-    pub fn check_standing(&self) -> Result<(), Halt> {
+    pub fn check_standing(&self, settings: &Settings) -> Result<(), Halt> {
         let Request { terms, params, .. } = &self.request;
         let existing = self.existing.as_ref();
         if params.extends.is_some() && existing.and_then(|it| it.expires_at) != params.extends {
             return Err(Halt::Overtaken);
         }
-        if existing.is_some_and(|existing| existing.owner != terms.owner) {
+        if existing.is_some_and(|existing| {
+            !terms
+                .admission
+                .may_act_on(existing.admission, settings.token_mark())
+        }) {
             return Err(Halt::NotOwner);
         }
         Ok(())

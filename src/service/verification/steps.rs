@@ -79,10 +79,10 @@ impl Steps {
         let terms = &attempt.request.terms;
         let source_url = terms.options.source_url(&terms.topic_url);
 
-        // 1. Its key covers it. There is room under the quotas, reserved until the last step.
-        attempt.check_standing()?;
+        // 1. It is still admitted. There is room under the quotas, reserved until the last step.
+        attempt.check_standing(&self.core.settings)?;
         attempt
-            .interruptible_step("key", self.check_key(terms))
+            .interruptible_step("access", self.check_access(terms))
             .await?;
         let room = self.reserve_room(attempt);
         let _room = attempt.interruptible_step("room", room).await?;
@@ -133,7 +133,7 @@ impl Steps {
     }
 
     pub(super) async fn unsubscribe(&self, attempt: &Attempt<'_>) -> Result<(), Halt> {
-        attempt.check_standing()?;
+        attempt.check_standing(&self.core.settings)?;
         let server = self
             .services
             .servers
@@ -147,6 +147,7 @@ impl Steps {
     }
 
     /// A protected callback needs them for the challenge, and few clients send them to unsubscribe.
+    /// They are lent only to whoever gave them, or anyone could get past the protection.
     async fn with_stored_credentials(&self, attempt: &Attempt<'_>) -> Request {
         let mut request = attempt.request.clone();
         let given = &request.terms.credentials;
@@ -154,7 +155,10 @@ impl Steps {
             || given.oauth2.is_some()
             || given.api_key.is_some()
             || given.x_api_key.is_some();
-        if let Some(existing) = attempt.existing.as_ref().filter(|_| !has_own) {
+        if let Some(existing) = &attempt.existing
+            && !has_own
+            && request.terms.admission.is_same_party_as(existing.admission)
+        {
             let read = || self.core.store.subscriptions().get_stored(existing.id);
             if let Some(stored) = retry_transient("reading a subscription", read).await {
                 request.terms.credentials = stored.subscription.terms.credentials;
@@ -173,20 +177,17 @@ impl Steps {
         let mut room = quotas
             .reserve_for_topic(Resource::Subscriptions, &terms.topic)
             .await?;
-        if let Some(owner) = terms.owner {
+        if let Some(owner) = terms.owner() {
             room.extend(quotas.reserve_for_key(owner).await?);
         }
         Ok(room)
     }
 
-    async fn check_key(&self, terms: &Terms) -> Result<(), Obstacle> {
-        match terms.owner {
-            Some(owner) => self.services.grants.admit_owner(owner, &terms.topic).await,
-            None if terms.options.renewed_for.is_some() => {
-                Ok(self.services.grants.admit_again(terms)?)
-            }
-            None => Ok(()),
-        }
+    async fn check_access(&self, terms: &Terms) -> Result<(), Obstacle> {
+        self.services
+            .grants
+            .admit_again(terms.admission, &terms.topic)
+            .await
     }
 
     /// A renewal has none, whatever it asks for.
@@ -308,12 +309,14 @@ impl Steps {
             retry_transient("denying typed subscribers", deny).await;
         }
         // So may its key.
-        if let (Err(Obstacle::Refused(refusal)), Some(owner)) =
-            (self.check_key(terms).await, terms.owner)
-        {
+        if let Err(Obstacle::Refused(refusal)) = self.check_access(terms).await {
             let reason = refusal.to_string();
-            let deny = || self.services.enforcement.deny(owner, &terms.topic, &reason);
-            retry_transient("denying a key's subscriptions", deny).await;
+            let deny = || {
+                self.services
+                    .enforcement
+                    .deny(terms.admission, &terms.topic, &reason)
+            };
+            retry_transient("denying subscriptions", deny).await;
         }
         self.announce_verified();
     }

@@ -20,13 +20,13 @@ use crate::core::Core;
 use crate::feed::{MetadataCache, Selection, Viewpoint, list_one};
 use crate::log::{ReadLimit, Selector};
 use crate::model::event::{Event, EventId};
-use crate::model::feed::{Feed, Layout, Stream, StreamKind};
 use crate::model::key::Viewer;
-use crate::model::sensorthings::Entity;
+use crate::model::sensorthings::{Entity, Stream, StreamKind};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::outbound::PublisherClient;
 use crate::outbound::sensorthings::{Api, ApiError, Purpose};
+use crate::sensorthings::feed::{Feed, Layout};
 use crate::source::reconcile::Reconciler;
 use crate::store::retry_transient;
 

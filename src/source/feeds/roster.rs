@@ -9,10 +9,11 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::core::Core;
 use crate::feed::{Selection, Viewpoint};
-use crate::model::feed::{Layout, Stream};
 use crate::model::key::Viewer;
+use crate::model::sensorthings::Stream;
 use crate::model::time::Timestamp;
 use crate::outbound::sensorthings::{Api, ApiError};
+use crate::sensorthings::feed::Layout;
 
 /// While many Datastreams are being created, each would otherwise bring a request of its own.
 const LEAST_PAUSE: Duration = Duration::from_millis(250);
@@ -117,8 +118,7 @@ impl Roster {
         };
         let viewpoint = Viewpoint::of(core, self.question.viewer)?;
         let filter = viewpoint.filter(self.question.filter.as_deref());
-        let selection =
-            Selection::list(core, viewpoint.api(api), layout, filter.as_deref()).await?;
+        let selection = Selection::list(core, viewpoint.api(api), layout, filter.as_ref()).await?;
 
         let mut latest = self.latest.lock();
         let earlier = latest.as_ref().map(|listed| listed.later.read().clone());
@@ -152,7 +152,7 @@ impl Roster {
         } else {
             sleep_until(*not_before).await;
             *not_before = Instant::now() + LEAST_PAUSE;
-            Selection::among(viewpoint.api(api), self.layout, filter.as_deref(), &streams).await?
+            Selection::among(viewpoint.api(api), self.layout, filter.as_ref(), &streams).await?
         };
         if let Some(listed) = &*self.latest.lock() {
             for Newcomer { stream, existed_at } in open {

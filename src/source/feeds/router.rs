@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use super::roster::Listed;
 use crate::memory::SMALL;
 use crate::model::event::{Event, Page, Position};
-use crate::model::feed::{Stream, StreamKind};
+use crate::model::sensorthings::{Stream, StreamKind};
 use crate::model::time::Timestamp;
 
 /// A feed that waits for its publisher must not hold on to much.

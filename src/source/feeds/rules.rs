@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::edge::Edge;
 use super::reading::{Reading, Value};
-use crate::model::feed::{Feed, Stream};
+use crate::model::sensorthings::Stream;
 use crate::model::time::Timestamp;
+use crate::sensorthings::feed::Feed;
 
 /// When a sensor was last heard, by the calendar and by the clock of checked time.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -33,14 +33,14 @@ impl Abilities {
         if !query.has_options() {
             return ServedBy::Mqtt;
         }
-        let abilities = self.read(api, query.path.version).await;
+        let abilities = self.read(api, query.path.version()).await;
         // A guess could take what only polling brings for something that the broker has sent.
         if abilities.is_none() && so_far == ServedBy::Polling {
             return so_far;
         }
         let abilities = abilities.unwrap_or_default();
         // Should the broker filter after all, the ledger knows its messages by their ids.
-        let may_not_filter = query.path.filter.is_some()
+        let may_not_filter = query.path.options.filter.is_some()
             && abilities.filter == Support::Unknown
             && query.selects("id");
         if may_not_filter || landing_page::stays_silent(abilities, &query.path) {

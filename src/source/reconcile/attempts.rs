@@ -59,7 +59,7 @@ impl<'a> Attempts<'a> {
             }
             Err(error) => error,
         };
-        let resource = self.group.query.path.resource();
+        let resource = self.group.query.path.resource.below_version();
         tracing::debug!(resource, %error, "the reconciler will try again");
         let problem = Problem::of(&error);
         self.group.state.lock().note_failure(self.job, problem);

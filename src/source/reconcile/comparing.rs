@@ -150,7 +150,7 @@ impl<'c> Comparer<'c> {
             depth,
         });
         let state = self.context.state.lock();
-        let frontier = state.progress.frontier(path.version);
+        let frontier = state.progress.frontier(path.version());
         if path.is_observations() && frontier.is_some_and(|frontier| frontier.is_text) {
             comparison = comparison.by_time();
         }

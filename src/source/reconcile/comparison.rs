@@ -18,12 +18,12 @@ use super::start::Extent;
 use crate::model::ledger::{Among, Entry, EntryKey, Known};
 use crate::model::time::Timestamp;
 use crate::outbound::sensorthings::{ApiError, ApiRequest};
+use crate::sensorthings::odata::{Direction, Expression, Operator, Options, id_batches};
 use crate::store::retry_transient;
 
 /// A publisher may answer from a replica that does not have its newest entities yet.
 const TOO_NEW_TO_BE_GONE: Duration = Duration::from_secs(2);
 const ENTRIES_AT_ONCE: usize = 2000;
-const MAX_CONFIRMATION_BYTES: usize = 1600;
 
 /// Of phenomenon time.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -143,7 +143,9 @@ impl Comparison {
     ) -> Result<(), ApiError> {
         let request = match &self.next {
             Next::Ended(_) => return Ok(()),
-            Next::ById(below) => listing.request(&self.conditions(listing, *below), "id desc"),
+            Next::ById(below) => {
+                listing.by_id(self.conditions(listing, *below), Direction::Descending)
+            }
             Next::ByTime(mark) => self.request_by_time(listing, *mark),
             Next::Link(request) => request.clone(),
         };
@@ -170,29 +172,29 @@ impl Comparison {
     }
 
     fn request_by_time(&self, listing: Listing<'_>, mark: Option<TimeMark>) -> ApiRequest {
-        let time = listing.query.path.version.phenomenon_time();
-        let order = format!("{time} desc,id desc");
-        let mut conditions = self.conditions(listing, None);
-        let Some(TimeMark { oldest, ties }) = mark else {
-            return listing.request(&conditions, &order);
-        };
-        // With "lt", an interval would be judged by its end.
-        let later = oldest.plus(Duration::from_millis(1));
-        conditions.push(format!("not ({time} ge {later})"));
-        listing
-            .request(&conditions, &order)
-            .with("$skip", &ties.to_string())
+        let time = listing.query.path.version().phenomenon_time();
+        let mut options = Options::default()
+            .filtered(self.conditions(listing, None))
+            .ordered_by(time, Direction::Descending)
+            .ordered_by("id", Direction::Descending);
+        if let Some(TimeMark { oldest, ties }) = mark {
+            // With "lt", an interval would be judged by its end.
+            let later = oldest.plus(Duration::from_millis(1));
+            let is_earlier = Expression::compare(time, Operator::Ge, later).negated();
+            options = options.filtered([is_earlier]).skipping(ties);
+        }
+        listing.request(options)
     }
 
-    fn conditions(&self, listing: Listing<'_>, below: Option<i64>) -> Vec<String> {
-        let time = listing.query.path.version.phenomenon_time();
+    fn conditions(&self, listing: Listing<'_>, below: Option<i64>) -> Vec<Expression> {
+        let time = listing.query.path.version().phenomenon_time();
         let Period { since, until } = self.scope.period;
         let mut conditions = Vec::new();
-        conditions.extend(below.map(|id| format!("id lt {id}")));
-        conditions.extend(since.map(|since| format!("{time} ge {since}")));
-        conditions.extend(until.map(|until| format!("{time} lt {until}")));
+        conditions.extend(below.map(|id| Expression::compare("id", Operator::Lt, id)));
+        conditions.extend(since.map(|since| Expression::compare(time, Operator::Ge, since)));
+        conditions.extend(until.map(|until| Expression::compare(time, Operator::Lt, until)));
         if let Extent::FromId(lowest) = self.scope.floor {
-            conditions.push(format!("id ge {lowest}"));
+            conditions.push(Expression::compare("id", Operator::Ge, lowest));
         }
         conditions
     }
@@ -335,23 +337,16 @@ impl Comparison {
 async fn confirm_deleted(
     listing: Listing<'_>,
     mender: &mut Mender<'_>,
-    mut suspects: Vec<(Arc<Member>, Entry)>,
+    suspects: Vec<(Arc<Member>, Entry)>,
 ) -> Result<(), ApiError> {
-    while !suspects.is_empty() {
-        let mut absent = Vec::new();
-        let mut conditions = Vec::new();
-        let mut bytes = 0;
-        while bytes < MAX_CONFIRMATION_BYTES
-            && let Some((member, entry)) = suspects.pop()
-        {
-            let condition = format!("id eq {}", entry.key.entity);
-            bytes += condition.len() + " or ".len();
-            conditions.push(condition);
-            absent.push((member, entry));
-        }
+    let ids = suspects.iter().map(|(_, entry)| &entry.key.entity);
+    let batches: Vec<_> = id_batches("id", ids).collect();
+    let mut suspects = suspects.into_iter();
+    for batch in batches {
+        let mut absent: Vec<_> = suspects.by_ref().take(batch.ids).collect();
         let asked_at = Timestamp::now();
-        let mut request = Some(listing.request(&[conditions.join(" or ")], "id asc"));
-        for _ in 0..conditions.len() {
+        let mut request = Some(listing.by_id([batch.condition], Direction::Ascending));
+        for _ in 0..batch.ids {
             let Some(next) = request else { break };
             let page = listing.page(&next).await?;
             absent.retain(|(member, entry)| {

@@ -64,7 +64,7 @@ impl State {
     pub fn observation_groups(&self, version: Version) -> impl Iterator<Item = &Arc<Group>> {
         self.groups.values().filter(move |group| {
             let path = &group.query.path;
-            path.version == version
+            path.version() == version
                 && path.is_observations()
                 && !group.state.lock().members.is_empty()
         })

@@ -11,6 +11,7 @@ use super::repairs::Repairs;
 use crate::log::Ledger;
 use crate::model::ledger::EntryKey;
 use crate::outbound::sensorthings::ApiError;
+use crate::sensorthings::odata::Direction;
 use crate::store::retry_transient;
 
 /// While each look finds fewer missing, the broker is still working off a queue.
@@ -76,10 +77,8 @@ async fn list_new(listing: Listing<'_>, ids: &IdRanges) -> Result<(Vec<EntryKey>
 async fn rising(listing: Listing<'_>, ids: &IdRanges) -> Result<(Page, i64), ApiError> {
     let asked = ids.as_slice().iter().copied().take(RANGES_PER_REQUEST);
     let asked: IdRanges = asked.collect();
-    let condition = ranges::condition(asked.as_slice().iter().copied());
-    let page = listing
-        .page(&listing.request(&[condition], "id asc"))
-        .await?;
+    let request = listing.by_id(ranges::condition(&asked), Direction::Ascending);
+    let page = listing.page(&request).await?;
 
     let found = page.numbers().ok_or(ApiError::Disobedient)?;
     if !found.is_sorted() || !found.iter().all(|id| asked.contains(*id)) {

@@ -63,7 +63,7 @@ impl Fetcher<'_> {
 
     /// By itself, since a quiet topic's last id may lie millions of other topics' rows back.
     async fn fetch_inherited(&mut self, heir: Arc<Member>) {
-        let version = self.group.query.path.version;
+        let version = self.group.query.path.version();
         let frontier = self
             .context
             .state

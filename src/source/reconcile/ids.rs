@@ -3,6 +3,7 @@
 use super::ranges::{self, IdRange, IdRanges};
 use crate::model::sensorthings::{Entity, EntityId, Version};
 use crate::outbound::sensorthings::{Api, ApiError, ApiPage, ApiRequest};
+use crate::sensorthings::odata::{Direction, Expression, Operator, Options};
 
 pub const IDS_PER_PAGE: usize = 5000;
 /// The ids of open transactions are nearly always among this many of the newest.
@@ -41,11 +42,10 @@ impl<'i> Ids<'i> {
 
     /// Of those from `lowest` on.
     pub async fn newest(self, lowest: Option<i64>) -> Result<Newest, ApiError> {
-        let condition = lowest.map(|id| format!("id ge {id}"));
-        let request = self
-            .request(condition.as_deref())
-            .with("$orderby", "id desc");
-        let page = self.api.page(&request.top(NEWEST_IDS)).await?;
+        let condition = lowest.map(|id| Expression::compare("id", Operator::Ge, id));
+        let page = self
+            .page(condition, Direction::Descending, NEWEST_IDS)
+            .await?;
         let Some(ids) = self.numbers(&page)? else {
             return Ok(Newest::Text);
         };
@@ -67,9 +67,10 @@ impl<'i> Ids<'i> {
 
     /// The first of those in the ranges.
     pub async fn rising(self, ranges: &IdRanges) -> Result<RisingIds, ApiError> {
-        let condition = ranges::condition(ranges.as_slice().iter().copied());
-        let request = self.request(Some(&condition)).with("$orderby", "id asc");
-        let page = self.api.page(&request.top(IDS_PER_PAGE)).await?;
+        let condition = ranges::condition(ranges);
+        let page = self
+            .page(condition, Direction::Ascending, IDS_PER_PAGE)
+            .await?;
         let ids = self.numbers(&page)?.ok_or(ApiError::Disobedient)?;
         if !ids.is_sorted_by(|a, b| a < b) || !ids.iter().all(|id| ranges.contains(*id)) {
             return Err(ApiError::Disobedient);
@@ -80,14 +81,26 @@ impl<'i> Ids<'i> {
 
     /// `None` from a server that does not count.
     pub async fn count(self, ranges: &IdRanges) -> Result<Option<u64>, ApiError> {
-        let condition = ranges::condition(ranges.as_slice().iter().copied());
-        let request = ApiRequest::new(self.version, self.set).filter([condition.as_str()]);
-        self.api.count(request).await
+        let options = Options::default().filtered(ranges::condition(ranges));
+        self.api
+            .count(ApiRequest::of_set(self.version, self.set, options))
+            .await
     }
 
-    fn request(self, condition: Option<&str>) -> ApiRequest {
-        let request = ApiRequest::new(self.version, self.set).filter(condition);
-        request.with("$select", "id").with("$count", "false")
+    async fn page(
+        self,
+        condition: Option<Expression>,
+        direction: Direction,
+        size: usize,
+    ) -> Result<ApiPage, ApiError> {
+        let options = Options::only_ids()
+            .filtered(condition)
+            .ordered_by("id", direction)
+            .counted(false)
+            .limited_to(size);
+        self.api
+            .page(&ApiRequest::of_set(self.version, self.set, options))
+            .await
     }
 
     /// `None` if they are text.

@@ -45,7 +45,7 @@ pub async fn start(context: &Context, query: &Query, row: &TopicRow) -> Option<S
         }
         let mut entries = HashMap::new();
         for event in &page.events {
-            if let Some(entity) = Entity::parse(query.path.version, &event.payload)
+            if let Some(entity) = Entity::parse(query.path.version(), &event.payload)
                 && let Some(id) = entity.id()
             {
                 let key = EntryKey {

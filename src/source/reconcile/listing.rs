@@ -7,13 +7,14 @@ use super::members::{Member, Members};
 use super::query::{Query, Routing};
 use crate::core::Core;
 use crate::memory::Charge;
-use crate::model::feed::Stream;
 use crate::model::received::Received;
-use crate::model::sensorthings::{Digests, Entity, EntityId};
+use crate::model::sensorthings::{Digests, Entity, EntityId, Stream};
 use crate::model::time::Timestamp;
 use crate::outbound::sensorthings::{Api, ApiError, ApiRequest, MAX_REPLY_BYTES};
+use crate::sensorthings::odata::{Direction, Expression, Options};
 
 const ENTITIES_PER_PAGE: usize = 1000;
+const MOST_PARENTS: usize = 10_000;
 const PHENOMENON_TIME: &str = "phenomenonTime";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -81,21 +82,33 @@ pub struct Listing<'l> {
 }
 
 impl Listing<'_> {
-    pub fn request(self, conditions: &[String], order: &str) -> ApiRequest {
+    /// `options` has the order and the conditions, besides those of the query and its topics.
+    pub fn request(self, options: Options) -> ApiRequest {
         let path = &self.query.path;
         let of_members = self.members.condition(self.query.routing);
-        let conditions = conditions.iter().chain(&path.filter).chain(&of_members);
-        let request = ApiRequest::new(path.version, &path.resource())
-            .filter(conditions.map(String::as_str))
-            .with("$orderby", order);
-        self.shaped(request).with("$count", "false")
+        let conditions = path.options.filter.clone().into_iter().chain(of_members);
+        let options = options.filtered(conditions).counted(false);
+        self.shaped(ApiRequest::new(path.resource.clone(), options))
+    }
+
+    pub fn by_id(
+        self,
+        conditions: impl IntoIterator<Item = Expression>,
+        direction: Direction,
+    ) -> ApiRequest {
+        let options = Options::default().filtered(conditions);
+        self.request(options.ordered_by("id", direction))
     }
 
     fn shaped(self, request: ApiRequest) -> ApiRequest {
-        request
-            .with_other("$select", &self.select().join(","))
-            .with_other("$expand", &self.expand().join(","))
-            .top(self.page_size())
+        let mut shape = self.own_shape();
+        if let Some(relation) = self.added_relation() {
+            let is_to_many = relation.ends_with('s');
+            let mut ids = Options::only_ids();
+            ids.top = is_to_many.then_some(MOST_PARENTS);
+            shape = shape.expanding(relation, ids);
+        }
+        request.reshaped(shape.limited_to(self.page_size()))
     }
 
     fn page_size(self) -> usize {
@@ -106,35 +119,18 @@ impl Listing<'_> {
         }
     }
 
-    fn select(&self) -> Vec<&str> {
+    fn own_shape(self) -> Options {
         match self.detail {
             Detail::Outline if self.query.path.is_observations() => {
-                return vec!["id", PHENOMENON_TIME];
+                return Options::only_ids().selecting([PHENOMENON_TIME]);
             }
-            Detail::Ids | Detail::Outline => return vec!["id"],
+            Detail::Ids | Detail::Outline => return Options::only_ids(),
             Detail::Entities => {}
         }
-        let mut fields: Vec<_> = self.query.path.select.as_deref().into_iter().collect();
-        if !self.query.selects("id") {
-            fields.push("id");
-        }
-        if self.adds_phenomenon_time() {
-            fields.push(PHENOMENON_TIME);
-        }
-        fields
-    }
-
-    fn expand(self) -> Vec<String> {
-        let mut items = Vec::new();
-        if self.detail == Detail::Entities {
-            items.extend(self.query.path.expand.clone());
-        }
-        if let Some(relation) = self.added_relation() {
-            let is_to_many = relation.ends_with('s');
-            let all = if is_to_many { ";$top=10000" } else { "" };
-            items.push(format!("{relation}($select=id{all})"));
-        }
-        items
+        let id = (!self.query.selects("id")).then_some("id");
+        let time = self.adds_phenomenon_time().then_some(PHENOMENON_TIME);
+        let options = self.query.path.options.clone();
+        options.selecting(id.into_iter().chain(time))
     }
 
     fn adds_phenomenon_time(self) -> bool {
@@ -189,7 +185,7 @@ impl Listing<'_> {
     }
 
     fn item(self, json: &str) -> Option<Item> {
-        let entity = Entity::parse(self.query.path.version, json.as_bytes())?;
+        let entity = Entity::parse(self.query.path.version(), json.as_bytes())?;
         let id = entity.id()?;
         let slots = match self.query.routing {
             Routing::ToAll => vec![None],
@@ -224,7 +220,7 @@ impl Listing<'_> {
             entity.remove(PHENOMENON_TIME);
         }
         if !self.query.selects("id") {
-            entity.remove(self.query.path.version.id_member());
+            entity.remove(self.query.path.version().id_member());
         }
         Content {
             payload: Received::Whole(entity.to_json()),

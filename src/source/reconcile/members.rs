@@ -9,10 +9,10 @@ use crate::model::ledger::EntryKey;
 use crate::model::sensorthings::EntityId;
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
+use crate::sensorthings::odata::{Expression, id_batches};
 use crate::store::topics::TopicRow;
 
 /// Up to this length of their condition, a few topics are asked for by their ids.
-const MAX_CONDITION_BYTES: usize = 1600;
 const MAX_NAMED: usize = 64;
 
 pub struct Member {
@@ -91,7 +91,7 @@ impl Members {
 
     /// A condition for only their entities, so that a few Datastreams of a busy publisher do not
     /// cost a listing of all. `None` if they are too many to name.
-    pub fn condition(&self, routing: Routing) -> Option<String> {
+    pub fn condition(&self, routing: Routing) -> Option<Expression> {
         let property = match routing {
             _ if self.by_slot.len() > MAX_NAMED => return None,
             Routing::ToAll => return None,
@@ -100,10 +100,8 @@ impl Members {
         };
         let mut slots: Vec<_> = self.by_slot.keys().flatten().collect();
         slots.sort();
-        let each = slots.iter().map(|id| format!("{property} eq {id}"));
-        let condition = each.collect::<Vec<_>>().join(" or ");
-        let fits = (1..=MAX_CONDITION_BYTES).contains(&condition.len());
-        fits.then_some(condition)
+        let batch = id_batches(&property, slots.iter().copied()).next()?;
+        (batch.ids == slots.len()).then_some(batch.condition)
     }
 }
 

@@ -97,7 +97,7 @@ pub fn change_if_unknown(
         Some(true) => Some(Change::Create),
         Some(false) => Some(Change::Update),
         // An old entity can come to match a filter.
-        None if query.path.filter.is_some() => None,
+        None if query.path.options.filter.is_some() => None,
         None => would_be_noted(member, baseline, id, time).then_some(Change::Create),
     }
 }
@@ -148,7 +148,7 @@ impl Mender<'_> {
 
     /// For entities that a listing should have had.
     pub async fn take_absent(&mut self, absent: Vec<(Arc<Member>, Entry)>, asked_at: Timestamp) {
-        let version = self.query.path.version;
+        let version = self.query.path.version();
         let mut differences = Vec::new();
         for (member, entry) in absent {
             let id = &entry.key.entity;

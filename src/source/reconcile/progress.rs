@@ -199,7 +199,7 @@ impl PublisherProgress {
 
     /// The one that finds the query's new entities, if any does.
     pub fn frontier_of(&self, query: &Query) -> Option<&Frontier> {
-        let frontier = self.frontier(query.path.version)?;
+        let frontier = self.frontier(query.path.version())?;
         (query.path.is_observations() && !frontier.is_text).then_some(frontier)
     }
 

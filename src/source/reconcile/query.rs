@@ -7,10 +7,11 @@
 
 use sha2::{Digest, Sha256};
 
-use crate::model::feed::{Layout, Stream};
 use crate::model::ledger::QueryId;
-use crate::model::sensorthings::{Entity, EntityId, Path, Segment, split_outside_parentheses};
+use crate::model::sensorthings::{Entity, EntityId, Stream};
 use crate::model::topic::{Root, TopicKey};
+use crate::sensorthings::feed::Layout;
+use crate::sensorthings::odata::{Member, Options, Path, Segment};
 use crate::settings::Publisher;
 
 /// The parent's set, the set below it, and the relation that leads back.
@@ -72,16 +73,20 @@ impl Placement {
     }
 
     fn of_path(root: &Root, mut path: Path) -> Result<Self, Unfollowable> {
-        if let Some(option) = path.other_options.first() {
-            return Err(Unfollowable::Option(option.clone()));
+        if let Some(option) = path.other_option() {
+            return Err(Unfollowable::Option(option));
         }
         let mut routing = Routing::ToAll;
-        let mut slot = path.segments.last_mut().and_then(|last| last.id.take());
+        let mut slot = path
+            .resource
+            .segments
+            .last_mut()
+            .and_then(|last| last.id.take());
         if slot.is_some() {
             routing = Routing::ByOwnId;
         } else if let Some(relation) = relation_to_parent(&path) {
             routing = Routing::ByParent(relation);
-            slot = path.segments.remove(0).id;
+            slot = path.resource.segments.remove(0).id;
         }
         if !path.is_collection() {
             return Err(Unfollowable::NotACollection);
@@ -93,39 +98,24 @@ impl Placement {
 }
 
 fn relation_to_parent(path: &Path) -> Option<&'static str> {
-    let [Segment { name, id: Some(_) }, set] = path.segments.as_slice() else {
+    let [Segment { name, id: Some(_) }, set] = path.segments() else {
         return None;
     };
     let is_this = |it: &&(&str, &str, &str)| it.0 == name && it.1 == set.name;
     let (_, _, relation) = PARENTS.iter().find(is_this)?;
     // A relation can be expanded only once, so the topic's own expansion has to show the id.
-    let own = expansions(path, relation);
-    own.into_iter().all(shows_ids).then_some(relation)
+    let mut own = path.options.expansions_of(relation);
+    own.all(shows_ids).then_some(relation)
 }
 
-/// What follows the relation's name in each of the topic's own expansions of it.
-fn expansions<'p>(path: &'p Path, relation: &str) -> Vec<&'p str> {
-    let items = split_outside_parentheses(path.expand.as_deref().unwrap_or_default(), ',');
-    let rests = items.filter_map(|item| item.trim().strip_prefix(relation));
-    rests
-        .filter(|rest| !rest.starts_with(char::is_alphanumeric))
-        .collect()
-}
-
-fn shows_ids(rest: &str) -> bool {
-    let Some(options) = rest.strip_prefix('(').and_then(|it| it.strip_suffix(')')) else {
-        return true;
+fn shows_ids((path, options): (&Member, &Options)) -> bool {
+    let shape = Options {
+        select: options.select.clone(),
+        expand: options.expand.clone(),
+        ..Options::default()
     };
-    split_outside_parentheses(options, ';').all(|option| match option.trim().split_once('=') {
-        Some(("$select", fields)) => selects(fields, "id"),
-        Some(("$expand", _)) => true,
-        _ => false,
-    })
-}
-
-fn selects(fields: &str, property: &str) -> bool {
-    let mut fields = fields.split(',').map(str::trim);
-    fields.any(|field| field == "*" || field.trim_start_matches("@iot.") == property)
+    let options_are_of_a_later_relation = path.0.len() > 1;
+    options_are_of_a_later_relation || (*options == shape && options.selects("id"))
 }
 
 fn query_id(root: &Root, path: &Path, routing: Routing) -> QueryId {
@@ -136,12 +126,12 @@ fn query_id(root: &Root, path: &Path, routing: Routing) -> QueryId {
     };
     let parts = serde_json::json!([
         root.as_str(),
-        path.version.as_str(),
-        path.resource(),
+        path.version().as_str(),
+        path.resource.below_version(),
         routing,
-        path.filter,
-        path.select,
-        path.expand,
+        path.written_value("$filter"),
+        path.written_value("$select"),
+        path.written_value("$expand"),
     ]);
     let digest = Sha256::digest(parts.to_string());
     let mut first_bytes = [0; 8];
@@ -156,12 +146,11 @@ impl Query {
     }
 
     pub fn selects(&self, property: &str) -> bool {
-        let fields = self.path.select.as_deref();
-        fields.is_none_or(|fields| selects(fields, property))
+        self.path.options.selects(property)
     }
 
     pub fn expands(&self, relation: &str) -> bool {
-        !expansions(&self.path, relation).is_empty()
+        self.path.options.expansions_of(relation).next().is_some()
     }
 
     /// Whose Observation it is, if this is the query that feeds read.
@@ -179,13 +168,7 @@ impl Query {
     }
 
     pub fn has_options(&self) -> bool {
-        let Path {
-            filter,
-            select,
-            expand,
-            ..
-        } = &self.path;
-        filter.is_some() || select.is_some() || expand.is_some()
+        !self.path.options.is_empty()
     }
 }
 

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::sensorthings::odata::{Expression, Operator};
+
 /// With a topic's own options, this many still fit into the 8 KB that Tomcat takes for a request.
 pub const RANGES_PER_REQUEST: usize = 30;
 
@@ -36,17 +38,17 @@ impl IdRange {
     }
 }
 
-/// An OData condition that holds for the ids in any of the ranges.
-pub fn condition(ranges: impl IntoIterator<Item = IdRange>) -> String {
-    let one = |IdRange { first, last }| {
+/// Holds for the ids in any of the ranges. `None` if there are none.
+pub fn condition(ranges: &IdRanges) -> Option<Expression> {
+    let one = |&IdRange { first, last }| {
         if first == last {
-            format!("id eq {first}")
-        } else {
-            format!("(id ge {first} and id le {last})")
+            return Expression::compare("id", Operator::Eq, first);
         }
+        let from = Expression::compare("id", Operator::Ge, first);
+        let through = Expression::compare("id", Operator::Le, last);
+        Expression::And(vec![from, through]).grouped()
     };
-    let parts: Vec<_> = ranges.into_iter().map(one).collect();
-    parts.join(" or ")
+    Expression::any(ranges.0.iter().map(one))
 }
 
 /// Rising, and apart from one another.

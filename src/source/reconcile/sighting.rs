@@ -17,7 +17,7 @@ pub enum Sighted {
 }
 
 pub fn on_query(query: &Query, topic_hash: i64, payload: &[u8], stated: Option<Change>) -> Sighted {
-    let entity = Entity::parse(query.path.version, payload);
+    let entity = Entity::parse(query.path.version(), payload);
     let id = entity.as_ref().and_then(Entity::id);
     let (Some(entity), Some(id)) = (entity, id) else {
         if query.path.is_observations() && query.selects("id") {

@@ -143,7 +143,7 @@ impl Starter<'_> {
         let query = &self.group.query;
         let ids = Ids {
             api: self.context.api(purpose),
-            version: query.path.version,
+            version: query.path.version(),
             set: query.set(),
         };
         let mut start = Start {
@@ -252,7 +252,7 @@ impl Starter<'_> {
             return;
         }
         let frontiers = &mut state.progress.frontiers;
-        let frontier = frontiers.entry(path.version.as_str().to_owned());
+        let frontier = frontiers.entry(path.version().as_str().to_owned());
         let frontier = frontier.or_insert_with(|| first_frontier(newest));
         let passed = newest
             .highest_id

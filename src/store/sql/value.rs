@@ -9,7 +9,7 @@ use sqlx::sqlite::SqliteArguments;
 use sqlx::{Postgres, Sqlite};
 
 use crate::model::event::{EventId, Position};
-use crate::model::key::{KeyId, TokenDigest};
+use crate::model::key::{KeyId, TokenDigest, TokenMark};
 use crate::model::request::RequestId;
 use crate::model::subscription::{Shard, SubscriptionId, SubscriptionKey};
 use crate::model::time::Timestamp;
@@ -54,6 +54,7 @@ conversions! {
     SubscriptionId => Int(|id| id.0);
     RequestId => Int(|id| id.0);
     KeyId => Int(|id| id.0);
+    TokenMark => Int(|mark| i64::from(mark.0));
     Shard => Int(|shard| i64::from(shard.0));
     String => Text(String::from);
     &String => Text(String::from);

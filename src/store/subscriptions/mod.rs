@@ -16,9 +16,9 @@ use super::Store;
 use super::error::Result;
 use super::lane::Transaction;
 use super::sql::{Row, Rows, Sql, Value, json, sql, values};
-use super::terms::{TERMS_COLUMNS, terms_values};
+use super::terms::{TERMS_COLUMNS, read_admission, terms_values};
 use crate::model::event::Position;
-use crate::model::key::KeyId;
+use crate::model::key::{Admission, KeyId};
 use crate::model::request::RequestId;
 use crate::model::state::{Health, State};
 use crate::model::subscription::{
@@ -34,14 +34,15 @@ const COLUMNS: &str = "hub_subscriptions.*,
 /// What a request has to know of the subscription that it would renew or end.
 pub struct Existing {
     pub id: SubscriptionId,
-    pub owner: Option<KeyId>,
+    pub admission: Admission,
     pub topic: TopicKey,
     pub expires_at: Option<Timestamp>,
 }
 
 /// From `hub_subscriptions AS s`.
 pub(super) const EXISTING_COLUMNS: &str = "s.id AS existing_id, s.owner AS existing_owner,
-    s.topic AS existing_topic, s.expires_at AS existing_expiry";
+    s.token_mark AS existing_token_mark, s.topic AS existing_topic,
+    s.expires_at AS existing_expiry";
 
 pub(super) fn read_existing(row: &Row) -> Result<Option<Existing>> {
     let Some(id) = row.get("existing_id")? else {
@@ -49,7 +50,7 @@ pub(super) fn read_existing(row: &Row) -> Result<Option<Existing>> {
     };
     Ok(Some(Existing {
         id: SubscriptionId(id),
-        owner: row.get::<Option<i64>>("existing_owner")?.map(KeyId),
+        admission: read_admission(row, "existing_")?,
         topic: TopicKey::from_stored(row.get("existing_topic")?),
         expires_at: row.optional_time("existing_expiry")?,
     }))
@@ -238,6 +239,7 @@ pub(super) fn upsert_all(rows: Vec<Vec<Value>>) -> Sql {
              credentials = excluded.credentials,
              key_id = excluded.key_id,
              options = excluded.options,
+             token_mark = excluded.token_mark,
              expires_at = excluded.expires_at,
              request_id = excluded.request_id,
              typed = excluded.typed,

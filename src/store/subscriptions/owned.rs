@@ -1,13 +1,14 @@
-//! Subscriptions by the keys that own them.
+//! Subscriptions by what admitted them.
 
 use std::collections::HashMap;
 
 use super::{Subscriptions, select};
-use crate::model::key::KeyId;
-use crate::model::subscription::Subscription;
+use crate::model::key::{Admission, KeyId, TokenMark};
+use crate::model::subscription::{Shard, Subscription};
 use crate::model::topic::TopicKey;
 use crate::store::error::Result;
 use crate::store::sql::{Rows, sql};
+use crate::store::terms::read_admission;
 
 impl Subscriptions<'_> {
     pub async fn count_owned(self, owner: KeyId) -> Result<usize> {
@@ -33,12 +34,36 @@ impl Subscriptions<'_> {
         rows.each(|row| row.topic())
     }
 
+    /// What a shard's subscribers read that came with neither a key nor the present token.
+    pub async fn topics_without_proof(
+        self,
+        shard: Shard,
+        present: Option<TokenMark>,
+    ) -> Result<Vec<(Admission, TopicKey)>> {
+        let statement = sql(
+            "SELECT DISTINCT owner, token_mark, topic FROM hub_subscriptions
+             WHERE shard = $1 AND owner IS NULL AND kind = 'websub'
+                 AND COALESCE(token_mark <> $2, TRUE)",
+        );
+        let rows = self.0.lanes.report.run(statement.bind(shard).bind(present));
+        rows.await?
+            .each(|row| Ok((read_admission(row, "")?, row.topic()?)))
+    }
+
     /// Parked ones are among them.
-    pub async fn owned_to(self, owner: KeyId, topic: &TopicKey) -> Result<Vec<Subscription>> {
-        let statement = select("topic_hash = $1 AND topic = $2 AND owner = $3")
-            .bind(topic.hash64())
-            .bind(topic)
-            .bind(owner);
+    pub async fn admitted_to(
+        self,
+        admission: Admission,
+        topic: &TopicKey,
+    ) -> Result<Vec<Subscription>> {
+        let statement = select(
+            "topic_hash = $1 AND topic = $2 AND kind = 'websub'
+             AND owner IS NOT DISTINCT FROM $3 AND token_mark IS NOT DISTINCT FROM $4",
+        )
+        .bind(topic.hash64())
+        .bind(topic)
+        .bind(admission.key())
+        .bind(admission.token_mark());
         let found = self.load_stored(statement).await?;
         Ok(found.into_iter().map(|it| it.subscription).collect())
     }

@@ -7,6 +7,7 @@
 use crate::model::callback::Callback;
 use crate::model::credentials::Credentials;
 use crate::model::event::Position;
+use crate::model::key::Admission;
 use crate::model::state::{Health, State};
 use crate::model::subscription::{
     Options, Progress, Subscription, SubscriptionId, SubscriptionKey, SubscriptionKind, Terms,
@@ -15,6 +16,7 @@ use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::store::error::{Result, StoreError};
 use crate::store::sql::{Row, sql};
+use crate::store::terms::read_admission;
 use crate::store::terms::read_terms;
 use crate::store::{Store, incidents, unreadable};
 
@@ -119,9 +121,11 @@ fn salvage(row: &Row) -> Result<Subscription> {
         Err(_) => SubscriptionKey::of(&topic, &callback),
     };
     let mut options = Options::default();
+    let mut admission = read_admission(row, "").unwrap_or(Admission::Stranger);
     if text("kind") == SubscriptionKind::Declared.as_str() {
         let stored: Options = row.json("options").unwrap_or_default();
         options.declared_in = Some(stored.declared_in.unwrap_or_else(|| "unknown".into()));
+        admission = Admission::Declared;
     }
     Ok(Subscription {
         id: SubscriptionId(row.get("id")?),
@@ -132,7 +136,7 @@ fn salvage(row: &Row) -> Result<Subscription> {
             callback,
             credentials: Credentials::default(),
             options,
-            owner: row.owner().unwrap_or_default(),
+            admission,
         },
         generation: row.get("generation").unwrap_or_default(),
         replays: 0,

@@ -10,6 +10,7 @@ use super::modules::{Modules, Path};
 /// `lib.rs` and `main.rs` stand above them all.
 const LEVELS: &[&[&str]] = &[
     &["model"],
+    &["sensorthings"],
     &["settings"],
     &["telemetry", "memory"],
     &["store", "outbound", "view", "compute"],
@@ -18,6 +19,7 @@ const LEVELS: &[&[&str]] = &[
     &["reading"],
     &["core"],
     &["feed"],
+    &["admission"],
     &["history"],
     &["source", "delivery"],
     &["websub"],

@@ -24,12 +24,12 @@ use crate::feed::{Condition, Header, Metadata, MetadataCache, Selection};
 use crate::log::{ReadLimit, Reader, Selector, WithoutRoom};
 use crate::model::change::Change;
 use crate::model::event::{Event, GapCause, NewEvent, Page, Position};
-use crate::model::feed::{Feed, Stream, StreamKind};
 use crate::model::reference::Reference;
-use crate::model::sensorthings::Entity;
+use crate::model::sensorthings::{Entity, Stream, StreamKind};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::outbound::sensorthings::Purpose;
+use crate::sensorthings::feed::Feed;
 use crate::source::reconcile::{Checked, possible_gap};
 use crate::store::feeds::FeedState;
 use crate::store::retry_transient;
@@ -272,12 +272,13 @@ impl Evaluator {
             let api = directory.api(attempts.purpose(Purpose::Begin));
             match self.metadata.get(api, streams.clone()).await {
                 Ok(metadata) => return metadata,
-                Err(error) => self.wait_after(&error, &mut attempts).await,
+                Err(error) => self.wait_after(error, &mut attempts).await,
             }
         }
     }
 
     async fn events_for(&mut self, mut selected: Vec<Selected>) -> Vec<NewEvent> {
+        self.keep_granted(&mut selected).await;
         if self.feed.silent.is_some() {
             // A correction is no sign of life.
             selected.retain(|it| matches!(it.event.change, None | Some(Change::Create)));

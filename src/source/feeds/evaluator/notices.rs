@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::{Evaluator, Selected};
 use crate::model::event::NewEvent;
-use crate::model::feed::Stream;
 use crate::model::reference::attach;
+use crate::model::sensorthings::Stream;
 use crate::model::time::Timestamp;
 use crate::source::feeds::rules::{Heard, Notice};
 use crate::source::reconcile::Checked;

@@ -5,6 +5,8 @@
 //! Observation already shows that the feed has got that far. Such events are committed alone, which
 //! spares a busy hub a second row for each, and the header follows every few seconds.
 
+use std::fmt::Display;
+
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -13,7 +15,6 @@ use crate::feed::Header;
 use crate::model::event::NewEvent;
 use crate::model::reference::Reference;
 use crate::model::time::Timestamp;
-use crate::outbound::sensorthings::ApiError;
 use crate::source::feeds::attempts::Attempts;
 use crate::source::feeds::directory::Directory;
 use crate::store::feeds::{self, FeedState, HEADER};
@@ -23,7 +24,7 @@ use crate::store::source_progress::SourceProgress;
 impl Evaluator {
     /// The feed waits for the publisher, since going on without its answer would lose events. Only
     /// the reason is stored, as the rules may be halfway through a page.
-    pub(super) async fn wait_after(&mut self, error: &ApiError, attempts: &mut Attempts) {
+    pub(super) async fn wait_after(&mut self, error: impl Display, attempts: &mut Attempts) {
         let problem = Some(format!("it is waiting for the publisher: {error}"));
         if let Some(saved) = self.saved.as_mut().filter(|it| it.problem != problem) {
             saved.problem = problem;

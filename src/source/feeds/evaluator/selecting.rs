@@ -5,14 +5,15 @@
 //! Observations are passed over, and the header notes from where. If it does belong, that stretch
 //! of the source is read again for it alone.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::{EVENTS_AT_ONCE, Evaluator, Selected, bytes_for, read_after};
-use crate::feed::Undecided;
+use crate::admission::{Evidence, GrantedStreams};
+use crate::feed::{Selection, Undecided};
 use crate::log::{ReadLimit, Selector};
 use crate::model::event::{Event, Page};
-use crate::model::feed::Stream;
+use crate::model::sensorthings::Stream;
 use crate::model::time::Timestamp;
 use crate::outbound::sensorthings::Purpose;
 use crate::source::feeds::attempts::Attempts;
@@ -52,13 +53,18 @@ impl Evaluator {
                 .await
             {
                 Ok(listed) => break listed,
-                Err(error) => self.wait_after(&error, &mut attempts).await,
+                Err(error) => self.wait_after(error, &mut attempts).await,
             }
         };
-        if let Some(members) = &mut self.members
-            && !members.replace(Arc::clone(&listed))
-        {
-            return;
+        if let Some(members) = &self.members {
+            if Arc::ptr_eq(&members.listed, &listed) {
+                return;
+            }
+            let left = members.left_in(&listed);
+            let deleted = Box::pin(self.deleted_among(left)).await;
+            if let Some(members) = &mut self.members {
+                members.replace(Arc::clone(&listed), deleted);
+            }
         }
         match &self.route {
             Some(route) => route.set_listing(&listed),
@@ -77,6 +83,58 @@ impl Evaluator {
         self._reservation = directory.reserve(bytes_for(&self.feed, streams.len()));
     }
 
+    /// What becomes of one that has only left is no longer the business of the feed's readers.
+    async fn deleted_among(&mut self, mut streams: Vec<Stream>) -> Vec<Stream> {
+        let directory = Arc::clone(&self.directory);
+        let mut attempts = Attempts::default();
+        loop {
+            let api = directory.api(attempts.purpose(Purpose::Lookup));
+            match Selection::among(api, directory.layout, None, &streams).await {
+                Ok(existing) => {
+                    streams.retain(|stream| !existing.contains(stream));
+                    return streams;
+                }
+                Err(error) => self.wait_after(error, &mut attempts).await,
+            }
+        }
+    }
+
+    /// Where the feed's Datastreams are a grant, a listing from before an event is not enough.
+    pub(super) async fn keep_granted(&mut self, selected: &mut Vec<Selected>) {
+        let Some(last) = selected.last().map(|it| it.event.position) else {
+            return;
+        };
+        let directory = Arc::clone(&self.directory);
+        let mut attempts = Attempts::default();
+        let granted = loop {
+            let grant = match GrantedStreams::of_feed(
+                &directory.core,
+                &self.topic,
+                directory.layout.version,
+            ) {
+                Ok(Some(grant)) => grant,
+                Ok(None) => return,
+                // Nobody can read this feed any more.
+                Err(_) => return selected.clear(),
+            };
+            let streams: Vec<_> = selected.iter().map(|it| &it.observed.stream).collect();
+            match Box::pin(grant.among(&directory.core, &streams, Evidence::After(last))).await {
+                Ok(granted) => break granted,
+                Err(withheld) => self.wait_after(withheld, &mut attempts).await,
+            }
+        };
+        let doubtful = selected.iter().filter(|it| it.event.is_delete());
+        let doubtful = doubtful.map(|it| it.observed.stream.clone());
+        let doubtful = doubtful
+            .filter(|stream| !granted.contains(stream))
+            .collect();
+        let deleted = HashSet::<_>::from_iter(Box::pin(self.deleted_among(doubtful)).await);
+        selected.retain(|Selected { event, observed }| {
+            let stream = &observed.stream;
+            granted.contains(stream) || (event.is_delete() && deleted.contains(stream))
+        });
+    }
+
     pub(super) fn may_read_on(&self) -> bool {
         self.header.undecided.len() < MOST_UNDECIDED
     }
@@ -88,7 +146,7 @@ impl Evaluator {
         };
         Some(if members.listed.membership(stream, existed_at)? {
             Taken::All
-        } else if members.has_left(stream) {
+        } else if members.was_deleted(stream) {
             Taken::Deletions
         } else {
             Taken::Nothing

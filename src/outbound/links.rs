@@ -7,12 +7,28 @@ use nom_rfc8288::complete::link_lenient;
 use percent_encoding::percent_decode_str;
 use url::{Origin, Url};
 
-use crate::model::topic::split_origin;
+use crate::model::topic::{Root, split_origin};
 
 struct Link {
     /// In lower case. A link with several relations is listed once for each.
     relation: String,
     url: String,
+}
+
+/// How the links of a reply show that its topic is not offered through this hub.
+#[derive(Debug, thiserror::Error)]
+pub enum NoOffer {
+    #[error(
+        "the publisher sent no Link with rel=\"hub\"; if it has no WebSub support, the hub's \
+         operator can set STA_DISCOVERY=exists"
+    )]
+    NoHub,
+    #[error("the publisher names {named} as its hub, and this hub is {own}")]
+    OtherHub { named: String, own: Root },
+    #[error("the publisher sent no Link with rel=\"self\", so it does not offer this topic")]
+    NoSelf,
+    #[error("the publisher's Link with rel=\"self\" is {0}, which is not the requested topic")]
+    OtherSelf(String),
 }
 
 pub struct Links(Vec<Link>);
@@ -45,6 +61,30 @@ impl Links {
     }
 
     /// The URLs of the links with this relation.
+    /// The `self` link may be any of `topic_urls`: the public URL, or the one that the hub fetched.
+    pub fn check_offer(&self, hub_url: &Root, topic_urls: &[&str]) -> Result<(), NoOffer> {
+        let hubs = self.of("hub");
+        if hubs.is_empty() {
+            return Err(NoOffer::NoHub);
+        }
+        if !hubs.iter().any(|hub| hub.parse().as_ref() == Ok(hub_url)) {
+            return Err(NoOffer::OtherHub {
+                named: hubs.join(" and "),
+                own: hub_url.clone(),
+            });
+        }
+
+        let selves = self.of("self");
+        if selves.is_empty() {
+            return Err(NoOffer::NoSelf);
+        }
+        let is_topic = |link: &&str| topic_urls.iter().any(|url| names_topic(link, url));
+        if !selves.iter().any(is_topic) {
+            return Err(NoOffer::OtherSelf(selves.join(" and ")));
+        }
+        Ok(())
+    }
+
     pub fn of(&self, relation: &str) -> Vec<&str> {
         self.0
             .iter()

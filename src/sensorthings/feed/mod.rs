@@ -1,9 +1,8 @@
 //! A feed: one topic for a question about many of a publisher's Datastreams.
 
 mod definition;
+mod layout;
 mod spelling;
-mod stream;
 
 pub use definition::Feed;
-pub use spelling::{Language, replace_outside_quotes, tidy};
-pub use stream::{Layout, Stream, StreamKind};
+pub use layout::Layout;

@@ -5,10 +5,11 @@ use std::time::Duration;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use url::form_urlencoded;
 
-use super::spelling::{self, Language};
+use super::spelling::tidy_rql;
 use crate::model::key::{KeyId, Viewer};
 use crate::model::time::parse_duration;
 use crate::model::topic::{FEED_PREFIX, Root, TopicKey};
+use crate::sensorthings::odata::{self, Expression};
 
 const OPTIONS: [&str; 5] = ["datastreams", "when", "edge", "every", "silent"];
 /// Ends the key of a feed that is narrowed. No URL has it, and no value, since `&` is escaped.
@@ -48,7 +49,7 @@ pub enum FeedError {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Feed {
-    /// An OData filter over the publisher's Datastreams.
+    /// An OData filter over the publisher's Datastreams, in the spelling of `odata::tidy`.
     pub datastreams: Option<String>,
     /// RQL over the event.
     pub when: Option<String>,
@@ -98,14 +99,10 @@ impl Feed {
         match option {
             "datastreams" => {
                 let problem = || invalid(option, "its quotes or parentheses do not match");
-                let filter = spelling::tidy(value, Language::OData).ok_or_else(problem)?;
-                self.datastreams = Some(filter);
+                self.datastreams = Some(odata::tidy(value).ok_or_else(problem)?);
             }
             // The parser of RQL has the better words for one that does not match.
-            "when" => {
-                let tidied = spelling::tidy(value, Language::Rql);
-                self.when = Some(tidied.unwrap_or_else(|| value.to_owned()));
-            }
+            "when" => self.when = Some(tidy_rql(value).unwrap_or_else(|| value.to_owned())),
             "edge" => {
                 let flag = value.to_lowercase().parse();
                 self.edge = flag.map_err(|_| invalid(option, "expected true or false"))?;
@@ -164,6 +161,19 @@ impl Feed {
             viewer: Some(viewer),
             ..Self::parse(query).ok()?
         })
+    }
+
+    pub fn filter(&self) -> Option<Expression> {
+        self.datastreams.as_deref().map(Expression::of_tidy)
+    }
+
+    /// The feed that carries every Observation of the same Datastreams.
+    pub fn of_all_observations(&self) -> Self {
+        Self {
+            datastreams: self.datastreams.clone(),
+            viewer: self.viewer,
+            ..Self::default()
+        }
     }
 
     pub fn has_all_datastreams(&self) -> bool {

@@ -1,0 +1,68 @@
+//! Settles what `keys::decide` leaves to the publisher, and keeps it settled while a reader reads.
+//!
+//! Nothing announces that a Datastream has left a grant. Asking now and then would let through
+//! whatever comes in between. So an event that depends on the publisher's word goes out only after
+//! an answer that was asked for when the event was already in the log.
+
+mod members;
+mod pass;
+mod strangers;
+
+use std::sync::Arc;
+
+pub use members::{Evidence, GrantedStreams, members_among};
+pub use pass::Pass;
+pub use strangers::{Offering, ask_as_stranger, has_refused_strangers, keep_sampling};
+
+use crate::core::Core;
+use crate::keys::{Collection, Condition, Refusal, Withheld};
+use crate::model::key::Key;
+use crate::model::sensorthings::EntityId;
+use crate::model::topic::TopicKey;
+
+/// Whether a verdict's condition holds.
+pub async fn confirm(
+    core: &Core,
+    key: Option<&Arc<Key>>,
+    topic: &TopicKey,
+    condition: &Condition,
+    evidence: Evidence,
+) -> Result<(), Withheld> {
+    if let Condition::Offered(url) = condition {
+        return strangers::confirm(core, topic, url, evidence).await;
+    }
+    let (collection, id) = membership_in(core, key, topic, condition).ok_or(Refusal::NotGranted)?;
+    let members = members_among(core, &collection, vec![id.clone()], evidence).await?;
+    if !members.contains(&id) {
+        return Err(condition.refusal().into());
+    }
+    Ok(())
+}
+
+/// The entity that must be in a collection, for a condition that is about one.
+pub fn membership_in(
+    core: &Core,
+    key: Option<&Arc<Key>>,
+    topic: &TopicKey,
+    condition: &Condition,
+) -> Option<(Collection, EntityId)> {
+    let publisher = core.settings.publishers.behind(topic)?.id;
+    match condition {
+        Condition::Granted(version, stream) => {
+            let granted = GrantedStreams::of_key(publisher, *version, key?);
+            Some((granted.collection(stream.kind), stream.id.clone()))
+        }
+        Condition::Linked(link) => {
+            let mut resource = link.clone();
+            let id = resource.segments.last_mut()?.id.take()?;
+            let collection = Collection {
+                publisher,
+                resource,
+                filter: None,
+                account: None,
+            };
+            Some((collection, id))
+        }
+        Condition::Offered(_) => None,
+    }
+}

@@ -1,0 +1,5 @@
+//! What the hub knows of SensorThings, with no I/O, clock or lock.
+
+pub mod feed;
+pub mod odata;
+pub mod reach;
