@@ -113,7 +113,7 @@ pub struct Options {
     /// The file that declares it, for a declared subscription.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub declared_in: Option<Box<str>>,
-    /// Only events that contain this, in jq's sense.
+    /// Only events that contain this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub matching: Option<Box<serde_json::Value>>,
     /// For a subscription to a custom event. The terms' topic is then its source.

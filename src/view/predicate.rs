@@ -16,7 +16,7 @@ pub enum Predicate {
     Exists(Path),
     /// False if the path leads nowhere. Of an array, any element may do.
     Compare(Path, Comparison),
-    /// In the sense of jq's `contains`.
+    /// An object may have more members, and an array more elements. Any other value must be equal.
     Contains(Value),
 }
 
@@ -127,12 +127,12 @@ fn contains(value: &Value, pattern: &Value, steps: &mut Steps) -> Result<bool, U
         (Value::Array(items), Value::Array(patterns)) => all(patterns, |pattern| {
             any(items, |item| contains(item, pattern, steps))
         }),
-        (_, Value::String(part)) => {
+        (_, Value::String(wanted)) => {
             let Some(text) = values::text(value) else {
                 return Ok(false);
             };
             steps.spend_on_text(text)?;
-            Ok(text.contains(part))
+            Ok(text == wanted)
         }
         _ => values::equal(value, pattern, steps),
     }
@@ -154,7 +154,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn contains_has_jqs_meaning() {
+    fn a_pattern_may_leave_out_members_and_elements() {
         let event =
             json!({"key": 7, "name": "orders", "rows": [{"a": 1, "b": 2}, {"a": 3}], "none": null});
         let holds = |pattern| {
@@ -165,7 +165,7 @@ mod tests {
         for pattern in [
             json!({}),
             json!({"key": 7.0}),
-            json!({"name": "rde"}),
+            json!({"name": "orders"}),
             json!({"rows": [{"a": 3}, {"b": 2}]}),
             json!({"none": null}),
         ] {
@@ -178,6 +178,27 @@ mod tests {
             json!({"absent": null}),
         ] {
             assert!(!holds(pattern.clone()), "{pattern}");
+        }
+    }
+
+    #[test]
+    fn strings_match_whole_at_any_depth() {
+        let shapes: [fn(&str) -> Value; 4] = [
+            |status| json!({"status": status}),
+            |status| json!({"order": {"status": status}}),
+            |status| json!({"tags": [status]}),
+            |status| json!({"orders": [{"tags": [[status]]}]}),
+        ];
+        for shape in shapes {
+            let passes = |wanted, status| {
+                Predicate::Contains(shape(wanted))
+                    .holds(&shape(status), &mut Steps::for_view(0))
+                    .unwrap()
+            };
+            assert!(passes("paid", "paid"));
+            for (wanted, status) in [("paid", "unpaid"), ("paid", "paid out"), ("", "paid")] {
+                assert!(!passes(wanted, status), "{}", shape(status));
+            }
         }
     }
 }
