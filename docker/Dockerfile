@@ -16,7 +16,7 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin hub \
-    && install -d -o hub -g hub /data
+    && install -d -m 700 -o hub -g hub /data
 COPY --from=build /usr/local/bin/websub-hub /usr/local/bin/
 USER 10001
 # Holds SQLite when no Postgres setting is present.

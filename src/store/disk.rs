@@ -5,17 +5,17 @@
 //! And as another program may take that room, a reserve file holds more, which is given up when the
 //! disk is full. Appends do not touch the reserve's room, whether or not the file holds it.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
 
-use super::Store;
+use super::{Store, private_files};
 use super::error::{Result, StoreError};
 use super::pool::Target;
 use super::sql::sql;
 
-const RESERVE_FILE: &str = "hub.reserve";
+pub(super) const RESERVE_FILE: &str = "hub.reserve";
 const WAL_FILE: &str = "hub.sqlite-wal";
 const MIB: u64 = 1 << 20;
 /// For small writes, such as cursors and the steps of retention.
@@ -95,7 +95,7 @@ impl Disk {
         if let Some(space) = self.space()
             && space.reserved < space.full_reserve()
             && space.has_room_for(0)
-            && let Ok(file) = File::create(self.folder.join(RESERVE_FILE))
+            && let Ok(file) = private_files::open(&self.folder.join(RESERVE_FILE))
         {
             // Some file systems cannot do this. Appends still leave the room free there.
             let _ = fallocate(&file, FallocateFlags::empty(), 0, space.full_reserve());

@@ -32,6 +32,7 @@ mod open;
 pub mod paging;
 pub mod pings;
 mod pool;
+mod private_files;
 pub mod progress;
 pub mod qos;
 pub mod recovery;

@@ -1,6 +1,6 @@
 //! Connecting to the database.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{File, TryLockError};
 use std::path::Path;
 use std::time::Duration;
 
@@ -8,11 +8,12 @@ use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx::sqlite::{SqliteAutoVacuum, SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
 use sqlx::{ConnectOptions, Connection, Row};
 
+use super::disk::RESERVE_FILE;
 use super::error::{OpenError, Result, StoreError};
 use super::keyring::Keyring;
 use super::lane::{Dialect, Lanes, POSTGRES_SETTINGS};
 use super::pool::Target;
-use super::{Store, reseal};
+use super::{Store, private_files, reseal};
 use crate::settings::{Database, StoreSettings};
 
 pub const SQLITE_FILE: &str = "hub.sqlite";
@@ -126,11 +127,10 @@ fn lock_folder(folder: &Path) -> Result<File, OpenError> {
         folder: folder.to_owned(),
         error,
     };
-    let mut builder = fs::DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(folder).map_err(unusable)?;
-    let file = File::create(folder.join("hub.lock")).map_err(unusable)?;
+    private_files::create_folder(folder).map_err(unusable)?;
+    private_files::prepare_database(&folder.join(SQLITE_FILE)).map_err(unusable)?;
+    private_files::restrict(&folder.join(RESERVE_FILE)).map_err(unusable)?;
+    let file = private_files::open(&folder.join("hub.lock")).map_err(unusable)?;
     match file.try_lock() {
         Ok(()) => Ok(file),
         Err(TryLockError::WouldBlock) => Err(OpenError::InUse(folder.to_owned())),
