@@ -125,6 +125,21 @@ pub fn refuse_reload(error: &anyhow::Error) {
     tracing::error!("the old settings stay, since the new ones are wrong: {error}");
 }
 
+/// Passes over settings that would open a closed hub, as those of a file that was emptied or lost
+/// would.
+async fn next_reload(reloads: &mut mpsc::Receiver<Settings>, running: &Settings) -> Option<Settings> {
+    loop {
+        let settings = reloads.recv().await?;
+        if running.is_open() || !settings.is_open() {
+            return Some(settings);
+        }
+        refuse_reload(&anyhow!(
+            "without HUB_SUBSCRIBE_TOKEN or HUB_PUBLIC_TOPICS the hub would be open to all, and \
+             opening it takes a restart"
+        ));
+    }
+}
+
 /// What lasts as long as the process.
 struct Process {
     settings: Settings,
@@ -261,7 +276,7 @@ impl Started {
         let mut ordered_ending = Ending::Stopped;
         // At an exit it drops the ports, so that clients go to another node at once.
         let await_reload = async {
-            let reload = exit.run_until_cancelled(reloads.recv()).await;
+            let reload = exit.run_until_cancelled(next_reload(reloads, &core.settings)).await;
             match reload.flatten() {
                 Some(settings) => {
                     ordered_ending = Ending::Reloading(Box::new(settings), ports);

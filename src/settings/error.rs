@@ -33,6 +33,8 @@ pub enum SettingsError {
     Unknown { origin: String },
     #[error("{origin}: unknown setting; did you mean {suggestion}?")]
     Misspelled { origin: String, suggestion: String },
+    #[error("{origin} is empty; give it a value, or remove it if the hub is to have no such token")]
+    EmptyToken { origin: String },
     #[error("{origin}: {problem}")]
     Invalid { origin: String, problem: String },
 }

@@ -5,6 +5,7 @@
 
 mod broker;
 mod callbacks;
+mod closing;
 mod delivery;
 pub mod dotenv;
 mod error;
@@ -191,6 +192,7 @@ impl Settings {
 
         // Unknown names can only be told once every setting has been asked for.
         raw.reject_unknown_keys()?;
+        closing::reject_mistakes(raw, &settings)?;
         settings.warnings = raw.typo_warnings();
         settings.warnings.extend(store::ignored_url_options(raw));
         settings.warnings.extend(settings.unused_rule_warnings());

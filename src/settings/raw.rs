@@ -30,6 +30,8 @@ struct Entry {
 #[derive(Default)]
 pub struct RawSettings {
     entries: BTreeMap<String, Entry>,
+    /// The origin of each name that is given without a value, and so counts as unset.
+    blanks: BTreeMap<String, String>,
     /// The origin of each name that the file sets. Every one of them has to be known.
     in_file: BTreeMap<String, String>,
     /// Arrays of tables, such as `[[publishers]]`.
@@ -42,7 +44,7 @@ pub struct RawSettings {
 
 impl Entry {
     /// An empty file is an error, since an unset token could leave the hub open.
-    fn read_named_file(&self) -> Result<Self, SettingsError> {
+    fn read_named_file(&self, name: &str) -> Result<Self, SettingsError> {
         let invalid = |problem| SettingsError::Invalid {
             origin: self.origin.clone(),
             problem,
@@ -51,7 +53,7 @@ impl Entry {
         let path = unquote(&path);
         let text = read_text(Path::new(path))
             .map_err(|error| invalid(format!("cannot read {path}: {error}")))?;
-        if text.trim().is_empty() {
+        if is_blank(name, &text) {
             return Err(invalid(format!("{path} is empty")));
         }
         Ok(Self {
@@ -75,7 +77,11 @@ impl RawSettings {
     /// `NAME_PORT=tcp://…` that Kubernetes sets for each Service.
     pub fn set_variable(&mut self, name: &str, value: &str, origin: &str) {
         let is_service_link = name.ends_with("_PORT") && value.contains("://");
-        if value.trim().is_empty() || is_service_link {
+        if is_service_link {
+            return;
+        }
+        if is_blank(name, value) {
+            self.blanks.insert(name.to_owned(), origin.to_owned());
             return;
         }
         let entry = Entry {
@@ -99,7 +105,9 @@ impl RawSettings {
             });
         }
         self.in_file.insert(name.clone(), origin.clone());
-        if items.iter().any(|item| !item.trim().is_empty()) {
+        if items.iter().all(|item| is_blank(&name, item)) {
+            self.blanks.insert(name, origin);
+        } else {
             self.entries.insert(name, Entry { items, origin });
         }
         Ok(())
@@ -111,10 +119,12 @@ impl RawSettings {
 
     pub fn unset(&mut self, name: &str) {
         self.entries.remove(name);
+        self.blanks.remove(name);
     }
 
     pub fn override_with(&mut self, variables: Self) {
         self.entries.extend(variables.entries);
+        self.blanks.extend(variables.blanks);
     }
 }
 
@@ -132,7 +142,7 @@ impl RawSettings {
                 first_origin: given.origin.clone(),
             });
         }
-        Ok(Some(Cow::Owned(path.read_named_file()?)))
+        Ok(Some(Cow::Owned(path.read_named_file(name)?)))
     }
 
     /// `NAME_FILE`, for a setting that can be secret.
@@ -208,12 +218,7 @@ impl RawSettings {
         text: &str,
         parse: impl Fn(&str) -> Result<T, E>,
     ) -> Result<T, SettingsError> {
-        // `docker run --env-file` leaves quotes in place. A password may have them for real.
-        let text = if name.contains("PASSWORD") {
-            text
-        } else {
-            unquote(text)
-        };
+        let text = as_meant(name, text);
         match parse(text) {
             Ok(value) => Ok(value),
             Err(problem) if may_be_secret(name, text) => Err(self.invalid(name, problem)),
@@ -252,6 +257,22 @@ impl RawSettings {
             .filter(|stem| can_come_from_file(stem));
         let known = self.known.borrow();
         known.contains(name) || stem.is_some_and(|stem| known.contains(stem))
+    }
+
+    /// The names that nothing has asked for, each with its origin.
+    pub fn unknown(&self) -> impl Iterator<Item = (&str, &str)> {
+        let entries = self.entries.iter();
+        let origins = entries.map(|(name, entry)| (name, &entry.origin));
+        origins
+            .chain(&self.blanks)
+            .filter(|(name, _)| !self.is_known(name))
+            .map(|(name, origin)| (name.as_str(), origin.as_str()))
+    }
+
+    /// Where a setting, or the name of its file, is given without a value.
+    pub fn origin_of_blank(&self, name: &str) -> Option<&str> {
+        let of_file = || self.blanks.get(&format!("{name}_FILE"));
+        self.blanks.get(name).or_else(of_file).map(String::as_str)
     }
 
     /// Fails on a key in the file that nothing has asked for.
@@ -318,6 +339,19 @@ impl RawSettings {
             .cloned()
             .collect()
     }
+}
+
+/// `docker run --env-file` leaves quotes in place. A password may have them for real.
+fn as_meant<'t>(name: &str, text: &'t str) -> &'t str {
+    if name.contains("PASSWORD") {
+        text
+    } else {
+        unquote(text)
+    }
+}
+
+fn is_blank(name: &str, text: &str) -> bool {
+    as_meant(name, text).trim().is_empty()
 }
 
 /// Removes one pair of quotes, and the blanks outside and inside them.

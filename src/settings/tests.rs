@@ -199,3 +199,117 @@ fn a_misspelled_variable_brings_a_warning() {
         ["HUB_OPS_TOKN is not a setting and is ignored; did you mean HUB_OPS_TOKEN?"]
     );
 }
+
+fn error_of(values: &[(&str, &str)]) -> String {
+    match Settings::from_values(values) {
+        Ok(_) => panic!("{values:?} are accepted"),
+        Err(error) => error.to_string(),
+    }
+}
+
+#[test]
+fn an_empty_subscribe_token_is_an_error_wherever_it_is_given() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("file");
+    for blank in ["", " \t", "\"\"", "' '"] {
+        for name in ["HUB_SUBSCRIBE_TOKEN", "HUB_SUBSCRIBE_TOKEN_FILE"] {
+            let error = error_of(&[(name, blank), ("HUB_PUBLIC_TOPICS", "/topics/open")]);
+            assert!(error.starts_with(&format!("{name} is empty")), "{error}");
+        }
+
+        std::fs::write(&file, format!("HUB_SUBSCRIBE_TOKEN={blank}\n")).unwrap();
+        let error = Settings::read(&gather::gather(&file, &[]).unwrap()).unwrap_err();
+        assert!(error.to_string().contains("in .env is empty"), "{error}");
+
+        std::fs::write(&file, blank).unwrap();
+        let error = error_of(&[("HUB_SUBSCRIBE_TOKEN_FILE", file.to_str().unwrap())]);
+        assert!(error.ends_with("file is empty"), "{error}");
+    }
+    for line in [
+        "subscribe_token = ''",
+        "subscribe_token = ' '",
+        "subscribe_token = []",
+        "subscribe_token_file = ''",
+    ] {
+        let error = from_toml(&format!("[hub]\n{line}")).unwrap_err();
+        assert!(error.to_string().contains("hub.toml is empty"), "{error}");
+    }
+}
+
+#[test]
+fn an_empty_variable_leaves_the_token_that_is_given_elsewhere() {
+    let values = [("HUB_SUBSCRIBE_TOKEN", "x"), ("HUB_SUBSCRIBE_TOKEN", "")];
+    let settings = Settings::from_values(&values).unwrap();
+    assert!(settings.subscribe_token.unwrap().matches(b"x"));
+}
+
+#[test]
+fn a_pair_of_quotes_is_no_token() {
+    let settings = Settings::from_values(&[("HUB_OPS_TOKEN", "\"\"")]).unwrap();
+    assert!(settings.ops_token.is_none());
+}
+
+#[test]
+fn a_misspelling_that_would_leave_the_hub_open_is_an_error() {
+    let of_token = [
+        "HUB_SUBSCRIBER_TOKEN",
+        "HUB_SUBSCRIPTION_TOKEN",
+        "HUB_SUBSCIRBE_TOKN",
+        "HUB_SUB_TOKEN",
+        "HUB_TOKEN",
+        "HBU_SUBSCRIBE_TOKEN",
+        "SUBSCRIBE_TOKEN",
+        "hub_subscribe_token",
+        "Hub.Subscribe-Token",
+        "HUB_SUBSCRIBE_TOKEN ",
+        "HUB_SUBSCRIBER_TOKEN_FILE",
+        "HUB_SUBSCRIBE_TOKEN_FLIE",
+        "HUB_SUBSCRIBE_TOKEN_PATH",
+    ];
+    let of_topics = ["HUB_PUBLIC_TOPIC", "PUBLIC_TOPICS", "HUB_PUBLIC_TOPICS_FILE"];
+    for (setting, names) in [
+        ("HUB_SUBSCRIBE_TOKEN", &of_token[..]),
+        ("HUB_PUBLIC_TOPICS", &of_topics),
+        ("HUB_CONFIG", &["HUB_CONFG", "HUB_CONFIG_FILE", "hub_config"]),
+        ("HUB_BIND", &["HUB_BIDN"]),
+    ] {
+        for name in names {
+            assert_eq!(
+                error_of(&[(name, "hush")]),
+                format!("{name}: unknown setting; did you mean {setting}?")
+            );
+            let closed = Settings::from_values(&[(name, "hush"), ("HUB_SUBSCRIBE_TOKEN", "x")]);
+            assert!(closed.is_ok(), "{name}");
+        }
+    }
+}
+
+#[test]
+fn the_variables_of_other_programs_do_not_stop_an_open_hub() {
+    for name in [
+        "HUB_SERVICE_HOST",
+        "HUB_SERVICE_PORT_HTTP",
+        "HUB_PORT_4000_TCP_ADDR",
+        "HUB_CONFIG_SERVICE_HOST",
+        "HUB_SUBSCRIBER_SERVICE_HOST",
+        "HUB_MODE",
+        "HUB_OPS_PORT",
+        "HUB_PUBLIC_URL",
+        "HUBSPOT_TOKEN",
+        "GITHUB_TOKEN",
+        "DOCKER_HUB_TOKEN",
+        "KUBECONFIG",
+        "DB_CONFIG",
+        "CONFIG_FILE",
+        "PATH",
+    ] {
+        let settings = Settings::from_values(&[(name, "x")]);
+        assert!(settings.is_ok(), "{name}: {settings:?}");
+    }
+}
+
+#[test]
+fn the_example_for_compose_is_accepted_as_it_is() {
+    let example = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/docker/.env.example"));
+    Settings::read(&gather::gather(example, &[]).unwrap()).unwrap();
+}

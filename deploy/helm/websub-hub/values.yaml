@@ -19,7 +19,8 @@ settings: {}
 # A settings file in TOML, for [[publishers]] and [[topics]].
 settingsFile: ""
 
-# A Secret whose keys are variables: HUB_OPS_TOKEN, HUB_SECRET_KEY, and POSTGRES_PASSWORD or DATABASE_URL.
+# A Secret whose keys are variables: HUB_OPS_TOKEN, HUB_SUBSCRIBE_TOKEN, HUB_SECRET_KEY, and POSTGRES_PASSWORD or
+# DATABASE_URL. For a hub that is open to all, leave HUB_SUBSCRIBE_TOKEN out: an empty one stops the start.
 existingSecret: websub-hub
 
 # Leave host empty if the Secret has DATABASE_URL. The hub does not start without one of the two.

@@ -86,3 +86,17 @@ async fn a_reload_adds_a_publisher_and_changes_the_log_level() {
     subscriber.receives_numbers(0..2).await;
     assert_mentions(world.log(), SPAN_OF_DEBUG_LEVEL);
 }
+
+#[tokio::test]
+async fn no_reload_opens_a_closed_hub() {
+    let world = World::new(Store::Sqlite).await;
+    world.write(".env", "HUB_SUBSCRIBE_TOKEN=the-token");
+    let hub = world.start().await;
+    for opening in ["HUB_SUBSCRIBE_TOKEN=", "HUB_SUBSCRIBER_TOKEN=the-token", ""] {
+        reload(&world, &hub, opening, REFUSED).await;
+        assert_eq!(status_with(&world, "").await, 401, "{opening}");
+    }
+    assert_mentions(world.log(), "opening it takes a restart");
+    reload(&world, &hub, "HUB_SUBSCRIBE_TOKEN=another", RELOADED).await;
+    assert_eq!(status_with(&world, "another").await, 202);
+}
