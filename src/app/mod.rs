@@ -28,6 +28,7 @@ use crate::model::time::Backoff;
 use crate::outbound::sensorthings::Budget;
 use crate::outbound::{CallbackClient, PublisherClient};
 use crate::reading::Views;
+use crate::service::keys::check_stored_keys;
 use crate::service::recovery::recover;
 use crate::settings::Settings;
 use crate::store::{OpenError, Store, StoreError};
@@ -179,7 +180,10 @@ impl Process {
         loop {
             let clients = Clients::new(&self.settings)?;
             let error = match self.try_start(clients, before_rewind).await {
-                Ok(started) => return Ok(started),
+                Ok(started) => {
+                    check_stored_keys(&started.core.keys.table(), &self.settings)?;
+                    return Ok(started);
+                }
                 Err(error) => error,
             };
             let may_wait = match before_rewind {

@@ -73,9 +73,6 @@ impl Node {
         let listener = ports.http.listen()?;
         let http = Port::beside(&listener)?;
         log_start(&self.core.settings, listener.local_addr()?);
-        if let Some(warning) = self.services.keys.open_hub_warning() {
-            tracing::warn!("{warning}");
-        }
         let services = Arc::clone(&self.services);
         servers.spawn(crate::http::serve(listener, services, stop.clone()));
         Ok((servers, Ports { http, line }))

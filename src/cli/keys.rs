@@ -26,7 +26,7 @@ pub struct Options {
 
 #[derive(clap::Subcommand)]
 enum Verb {
-    /// Make a key, and print its token. Without a grant it has every topic
+    /// Make a key, and print its token. It needs a grant, or --all-topics
     Create {
         name: String,
         #[command(flatten)]
@@ -77,6 +77,9 @@ struct Terms {
         value_delimiter = ','
     )]
     scopes: Option<Vec<Scope>>,
+    /// Give it every topic, in place of any grants
+    #[arg(long, conflicts_with_all = ["topics", "datastreams", "publisher_credentials"])]
+    all_topics: bool,
     /// Grant a URL prefix; repeat it for more. Without a value, the key has no topic
     #[arg(long = "topic", alias = "topics", value_name = "URL", num_args = 0..=1)]
     topics: Option<Vec<String>>,
@@ -115,6 +118,7 @@ impl Terms {
             change.expires_at = Some(Some(moment.in_future(&TimeZone::system()).to_string()));
         }
         change.scopes = self.scopes.or(change.scopes.take());
+        change.all_topics = self.all_topics.then_some(true);
         change.topics = self.topics.map(Some).or(change.topics.take());
         change.datastreams = self.datastreams.map(Some).or(change.datastreams.take());
         change.publisher = self.publisher;
@@ -249,10 +253,10 @@ fn grants(key: &KeyRecord) -> Vec<String> {
         grants.push(grant);
     }
     if grants.is_empty() {
-        let all_or_none = if key.limited {
-            "no topic"
-        } else {
+        let all_or_none = if key.all_topics {
             "every topic"
+        } else {
+            "no topic"
         };
         grants.push(all_or_none.to_owned());
     }

@@ -15,7 +15,7 @@ async fn upload(line: &mut Line, address: &str, format: &str, data: impl AsRef<[
 on_both_stores!(
     async fn an_upload_notifies_nobody_and_is_listed_read_and_pruned(world: World) {
         world.allow_publishing();
-        let _hub = world.start().await;
+        let mut hub = world.start().await;
         let subscriber = world.subscribe(&world.hosted("/pipelines/air"), &[]).await;
         let mut line = world.line().await;
         upload(&mut line, "air:pm10", "JSON", r#"{"n":7}"#).await;
@@ -41,6 +41,9 @@ on_both_stores!(
             [0xff, 0xd8, 0]
         );
 
+        hub.stop().await;
+        world.close();
+        let _hub = world.start().await;
         let key = world
             .key(
                 "water",

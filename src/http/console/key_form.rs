@@ -102,6 +102,7 @@ impl KeyForm {
         Ok(KeyChange {
             name: Some(self.name.clone()),
             scopes: Some(self.scopes.iter().copied().collect()),
+            all_topics: Some(!self.is_limited),
             topics: Some(needs_topics.then_some(topics)),
             datastreams: Some(unless_empty(&self.datastreams)),
             publisher_credentials: login,

@@ -55,7 +55,6 @@ impl Outcome {
 struct KeysPage {
     frame: Frame,
     outcome: Outcome,
-    open_hub_warning: Option<&'static str>,
     keys: Vec<KeyRecord>,
     /// `None` for someone who may only look.
     form: Option<KeyForm>,
@@ -104,7 +103,6 @@ async fn list_page(services: &Services, signed_in: &SignedIn, mut outcome: Outco
     render(&KeysPage {
         frame: signed_in.frame("Keys"),
         outcome,
-        open_hub_warning: services.keys.open_hub_warning(),
         keys: services.keys.list(signed_in.observer()).await?,
         form: signed_in.administrator().is_ok().then_some(form),
         publishers: publisher_names(services),

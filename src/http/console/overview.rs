@@ -84,7 +84,6 @@ pub async fn show(
     let mut attention = Vec::new();
     attention.extend(publishers.iter().filter_map(publisher_notice));
     attention.extend(subscription_notices(survey.as_deref()));
-    attention.extend(services.keys.open_hub_warning().map(open_hub_notice));
 
     render(&OverviewPage {
         frame: signed_in.frame("Overview"),
@@ -133,14 +132,6 @@ fn publisher_notice(publisher: &PublisherRecord) -> Option<Notice> {
         text,
         link: "#publishers",
     })
-}
-
-fn open_hub_notice(warning: &str) -> Notice {
-    Notice {
-        health: Health::Warning,
-        text: format!("Some keys are limited, but {warning}."),
-        link: "keys",
-    }
 }
 
 fn subscription_notices(survey: Option<&Survey>) -> Vec<Notice> {

@@ -28,7 +28,11 @@ pub struct KeyChange {
     /// Required for a new key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scopes: Option<Vec<Scope>>,
-    /// URL prefixes, by whole segments. A key without any grant has every topic.
+    /// True gives it every topic, in place of the grants that it has. A key needs either this or
+    /// a grant.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub all_topics: Option<bool>,
+    /// URL prefixes, by whole segments. An empty list grants no topic.
     #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
     pub topics: Option<Option<Vec<String>>>,
     /// An OData filter over the publisher's Datastreams.
@@ -82,7 +86,41 @@ pub(super) fn bad(member: &'static str, problem: impl ToString) -> BadChange {
 }
 
 impl KeyChange {
-    pub(super) fn apply_to(self, key: &mut Key, settings: &Settings) -> Result<(), BadChange> {
+    /// Defines a new key.
+    pub(super) fn fill_in(mut self, key: &mut Key, settings: &Settings) -> Result<(), BadChange> {
+        self.all_topics.get_or_insert(false);
+        self.apply_to(key, settings)
+    }
+
+    pub(super) fn apply_to(mut self, key: &mut Key, settings: &Settings) -> Result<(), BadChange> {
+        let may_have_all = self.all_topics.unwrap_or(!key.is_limited());
+        if self.all_topics == Some(true) {
+            self.take_grants_away()?;
+        }
+        self.set_members(key, settings)?;
+        if !key.is_limited() && !may_have_all {
+            let problem = "must be true (--all-topics) for a key that is left without a grant; \
+                           otherwise give it topics, datastreams or publisher_credentials, or \
+                           \"topics\": [] (--topic) for no topic";
+            return Err(bad("all_topics", problem));
+        }
+        Ok(())
+    }
+
+    fn take_grants_away(&mut self) -> Result<(), BadChange> {
+        let is_given = [
+            self.topics.replace(None).flatten().is_some(),
+            self.datastreams.replace(None).flatten().is_some(),
+            self.publisher_credentials.replace(None).flatten().is_some(),
+        ];
+        if is_given.contains(&true) {
+            let problem = "must not be true beside topics, datastreams or publisher_credentials";
+            return Err(bad("all_topics", problem));
+        }
+        Ok(())
+    }
+
+    fn set_members(self, key: &mut Key, settings: &Settings) -> Result<(), BadChange> {
         let definition = &mut key.definition;
         if let Some(name) = self.name {
             name.trim().clone_into(&mut definition.name);

@@ -3,6 +3,7 @@
 mod change;
 mod enforcement;
 mod narrowing;
+mod open_hub;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use change::bad;
 pub use change::{BadChange, KeyChange, Login};
 pub use enforcement::Enforcement;
 use narrowing::Effect;
+pub use open_hub::check_stored_keys;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use utoipa::ToSchema;
@@ -25,8 +27,6 @@ use crate::model::key::{
 use crate::model::time::Timestamp;
 use crate::store::StoreError;
 
-const OPEN_HUB: &str = "this hub is open, so anyone can read without a key what a limited key \
-    cannot; set HUB_SUBSCRIBE_TOKEN or HUB_PUBLIC_TOPICS";
 /// Time for a rotated key's users to take up the new token.
 pub const DEFAULT_OVERLAP: Duration = Duration::from_secs(24 * 3600);
 /// Every node holds them all.
@@ -60,7 +60,9 @@ pub struct KeyRecord {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
     pub scopes: Vec<Scope>,
-    /// False for a key without grants, which has every topic.
+    /// Whether it has every topic, and so no grants.
+    pub all_topics: bool,
+    /// The opposite of `all_topics`.
     pub limited: bool,
     pub topics: Option<Vec<String>>,
     pub datastreams: Option<String>,
@@ -93,11 +95,6 @@ impl Keys {
             grants: Arc::clone(grants),
             enforcement: Arc::clone(enforcement),
         }
-    }
-
-    pub fn open_hub_warning(&self) -> Option<&'static str> {
-        let is_pointless = self.core.settings.is_open() && self.core.keys.table().has_limited_key();
-        is_pointless.then_some(OPEN_HUB)
     }
 
     /// Oldest first.
@@ -135,7 +132,8 @@ impl Keys {
             definition: Definition::default(),
             login: None,
         };
-        change.apply_to(&mut key, &self.core.settings)?;
+        change.fill_in(&mut key, &self.core.settings)?;
+        self.refuse_on_open_hub(&key)?;
         let mut warnings = Vec::new();
         self.try_grant(&key, &mut warnings).await?;
         let keys = self.core.store.keys();
@@ -161,6 +159,7 @@ impl Keys {
         let old = self.latest(id).await?;
         let mut key = Key::clone(&old);
         change.apply_to(&mut key, &self.core.settings)?;
+        self.refuse_on_open_hub(&key)?;
         let mut warnings = Vec::new();
         let mut granted = None;
         let has_same_grants = key.definition.datastreams == old.definition.datastreams
@@ -171,9 +170,6 @@ impl Keys {
             if granted.is_none() && key.definition.datastreams.is_some() {
                 return Err(KeyError::Unchecked(warnings.concat()));
             }
-        }
-        if old.is_limited() && !key.is_limited() {
-            warnings.push("it has no grant left, and so has every topic".to_owned());
         }
         if self.is_narrowed(&old, &key, granted).await {
             key.definition.epoch += 1;
@@ -220,6 +216,15 @@ impl Keys {
         Ok(self.enforce(id).await?)
     }
 
+    fn refuse_on_open_hub(&self, key: &Key) -> Result<(), BadChange> {
+        if open_hub::is_undermined(key, &self.core.settings) {
+            let problem = "would limit nothing, since this hub is open and anyone can subscribe \
+                           without a key; set HUB_SUBSCRIBE_TOKEN or HUB_PUBLIC_TOPICS first";
+            return Err(bad("grants", problem));
+        }
+        Ok(())
+    }
+
     async fn latest(&self, id: KeyId) -> Result<Arc<Key>, KeyError> {
         let keys = self.core.keys.refresh().await?;
         keys.get(id).cloned().ok_or(KeyError::NotFound(id))
@@ -253,9 +258,6 @@ impl Keys {
         key: &Key,
         warnings: &mut Vec<String>,
     ) -> Result<Option<Selection>, BadChange> {
-        if key.is_limited() && self.core.settings.is_open() {
-            tracing::warn!("{OPEN_HUB}");
-        }
         if key.definition.datastreams.is_none() {
             return Ok(None);
         }
@@ -304,9 +306,6 @@ impl Keys {
         let definition = &key.definition;
         let now = Timestamp::now();
         let mut warnings = Vec::new();
-        if key.is_limited() && settings.is_open() {
-            warnings.push(OPEN_HUB.to_owned());
-        }
         if key.is_expired(now) {
             warnings.push("it has expired".to_owned());
         }
@@ -321,6 +320,7 @@ impl Keys {
             name: definition.name.clone(),
             token: None,
             scopes: definition.scopes.iter().copied().collect(),
+            all_topics: !key.is_limited(),
             limited: key.is_limited(),
             topics: definition.topics.as_ref().map(|grant| grant.urls.clone()),
             datastreams: grant.and_then(|grant| grant.filter.clone()),

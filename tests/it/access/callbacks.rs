@@ -115,6 +115,7 @@ on_both_stores!(
 async fn credentials_are_sealed_at_rest() {
     let mut world = World::new(Store::Sqlite).await;
     world.set(&[("HUB_SECRET_KEY", &"ab".repeat(32))]);
+    world.set(&[("HUB_PUBLIC_TOPICS", &world.topic(TOPIC))]);
     let mut hub = world.start().await;
     let issuer = Issuer::new(3600).await;
     world.subscribe(TOPIC, &issuer.fields()).await;

@@ -129,6 +129,12 @@ async fn the_console_makes_changes_and_revokes_a_key() {
     browser.click_on("Save").await;
     browser.shows("no topic").await;
     assert_mentions(subscriber.is_denied().await, "no grant");
+    browser
+        .execute("document.querySelector('[name=reach][value=all]').click()")
+        .await;
+    browser.click_on("Save").await;
+    browser.shows("every topic").await;
+    assert_eq!(world.items("/ops/keys").await[0]["all_topics"], true);
     browser.click_on("Actions that cannot be undone").await;
     browser.click_on("Revoke it").await;
     browser.shows("has been revoked").await;

@@ -170,18 +170,92 @@ async fn a_wrong_key_is_refused_with_the_member_at_fault() {
 }
 
 #[tokio::test]
-async fn an_open_hub_stays_open_and_warns_of_a_limited_key() {
+async fn a_key_has_every_topic_only_where_that_is_asked_for() {
+    let mut world = World::new(Store::Sqlite).await;
+    world.close();
+    let _hub = world.start().await;
+    let air = json!([world.hosted("/air")]);
+    let key = world.key("air", json!({"topics": air})).await;
+    let (without, beside) = ("all_topics must be true", "must not be true beside");
+
+    let create = json!({"name": "company", "scopes": ["ops:read"]});
+    let reply = world.ops(Method::POST, "/ops/keys", Some(create)).await;
+    assert_refused(&reply, 400, without);
+    for (mut body, cause) in [
+        (json!({"topics": null, "datastreams": null}), without),
+        (json!({"topics": null, "all_topics": false}), without),
+        (json!({"topics": null, "all_topics": null}), without),
+        (json!({"all_topics": true, "topics": []}), beside),
+        (json!({"all_topics": true, "datastreams": "true"}), beside),
+    ] {
+        body["name"] = json!("company");
+        body["scopes"] = json!(["subscribe"]);
+        for (method, path) in [(Method::POST, "/ops/keys"), (Method::PATCH, &key.path())] {
+            let reply = world.ops(method, path, Some(body.clone())).await;
+            assert_refused(&reply, 400, cause);
+        }
+    }
+    let unset = ["keys", "change", "1", "--unset", "topics"];
+    assert_mentions(world.run_failing(&unset).await, "--all-topics");
+    assert_mentions(
+        world.run_failing(&["keys", "create", "company"]).await,
+        "--all-topics",
+    );
+    assert_eq!(world.items("/ops/keys").await.len(), 1);
+    assert_refused(&ask(&world, &key, TOPIC).await, 403, "no grant");
+
+    let reach = |record: Value| fields(&record, &["all_topics", "topics"]);
+    let widen = ["keys", "change", "1", "--all-topics"];
+    assert_eq!(reach(world.run_json(0, &widen).await), json!([true, null]));
+    assert_eq!(ask(&world, &key, TOPIC).await.status, 202);
+    let renamed = world.change_key(&key, json!({"name": "all"})).await;
+    assert_eq!(reach(renamed), json!([true, null]));
+    let narrowed = world.change_key(&key, json!({"topics": air})).await;
+    assert_eq!(reach(narrowed), json!([false, air]));
+}
+
+#[tokio::test]
+async fn an_open_hub_refuses_a_key_that_would_limit_reading() {
     let world = World::new(Store::Sqlite).await;
     let _hub = world.start().await;
-    world.key("unlimited", json!({})).await;
-    world
-        .key("limited", json!({"topics": [world.hosted("/air")]}))
-        .await;
-    world.subscribe(TOPIC, &[]).await;
-    let keys = world.items("/ops/keys").await;
-    assert_eq!(keys[0]["warnings"], json!([]));
-    assert_mentions(&keys[1]["warnings"], "this hub is open");
-    assert_mentions(world.log(), "this hub is open");
+    let air = json!([world.hosted("/air")]);
+    let unlimited = world.key("unlimited", json!({})).await;
+    let sender = json!({"scopes": ["publish"], "topics": air});
+    let sender = world.key("sender", sender).await;
+    let metrics = json!({"scopes": ["ops:read"], "topics": []});
+    world.key("metrics", metrics).await;
+
+    let new = json!({"name": "air", "scopes": ["subscribe"], "topics": air});
+    for (method, path, body) in [
+        (Method::POST, "/ops/keys".to_owned(), new),
+        (Method::PATCH, unlimited.path(), json!({"datastreams": "true"})),
+        (Method::PATCH, sender.path(), json!({"scopes": ["subscribe"]})),
+    ] {
+        let reply = world.ops(method, &path, Some(body)).await;
+        assert_refused(&reply, 400, "set HUB_SUBSCRIBE_TOKEN");
+    }
+}
+
+#[tokio::test]
+async fn a_hub_does_not_start_open_while_a_key_limits_reading() {
+    let mut world = World::new(Store::Sqlite).await;
+    let open = world.environment.clone();
+    world.close();
+    let mut hub = world.start().await;
+    let key = world.key("air", json!({"topics": []})).await;
+    hub.stop().await;
+
+    let closed = std::mem::replace(&mut world.environment, open.clone());
+    let error = world.run_failing(&[]).await;
+    assert_mentions(&error, "key 1 (air)");
+    assert_mentions(&error, "set HUB_SUBSCRIBE_TOKEN");
+
+    world.environment = closed;
+    let mut hub = world.start().await;
+    world.change_key(&key, json!({"all_topics": true})).await;
+    hub.stop().await;
+    world.environment = open;
+    let _hub = world.start().await;
 }
 
 #[tokio::test]

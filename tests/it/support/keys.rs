@@ -32,12 +32,14 @@ impl World {
         self.set(&[("HUB_SUBSCRIBE_TOKEN", SUBSCRIBE_TOKEN)]);
     }
 
-    /// Its scope is `subscribe`, unless `members` says otherwise.
+    /// Its scope is `subscribe` and it has every topic, unless `members` says otherwise.
     pub async fn key(&self, name: &str, members: Value) -> Key {
         let mut body = json!({"name": name, "scopes": ["subscribe"]});
         for (name, value) in members.as_object().unwrap() {
             body[name] = value.clone();
         }
+        let grants = ["topics", "datastreams", "publisher_credentials"];
+        body["all_topics"] = json!(grants.iter().all(|grant| members[grant].is_null()));
         let reply = self.ops(Method::POST, "/ops/keys", Some(body)).await;
         assert_eq!(reply.status, 201, "{reply:?}");
         Key {
