@@ -8,6 +8,7 @@ mod announce;
 mod batch;
 mod checkpoint;
 mod cloudevents;
+mod confidential;
 mod dispatcher;
 mod dormant;
 mod failure;
@@ -23,6 +24,7 @@ mod target;
 mod worker;
 
 pub use announce::RESERVED_PATH;
+pub use confidential::confidential_in_deliveries;
 pub use dispatcher::Dispatcher;
 pub use replay::replay;
 pub use target::send_test;

@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use super::batch::Batch;
 use super::cloudevents::Envelope;
+use super::confidential::confidential_in_deliveries;
 use super::failure::Failure;
 use super::message::{Message, Packing, insert_text};
 use super::signature::{Signer, StandardSigner};
@@ -58,8 +59,9 @@ impl Target {
         let standard_signer = secret.and_then(|secret| StandardSigner::new(secret)?.ok());
         let is_wrapped = terms.options.format == Some(Format::CloudEvents);
         let links = link_header(&terms.topic_url, &core.settings.hub_url.to_string());
+        let carried = confidential_in_deliveries(&core.settings, terms);
         Self {
-            endpoint: core.callbacks.endpoint(&terms.callback),
+            endpoint: core.callbacks.endpoint(&terms.callback, carried),
             links: links.parse().ok(),
             authentication: Authentication::new(&core.callbacks, &terms.credentials),
             signer: secret.map(|secret| Signer::new(algorithm, secret)),

@@ -8,6 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 use super::call_error::CallError;
 use super::callbacks::CallbackClient;
+use super::guard::Confidential;
 use super::http_client::secret_header;
 use super::oauth2::{TokenError, TokenSource, TokenTransport};
 use super::reply::Reply;
@@ -99,7 +100,8 @@ impl TokenTransport for Guarded<'_> {
         headers: HeaderMap,
         body: Bytes,
     ) -> Result<(StatusCode, Vec<u8>), TokenError> {
-        let endpoint = self.client.endpoint(&Callback::from_stored(url));
+        let url = Callback::from_stored(url);
+        let endpoint = self.client.endpoint(&url, Some(Confidential::Credentials));
         let add_headers = |to: &mut HeaderMap| to.extend(headers.clone());
         loop {
             let reply = match self.client.take_slot(&endpoint, self.class).await {

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::call_error::{CallError, ConnectError};
 use super::connection::Writing;
 use super::connector::Connector;
-use super::guard::Guard;
+use super::guard::{Confidential, Guard, Reach};
 use super::http_client::USER_AGENT;
 use super::oauth2::TokenSources;
 use super::origin::Origin;
@@ -43,11 +43,11 @@ struct Target {
     origin: Arc<Origin>,
     /// What the request line holds.
     uri: Uri,
+    reach: Reach,
 }
 
 pub struct CallbackClient {
     pub guard: Guard,
-    pub echoes_secret: bool,
     pub(super) tokens: TokenSources,
     connector: Connector,
     /// From when a call has its slot until the reply's headers have come.
@@ -65,7 +65,6 @@ impl CallbackClient {
     pub fn new(settings: &CallbackSettings) -> Result<Self, TlsFileError> {
         Ok(Self {
             guard: Guard::new(settings),
-            echoes_secret: settings.echoes_secret,
             tokens: TokenSources::default(),
             connector: Connector::new(settings)?,
             timeout: settings.timeout,
@@ -104,14 +103,15 @@ impl CallbackClient {
         sleep(WAIT_AFTER_SHORTAGE).await;
     }
 
-    pub fn endpoint(&self, callback: &Callback) -> Endpoint {
-        Endpoint(self.target(callback))
+    /// `carried` is what the calls to it have that others must not read.
+    pub fn endpoint(&self, callback: &Callback, carried: Option<Confidential>) -> Endpoint {
+        Endpoint(self.target(callback, carried))
     }
 
-    fn target(&self, callback: &Callback) -> Result<Target, CallError> {
+    fn target(&self, callback: &Callback, carried: Option<Confidential>) -> Result<Target, CallError> {
         const UNUSABLE: CallError = CallError::Connect(ConnectError::UnusableUrl);
 
-        self.guard.check(callback)?;
+        let reach = self.guard.check(callback, carried)?;
         let origin = self.origin(callback).ok_or(UNUSABLE)?;
         let path_and_query = &callback.as_str()[callback.origin().len()..];
         let uri = if self.connector.forwarding_proxy(&origin).is_some() {
@@ -122,7 +122,7 @@ impl CallbackClient {
             format!("/{path_and_query}").parse()
         };
         let uri = uri.map_err(|_| UNUSABLE)?;
-        Ok(Target { origin, uri })
+        Ok(Target { origin, uri, reach })
     }
 
     fn origin(&self, callback: &Callback) -> Option<Arc<Origin>> {
@@ -247,7 +247,7 @@ impl Call<'_> {
         let deadline = Instant::now() + self.client.timeout;
         let timed_out = CallError::Timeout(self.client.timeout);
 
-        if let Some(mut pooled) = self.target.origin.pool.take(writing) {
+        if let Some(mut pooled) = self.target.origin.pool.take(writing, self.target.reach) {
             pooled.timer.as_mut().reset(deadline);
             let request = make_request(std::mem::take(&mut pooled.spare_headers));
             // Lets the other calls that are due get this far too, so that their writes follow each
@@ -285,15 +285,16 @@ impl Call<'_> {
     ) -> Result<Exchange, CallError> {
         let client = self.client;
         let origin = &self.target.origin;
-        let mut connection = client
-            .connector
-            .connect(origin, &client.guard, writing)
-            .await?;
+        // A proxy resolves the name again, but the guard can still refuse it first.
+        let addresses = origin.addresses(&client.guard).await?;
+        let addresses = client.guard.within(self.target.reach, addresses)?;
+        let mut connection = client.connector.connect(origin, &addresses, writing).await?;
         let request = make_request(HeaderMap::new());
         let Ok(response) = connection.send(request).await else {
             return Err(CallError::Broken);
         };
-        let pooled = Pooled::new(connection, deadline);
+        let mut pooled = Pooled::new(connection, deadline);
+        pooled.is_private = client.guard.are_private(&addresses);
         Ok(Exchange { pooled, response })
     }
 

@@ -1,11 +1,11 @@
 //! Opens connections to callbacks' servers, directly or through the proxy.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::call_error::CallError;
 use super::connection::{Connection, Writing};
 use super::dial;
-use super::guard::Guard;
 use super::origin::Origin;
 use super::proxy::Proxy;
 use super::threads::opening_for_deliveries;
@@ -39,14 +39,12 @@ impl Connector {
     pub async fn connect(
         &self,
         origin: &Origin,
-        guard: &Guard,
+        addresses: &[SocketAddr],
         writing: Writing,
     ) -> Result<Connection, CallError> {
-        // A proxy resolves the name again, but the guard can still refuse it first.
-        let addresses = origin.addresses(guard).await?;
         let open = async {
             match &self.proxy {
-                None => dial::tcp(&addresses).await,
+                None => dial::tcp(addresses).await,
                 Some(proxy) if origin.https => proxy.tunnel(&origin.host, origin.port).await,
                 Some(proxy) => proxy.connect().await,
             }

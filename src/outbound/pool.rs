@@ -10,6 +10,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::connection::{Connection, Writing};
+use super::guard::Reach;
 
 const KEEP_IDLE_FOR: Duration = Duration::from_secs(30);
 
@@ -18,6 +19,8 @@ const KEEP_IDLE_FOR: Duration = Duration::from_secs(30);
 /// It is large and moves with every call, so it stays in one box.
 pub struct Pooled {
     pub connection: Connection,
+    /// Whether it is known to stay inside the allowed private networks.
+    pub is_private: bool,
     /// Empty, and kept so that the next call need not allocate a map.
     pub spare_headers: HeaderMap,
     /// Ends a call that takes too long. Putting a timer off is cheaper than starting one.
@@ -30,6 +33,7 @@ impl Pooled {
     pub fn new(connection: Connection, deadline: Instant) -> Box<Self> {
         Box::new(Self {
             connection,
+            is_private: false,
             spare_headers: HeaderMap::new(),
             timer: Box::pin(sleep_until(deadline)),
             idle_permit: None,
@@ -60,10 +64,12 @@ impl Pool {
 
     /// The most recently used, which the server is the least likely to have closed.
     /// One that writes in place can carry any body.
-    pub fn take(&self, writing: Writing) -> Option<Box<Pooled>> {
+    pub fn take(&self, writing: Writing, reach: Reach) -> Option<Box<Pooled>> {
         let mut idle = self.idle.lock();
         let is_suited = |idle: &Idle| {
-            writing == Writing::Copied || idle.pooled.connection.writing == Writing::InPlace
+            let pooled = &idle.pooled;
+            let can_write = writing == Writing::Copied || pooled.connection.writing == Writing::InPlace;
+            can_write && (reach == Reach::Anywhere || pooled.is_private)
         };
         let index = idle.iter().rposition(is_suited)?;
         Some(idle.remove(index).pooled)

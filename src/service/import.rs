@@ -8,6 +8,7 @@ use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
 
+use crate::delivery::confidential_in_deliveries;
 use crate::log::stored_head;
 use crate::model::callback::Callback;
 use crate::model::credentials::Secret;
@@ -185,13 +186,16 @@ impl Importer<'_> {
 
     fn terms(&self, row: &NodeSubscription, topic_url: &str) -> Result<Terms, RowProblem> {
         let topic = CheckedTopic::parse(topic_url, self.settings)?;
-        let callback = CheckedCallback::parse_guarded(&row.callback, &self.guard)?;
+        let callback = CheckedCallback::parse(&row.callback)?;
         let secret = match &row.secret {
             Some(stored) => Some(self.open_secret(stored)?),
             None => None,
         };
         let secrets = CheckedSecrets::imported(secret);
-        Ok(terms::build(topic, callback, secrets, Options::default()))
+        let terms = terms::build(topic, callback, secrets, Options::default());
+        let carried = confidential_in_deliveries(self.settings, &terms);
+        terms::check_addresses(&terms, carried, &self.guard)?;
+        Ok(terms)
     }
 
     fn open_secret(&self, stored: &str) -> Result<Secret, RowProblem> {

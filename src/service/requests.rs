@@ -28,9 +28,10 @@ use crate::store::StoreError;
 pub use crate::store::requests::RequestRecord;
 use crate::store::spellings::OldKeys;
 use crate::store::subscriptions::Existing;
+use crate::websub::challenge::confidential_in;
 use crate::websub::form::{BadRequest, invalid};
 use crate::websub::servers::ServerLimiter;
-use crate::websub::terms::{check_address, check_token_address};
+use crate::websub::terms::check_addresses;
 
 /// This many pending requests for an existing subscription pass the quotas. Anyone who knows its
 /// topic and callback can send them, so further ones have to find room as others do.
@@ -199,9 +200,8 @@ impl Requests {
         self.authorise(subscriber, &mut request, existing.as_ref())
             .await?;
         let terms = &request.terms;
-        let guard = &core.callbacks.guard;
-        check_address(&terms.callback, guard).map_err(BadRequest::from)?;
-        check_token_address(&terms.credentials, guard).map_err(BadRequest::from)?;
+        let carried = confidential_in(&request, &core.settings);
+        check_addresses(terms, carried, &core.callbacks.guard).map_err(BadRequest::from)?;
         if let Some(wanted) = request.params.history {
             Scope::check(core, &terms.topic, wanted)
                 .map_err(|problem| invalid("hub.history", problem))?;

@@ -10,12 +10,21 @@ use super::error::SettingsError;
 use super::parse;
 use super::raw::RawSettings;
 
+/// What may go to a callback without TLS.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PlainHttp {
+    Nothing,
+    /// And anything else inside the allowed private networks.
+    WhatIsPublic,
+    Anything,
+}
+
 #[derive(Clone, Debug)]
 pub struct CallbackSettings {
     pub allow_private_nets: bool,
     /// Ranges that may be called even though private ones may not.
     pub allowed_nets: Vec<IpNet>,
-    pub allow_insecure_http: bool,
+    pub plain_http: PlainHttp,
     /// Trusted in addition to the system's roots.
     pub ca_file: Option<PathBuf>,
     pub proxy: Option<Url>,
@@ -38,14 +47,15 @@ impl CallbackSettings {
             },
         }
         allowed_nets.extend(raw.list("CALLBACK_ALLOWED_NETS", ',', parse::network)?);
+        let plain_http = match raw.optional("CALLBACK_ALLOW_INSECURE_HTTP", parse::flag)? {
+            Some(false) => PlainHttp::Nothing,
+            None => PlainHttp::WhatIsPublic,
+            Some(true) => PlainHttp::Anything,
+        };
         Ok(Self {
             allow_private_nets,
             allowed_nets,
-            allow_insecure_http: raw.value_or(
-                "CALLBACK_ALLOW_INSECURE_HTTP",
-                "true",
-                parse::flag,
-            )?,
+            plain_http,
             ca_file: raw.optional("CALLBACK_CA_FILE", parse::readable_file)?,
             proxy: raw.optional("CALLBACK_PROXY_URL", parse::http_url)?,
             echoes_secret: raw.value_or("CALLBACK_ECHO_SECRET", "true", parse::flag)?,

@@ -32,7 +32,7 @@ use std::path::Path;
 use std::time::Duration;
 
 pub use broker::{Broker, BrokerAddress, MqttVersion};
-pub use callbacks::CallbackSettings;
+pub use callbacks::{CallbackSettings, PlainHttp};
 pub use delivery::DeliverySettings;
 pub use error::SettingsError;
 pub use following::RawMessages;

@@ -3,14 +3,17 @@
 use http::{HeaderMap, StatusCode};
 
 use crate::cluster::Lease;
+use crate::delivery::confidential_in_deliveries;
 use crate::model::callback::Callback;
 use crate::model::credentials::{Secret, random_token};
 use crate::model::incident::one_line;
 use crate::model::request::{Mode, Request};
 use crate::model::subscription::Terms;
+use crate::outbound::guard::Confidential;
 use crate::outbound::{
     Authentication, CallClass, CallError, CallbackClient, Priority, Reply, status_text,
 };
+use crate::settings::Settings;
 
 /// Servers refuse a request line of more than about 8 KB.
 const MAX_REASON_CHARACTERS: usize = 1000;
@@ -52,7 +55,7 @@ pub struct Challenger<'c> {
 
 impl Challenger<'_> {
     /// Asks the callback to confirm that it wants what the request says.
-    pub async fn challenge(&self, request: &Request) -> Result<(), ChallengeError> {
+    pub async fn challenge(&self, request: &Request, settings: &Settings) -> Result<(), ChallengeError> {
         let challenge = random_token();
         let lifetime = request.params.lease_seconds.to_string();
         let mut parameters = vec![("hub.challenge", challenge.as_str())];
@@ -63,24 +66,16 @@ impl Challenger<'_> {
             parameters.push(("hub.verify_token", token));
         }
 
-        let escaped_topic = request.params.escaped_topic.as_deref();
-        let secret = request
-            .terms
-            .credentials
-            .secret
-            .as_ref()
-            .map(Secret::expose_text);
-        if let Some(secret) = &secret
-            && escaped_topic.is_some()
-            && request.mode == Mode::Subscribe
-            && self.client.echoes_secret
-        {
+        let secret = echoed_secret(request, settings).map(Secret::expose_text);
+        if let Some(secret) = &secret {
             parameters.push(("hub.secret", secret));
         }
 
+        let escaped_topic = request.params.escaped_topic.as_deref();
         let topic = escaped_topic.unwrap_or(&request.terms.topic_url);
+        let carried = confidential_in(request, settings);
         let reply = self
-            .get(&request.terms, request.mode, topic, &parameters)
+            .get(&request.terms, request.mode, topic, &parameters, carried)
             .await?;
         if !reply.status.is_success() {
             return Err(ChallengeError::Status(reply.status));
@@ -104,6 +99,7 @@ impl Challenger<'_> {
                 Mode::Denied,
                 &terms.topic_url,
                 &[("hub.reason", &reason)],
+                Confidential::among(&terms.credentials),
             )
             .await?;
         let answer = ChallengeError::Status(reply.status);
@@ -119,11 +115,12 @@ impl Challenger<'_> {
         mode: Mode,
         topic: &str,
         more_parameters: &[(&str, &str)],
+        carried: Option<Confidential>,
     ) -> Result<Reply, ChallengeError> {
         let mut parameters = vec![("hub.mode", mode.as_str()), ("hub.topic", topic)];
         parameters.extend(more_parameters);
         let url = terms.callback.with_parameters(&parameters);
-        let endpoint = self.client.endpoint(&Callback::from_stored(&url));
+        let endpoint = self.client.endpoint(&Callback::from_stored(&url), carried);
 
         let authentication = Authentication::new(self.client, &terms.credentials);
         let class = match self.priority {
@@ -153,6 +150,25 @@ impl Challenger<'_> {
             }
         }
     }
+}
+
+/// What a request's callback would be sent that others must not read. For a subscription that
+/// includes its deliveries, so that one which could get none is not verified.
+pub fn confidential_in(request: &Request, settings: &Settings) -> Option<Confidential> {
+    if request.mode != Mode::Subscribe {
+        return Confidential::among(&request.terms.credentials);
+    }
+    let secret = echoed_secret(request, settings).map(|_| Confidential::EchoedSecret);
+    confidential_in_deliveries(settings, &request.terms).or(secret)
+}
+
+/// Only the Node hub's own subscriber escapes its topic twice, and it takes its secret from there.
+fn echoed_secret<'r>(request: &'r Request, settings: &Settings) -> Option<&'r Secret> {
+    let is_echoed = settings.callbacks.echoes_secret
+        && request.mode == Mode::Subscribe
+        && request.params.escaped_topic.is_some();
+    let secret = request.terms.credentials.secret.as_ref();
+    secret.filter(|_| is_echoed)
 }
 
 /// Only what the answer has in common with the challenge, since the rest may be private.

@@ -9,7 +9,7 @@ use crate::model::callback::{Callback, CallbackError};
 use crate::model::credentials::{Credentials, Secret};
 use crate::model::subscription::{Options, SubscriptionKey, Terms};
 use crate::model::topic::{TopicError, TopicKey, check_mqtt_topic};
-use crate::outbound::guard::{Guard, Refusal};
+use crate::outbound::guard::{Confidential, Guard, Reach, Refusal};
 use crate::settings::Settings;
 use crate::view::rql;
 
@@ -106,32 +106,43 @@ pub struct CheckedCallback {
 }
 
 impl CheckedCallback {
-    /// Checks only the URL's form. The terms have to pass `check_address` before they are stored.
+    /// Checks only the URL's form. The terms have to pass `check_addresses` before they are stored.
     pub fn parse(text: &str) -> Result<Self, TermsError> {
         let (url, authorization) = Callback::parse(text.trim())?;
         Ok(Self { url, authorization })
     }
-
-    /// Checks the URL's form and its address.
-    pub fn parse_guarded(text: &str, guard: &Guard) -> Result<Self, TermsError> {
-        let checked = Self::parse(text)?;
-        check_address(&checked.url, guard)?;
-        Ok(checked)
-    }
 }
 
-/// Whether the operator lets the hub call there, as far as that shows without a DNS lookup.
-pub fn check_address(callback: &Callback, guard: &Guard) -> Result<(), TermsError> {
-    Ok(guard.check(callback)?)
+/// A URL that the hub would call for some terms, and that has passed the guard so far.
+pub struct Destination {
+    pub url: Callback,
+    pub reach: Reach,
+    /// Names its field, if the addresses that its host resolves to are refused.
+    pub refused: fn(Refusal) -> TermsError,
 }
 
-/// The same for the token URL, if there is one.
-pub fn check_token_address(credentials: &Credentials, guard: &Guard) -> Result<(), TermsError> {
-    let Some(client) = &credentials.oauth2 else {
-        return Ok(());
+/// Whether the operator lets the hub call the callback and the token URL, as far as that shows
+/// without a DNS lookup. `carried` is what the callback would be sent.
+pub fn check_addresses(
+    terms: &Terms,
+    carried: Option<Confidential>,
+    guard: &Guard,
+) -> Result<Vec<Destination>, TermsError> {
+    let check = |url: Callback, carried, refused: fn(Refusal) -> TermsError| {
+        let reach = guard.check(&url, carried).map_err(refused)?;
+        Ok::<_, TermsError>(Destination {
+            url,
+            reach,
+            refused,
+        })
     };
-    let url = Callback::from_stored(&client.token_url);
-    guard.check(&url).map_err(TermsError::TokenAddress)
+    let mut destinations = vec![check(terms.callback.clone(), carried, TermsError::Address)?];
+    if let Some(client) = &terms.credentials.oauth2 {
+        let url = Callback::from_stored(&client.token_url);
+        let carried = Some(Confidential::Credentials);
+        destinations.push(check(url, carried, TermsError::TokenAddress)?);
+    }
+    Ok(destinations)
 }
 
 /// What deliveries are signed or sent with.

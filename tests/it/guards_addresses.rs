@@ -8,6 +8,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::support::certificates::Certificates;
+use crate::support::checks::assert_mentions;
 use crate::support::*;
 
 const SETTING: &str = "CALLBACK_ALLOW_PRIVATE_NETS";
@@ -249,4 +250,80 @@ async fn a_configured_proxy_is_no_way_around_the_guard() {
     is_refused(&world, &subscriber, SETTING).await;
     fails(&world, &on_host(&subscriber, "localhost"), SETTING).await;
     assert_eq!(*lines.lock(), [""; 0]);
+}
+
+const PLAIN_HTTP: &str = "CALLBACK_ALLOW_INSECURE_HTTP";
+
+/// The same server at 0.0.0.0, which leads to loopback and is yet in no private network.
+fn outside(subscriber: &Subscriber) -> Subscriber {
+    on_host(subscriber, "0.0.0.0")
+}
+
+#[tokio::test]
+async fn nothing_confidential_is_taken_on_for_plain_http_outside_the_private_networks() {
+    let mut world = World::new(Store::Sqlite).await;
+    world.close();
+    world.set(&[("HUB_PUBLIC_TOPICS", &world.topic(TOPIC))]);
+    let _hub = world.start().await;
+    let inside = Subscriber::new().await;
+    let exposed = outside(&inside);
+    let with_login = exposed.at(exposed.url.replace("//", "//me:hush@"));
+    let public = world.topic(TOPIC);
+    let private = world.hosted("/private");
+    let escaped: String = url::form_urlencoded::byte_serialize(public.as_bytes()).collect();
+    let token = ("hub.token", keys::SUBSCRIBE_TOKEN);
+    let secret = ("hub.secret", "hush");
+    let oauth2 = [
+        ("hub.oauth2_token_url", exposed.url.as_str()),
+        ("hub.oauth2_client_id", "hub"),
+        ("hub.oauth2_client_secret", "hush"),
+    ];
+
+    for (subscriber, topic, extra, cause) in [
+        (&exposed, &public, &[("hub.api_key", "hush")][..], "credentials"),
+        (&exposed, &public, &[("hub.x_api_key", "hush")], "credentials"),
+        (&exposed, &public, &[("hub.authorization", "hush")], "credentials"),
+        (&with_login, &public, &[], "credentials"),
+        (&inside, &public, &oauth2, "hub.oauth2_token_url must use https"),
+        (&exposed, &escaped, &[secret], "hub.secret"),
+        (&exposed, &private, &[token], "events that are not public"),
+    ] {
+        let reply = world.ask("subscribe", subscriber, topic, extra).await;
+        assert_eq!(reply.status, 400, "{reply:?}");
+        assert_mentions(&reply.text, cause);
+        assert_mentions(&reply.text, PLAIN_HTTP);
+    }
+    let file = json!({"notifyUrl": exposed.url});
+    world.write("subs/private/a.json", file.to_string());
+    assert_mentions(world.run_failing(&["apply", "subs"]).await, PLAIN_HTTP);
+    assert!(inside.gets().is_empty() && inside.posts().is_empty());
+
+    world.renew(&exposed, TOPIC, &[secret]).await;
+    let credentials = [token, ("hub.api_key", "hush")];
+    world.renew(&inside, &private, &credentials).await;
+    let named = on_host(&inside, "localhost");
+    world.renew(&named, &private, &credentials).await;
+}
+
+#[tokio::test]
+async fn a_stored_subscription_waits_until_the_operator_allows_plain_http() {
+    let mut world = World::new(Store::Sqlite).await;
+    world.set(&[(PLAIN_HTTP, "true")]);
+    let mut hub = world.start().await;
+    let subscriber = outside(&Subscriber::new().await);
+    let api_key = [("hub.api_key", "hush")];
+    world.renew(&subscriber, TOPIC, &api_key).await;
+    hub.stop().await;
+
+    world.set(&[(PLAIN_HTTP, "")]);
+    let mut hub = world.start().await;
+    world.broker.publish(TOPIC, numbered(0..1)).await;
+    world.shows(&subscriber, "state", "inactive").await;
+    assert_mentions(&world.record(&subscriber).await["diagnosis"], PLAIN_HTTP);
+    assert!(subscriber.posts().is_empty());
+    hub.stop().await;
+
+    world.set(&[(PLAIN_HTTP, "true")]);
+    let _hub = world.start().await;
+    subscriber.receives_numbers([0]).await;
 }

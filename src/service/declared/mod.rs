@@ -22,6 +22,7 @@ use super::obstacle::Obstacle;
 use super::topics::Topics;
 use crate::cluster::Signal;
 use crate::core::Core;
+use crate::delivery::confidential_in_deliveries;
 use crate::history::{self, NoHistory, Scope};
 use crate::model::change::{BadChanges, Changes};
 use crate::model::credentials::{Credentials, Secret};
@@ -37,7 +38,7 @@ use crate::websub::credentials::read_credentials;
 use crate::websub::form::{BadRequest, Form};
 use crate::websub::request;
 use crate::websub::terms::{
-    self, CheckedCallback, CheckedSecrets, CheckedTopic, FieldNames, TermsError,
+    self, CheckedCallback, CheckedSecrets, CheckedTopic, Destination, FieldNames, TermsError,
 };
 
 /// Long enough for the discovery of all the other topics.
@@ -298,13 +299,11 @@ impl Declared {
         }
 
         let topic = CheckedTopic::parse(&topic_url, settings)?;
-        let guard = &self.core.callbacks.guard;
-        let callback = CheckedCallback::parse_guarded(&declaration.notify_url, guard)?;
+        let callback = CheckedCallback::parse(&declaration.notify_url)?;
         let credentials = Credentials {
             secret: declaration.secret.map(Secret::from),
             ..read_credentials(form, &settings.limits)?
         };
-        terms::check_token_address(&credentials, guard)?;
         let secrets = CheckedSecrets::new(credentials, &callback)?;
         let changes = match &declaration.changes {
             Some(text) => text.parse()?,
@@ -322,15 +321,19 @@ impl Declared {
         Ok(terms)
     }
 
-    /// The checks that need the network, once for each host and each topic.
+    /// The checks of addresses, and those that need the network, once for each host and each topic.
     async fn check_reachable(&self, wanted: &[Terms], dry_run: bool) -> Result<(), ApplyError> {
+        let core = &self.core;
         let mut hosts = HashSet::new();
         let mut topics = HashSet::new();
         for terms in wanted {
             let in_file = |problem: FileProblem| problem.in_file(file_of(terms));
-            let host = terms.callback.host();
-            if hosts.insert(host) {
-                self.check_host(host).await.map_err(in_file)?;
+            let carried = confidential_in_deliveries(&core.settings, terms);
+            let destinations = terms::check_addresses(terms, carried, &core.callbacks.guard);
+            for destination in destinations.map_err(|error| in_file(error.into()))? {
+                if hosts.insert((destination.url.host().to_owned(), destination.reach)) {
+                    self.check_host(&destination).await.map_err(in_file)?;
+                }
             }
             if topics.insert(&terms.topic) {
                 self.check_topic(terms, dry_run).await.map_err(in_file)?;
@@ -340,12 +343,15 @@ impl Declared {
     }
 
     /// A name that does not resolve yet is no mistake; each delivery checks again.
-    async fn check_host(&self, host: &str) -> Result<(), FileProblem> {
-        let lookup = self.core.callbacks.guard.resolve(host, 0);
-        match tokio::time::timeout(LOOKUP_WITHIN, lookup).await {
-            Ok(Err(ResolveError::Refused(refusal))) => Err(TermsError::Address(refusal).into()),
+    async fn check_host(&self, destination: &Destination) -> Result<(), FileProblem> {
+        let guard = &self.core.callbacks.guard;
+        let lookup = guard.resolve(destination.url.host(), 0);
+        let verdict = match tokio::time::timeout(LOOKUP_WITHIN, lookup).await {
+            Ok(Ok(addresses)) => guard.within(destination.reach, addresses).map(drop),
+            Ok(Err(ResolveError::Refused(refusal))) => Err(refusal),
             _ => Ok(()),
-        }
+        };
+        Ok(verdict.map_err(destination.refused)?)
     }
 
     /// A dry run only asks the publisher. A real one makes the topic's events flow.

@@ -247,7 +247,7 @@ impl Steps {
             return Err(Halt::ServerBlocked);
         }
         let challenger = attempt.challenger(&self.core.callbacks);
-        let error = match challenger.challenge(request).await {
+        let error = match challenger.challenge(request, &self.core.settings).await {
             Ok(()) => return Ok(()),
             Err(ChallengeError::HandingOver) => return Err(Halt::HandingOver),
             Err(error) => error,
