@@ -5,6 +5,7 @@
 
 pub mod access;
 pub mod archive;
+mod callback_view;
 pub mod catalogue;
 pub mod count;
 pub mod custom_events;

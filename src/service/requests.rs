@@ -10,6 +10,7 @@ use tracing::Instrument;
 use utoipa::ToSchema;
 
 use super::access::{Grants, Observer, Refusal, Subscriber};
+use super::callback_view::CallbackView;
 use super::custom_events::CustomEvents;
 use super::obstacle::Obstacle;
 use super::paging::{Listing, PageRequest};
@@ -320,13 +321,13 @@ impl Requests {
     /// Newest first. `search` is part of the topic or of the callback.
     pub async fn list(
         &self,
-        _: &Observer,
+        observer: &Observer,
         status: Option<RequestStatus>,
         search: Option<&str>,
         page: PageRequest,
     ) -> Result<Listing<RequestRecord>, StoreError> {
-        let store = &self.core.store;
-        let requests = store.requests().list(status, search, page.paging()).await?;
+        let view = CallbackView::of_operator(&self.core, &self.grants, observer);
+        let requests = view.list_requests(status, search, page.paging()).await?;
         Ok(page.cut_by_id(requests, |request| request.id.0))
     }
 }

@@ -13,6 +13,7 @@ use crate::model::incident::one_line;
 use crate::model::request::{Mode, Request, RequestId, RequestParams, RequestStatus};
 use crate::model::subscription::{Subscription, SubscriptionId, SubscriptionKey};
 use crate::model::time::Timestamp;
+use crate::model::topic::TopicKey;
 
 const KEEP_SETTLED_FOR: Duration = Duration::from_secs(86_400);
 const KEEP_SETTLED_COUNT: i64 = 100_000;
@@ -31,6 +32,9 @@ pub struct RequestRecord {
     pub id: RequestId,
     pub mode: Mode,
     pub topic: String,
+    #[serde(skip)]
+    pub topic_key: TopicKey,
+    /// Only its origin, to a key whose grants lack the topic.
     pub callback: String,
     pub status: RequestStatus,
     /// Why it was denied or failed, or what a pending request is waiting for.
@@ -281,6 +285,7 @@ fn read_record(row: &Row) -> Result<RequestRecord> {
         // A word that cannot be read must not fail a whole list.
         mode: row.word("mode").unwrap_or(Mode::Subscribe),
         topic: row.get("topic_url")?,
+        topic_key: row.topic()?,
         callback: row.get("callback")?,
         status: row.word("status").unwrap_or(RequestStatus::Failed),
         reason: row.get("reason")?,

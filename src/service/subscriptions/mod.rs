@@ -27,6 +27,7 @@ use tokio::sync::{Mutex, MutexGuard};
 use utoipa::ToSchema;
 
 use super::access::{Grants, Inspector, Manager, Observer};
+use super::callback_view::CallbackView;
 use super::obstacle::Obstacle;
 use super::paging::{Listing, PageRequest};
 use super::preview::{EventRecord, PREVIEW_BYTES};
@@ -114,7 +115,7 @@ impl Subscriptions {
     }
 
     /// Oldest first.
-    pub async fn list(
+    async fn list(
         &self,
         inspector: &Inspector,
         mut filter: SubscriptionFilter<'_>,
@@ -122,7 +123,7 @@ impl Subscriptions {
     ) -> Result<Listing<SubscriptionRecord>, StoreError> {
         filter.owner = inspector.only_of().or(filter.owner);
         let _turn = self.turn_of(inspector).await?;
-        self.records(filter, page).await
+        self.records(self.view_of(inspector), filter, page).await
     }
 
     /// Its pages are counted off, so a subscription can move from one to another between two calls.
@@ -137,7 +138,11 @@ impl Subscriptions {
             order,
             only_needing_attention,
         } = arrangement;
-        if order == SubscriptionOrder::Id && !only_needing_attention {
+        let view = self.view_of(inspector);
+        let own_search = view.own_search(filter.search);
+        if own_search.is_some() {
+            filter.search = None;
+        } else if order == SubscriptionOrder::Id && !only_needing_attention {
             return Ok(self.list(inspector, filter, page).await?);
         }
         filter.owner = inspector.only_of().or(filter.owner);
@@ -153,6 +158,10 @@ impl Subscriptions {
         let _turn = self.turn_of(inspector).await?;
         let subscriptions = self.core.store.subscriptions();
         let mut ids = subscriptions.ids(filter, order).await?;
+        if let Some(search) = &own_search {
+            let found = view.find_subscriptions(filter, search).await?;
+            ids.retain(|id| found.contains(id));
+        }
         let finding = |id: &SubscriptionId| survey.as_ref()?.findings.get(id);
         if only_needing_attention {
             ids.retain(|id| finding(id).is_some_and(|it| it.needs_attention()));
@@ -164,7 +173,7 @@ impl Subscriptions {
         let ids = page.cut_by_offset(ids.into_iter().skip(skipped).collect());
         let rows = subscriptions.listed(&ids.items).await?;
         Ok(Listing {
-            items: record::describe(&self.core, &self.sources, rows).await?,
+            items: record::describe(&self.core, &self.sources, view, rows).await?,
             next: ids.next,
         })
     }
@@ -185,6 +194,10 @@ impl Subscriptions {
         };
         let mut listing = self.list(inspector, filter, PageRequest::first(1)).await?;
         listing.items.pop().ok_or(SubscriptionError::NotFound(id))
+    }
+
+    fn view_of<'v>(&'v self, inspector: &'v Inspector) -> CallbackView<'v> {
+        CallbackView::of(&self.core, &self.grants, inspector)
     }
 
     /// Owners take turns with the status URLs.
@@ -231,12 +244,14 @@ impl Subscriptions {
             id: Some(id),
             ..SubscriptionFilter::default()
         };
-        let mut listing = self.records(filter, PageRequest::first(1)).await?;
+        let view = CallbackView::whole(&self.core);
+        let mut listing = self.records(view, filter, PageRequest::first(1)).await?;
         Ok(listing.items.pop())
     }
 
     async fn records(
         &self,
+        view: CallbackView<'_>,
         filter: SubscriptionFilter<'_>,
         page: PageRequest,
     ) -> Result<Listing<SubscriptionRecord>, StoreError> {
@@ -244,7 +259,7 @@ impl Subscriptions {
         let rows = subscriptions.list(filter, page.paging()).await?;
         let rows = page.cut_by_id(rows, |row| row.subscription.id.0);
         Ok(Listing {
-            items: record::describe(&self.core, &self.sources, rows.items).await?,
+            items: record::describe(&self.core, &self.sources, view, rows.items).await?,
             next: rows.next,
         })
     }

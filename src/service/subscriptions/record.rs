@@ -14,6 +14,7 @@ use crate::model::key::KeyId;
 use crate::model::state::Standing;
 use crate::model::subscription::{FailedAttempt, Format, SubscriptionId};
 use crate::model::time::Timestamp;
+use crate::service::callback_view::CallbackView;
 use crate::service::count::EventCount;
 use crate::source::Sources;
 use crate::source::reconcile::{Compared, ServedBy};
@@ -24,6 +25,7 @@ use crate::store::subscriptions::Listed;
 pub struct SubscriptionRecord {
     pub id: SubscriptionId,
     pub topic: String,
+    /// Only its origin, to an operator's key whose grants lack the topic.
     pub callback: String,
     pub state: Standing,
     pub health: Health,
@@ -138,17 +140,18 @@ impl HistoryRecord {
 pub async fn describe(
     core: &Core,
     sources: &Sources,
+    view: CallbackView<'_>,
     rows: Vec<Listed>,
 ) -> Result<Vec<SubscriptionRecord>, StoreError> {
     let facts = facts::gather(core, sources, &rows, Effort::Exact).await?;
     Ok(rows
         .into_iter()
         .zip(facts)
-        .map(|(row, facts)| record(core, row, facts))
+        .map(|(row, facts)| record(core, view, row, facts))
         .collect())
 }
 
-fn record(core: &Core, row: Listed, facts: Facts) -> SubscriptionRecord {
+fn record(core: &Core, view: CallbackView<'_>, row: Listed, facts: Facts) -> SubscriptionRecord {
     let settings = &core.settings;
     let keys = core.keys.table();
     let diagnosis = diagnose(&facts);
@@ -166,7 +169,7 @@ fn record(core: &Core, row: Listed, facts: Facts) -> SubscriptionRecord {
     SubscriptionRecord {
         id: subscription.id,
         topic: terms.topic_url,
-        callback: terms.callback.to_string(),
+        callback: view.show(&terms.callback, &terms.topic).to_owned(),
         state: facts.state,
         health: diagnosis.health,
         concerns: diagnosis.concerns,

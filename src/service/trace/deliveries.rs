@@ -16,6 +16,7 @@ use crate::model::subscription::{Options, Subscription, SubscriptionId};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::model::word::word_enum;
+use crate::service::callback_view::CallbackView;
 use crate::store::StoreError;
 use crate::store::attempts::AttemptCursor;
 
@@ -44,7 +45,8 @@ word_enum! {
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct DeliveryTrace {
     pub subscription: SubscriptionId,
-    /// Null if the subscription has ended.
+    /// Null if the subscription has ended. Only its origin, to an operator's key whose grants lack
+    /// the subscription's topic.
     pub callback: Option<String>,
     pub state: Fate,
     /// When the callback first accepted it, to about a second.
@@ -78,6 +80,7 @@ pub struct Deliveries {
 struct Tracer<'c> {
     core: &'c Core,
     audience: Audience,
+    view: CallbackView<'c>,
     subscriptions: HashMap<TopicKey, Vec<Subscription>>,
     is_truncated: bool,
 }
@@ -87,10 +90,12 @@ pub async fn of(
     core: &Core,
     events: &[Event],
     audience: Audience,
+    view: CallbackView<'_>,
 ) -> Result<Deliveries, StoreError> {
     let mut tracer = Tracer {
         core,
         audience,
+        view,
         subscriptions: HashMap::new(),
         is_truncated: false,
     };
@@ -221,11 +226,12 @@ impl Tracer<'_> {
             let sent_as = self.sent_as(subscription, event).await?;
             let attempts = attempts.iter().filter(|_| sent_as.is_some());
             let mut delivery = DeliveryTrace::of(subscription.id, attempts.map(|it| &it.attempt));
-            delivery.callback = Some(subscription.terms.callback.to_string());
+            let terms = &subscription.terms;
+            delivery.callback = Some(self.view.show(&terms.callback, &terms.topic).to_owned());
             delivery.sent_as = sent_as
                 .filter(|id| *id != event.id)
                 .map(|id| id.to_string());
-            let is_asked_for = subscription.terms.options.changes.includes(event.change);
+            let is_asked_for = terms.options.changes.includes(event.change);
             delivery.state = match delivery.state {
                 Fate::Delivered => Fate::Delivered,
                 _ if holders.contains(&subscription.id) => Fate::SetAside,

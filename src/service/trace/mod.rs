@@ -14,6 +14,7 @@ use tokio::sync::Mutex;
 use utoipa::ToSchema;
 
 use super::access::{Grants, Inspector};
+use super::callback_view::CallbackView;
 use crate::core::Core;
 use crate::model::change::Change;
 use crate::model::event::{EventId, Origin, Position};
@@ -128,7 +129,8 @@ impl Traces {
         if audience.owner.is_none() {
             events.retain(|event| self.grants.shows(inspector.identity(), &event.topic));
         }
-        let found = deliveries::of(core, &events, audience).await?;
+        let view = CallbackView::of(core, &self.grants, inspector);
+        let found = deliveries::of(core, &events, audience, view).await?;
         let mut items = Vec::new();
         for (event, deliveries) in events.iter().zip(found.by_event) {
             if audience.owner.is_some() && deliveries.is_empty() {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::parking::read_to_show;
 use super::{COLUMNS, Subscriptions};
+use crate::model::callback::Callback;
 use crate::model::key::KeyId;
 use crate::model::state::Standing;
 use crate::model::subscription::{Shard, Subscription, SubscriptionId};
@@ -40,6 +41,14 @@ pub struct Listed {
     pub set_aside: usize,
     pub is_paused_by_owner: bool,
     pub acknowledged_at: Timestamp,
+}
+
+/// What a search looks at.
+pub struct SubscriptionUrls {
+    pub id: SubscriptionId,
+    pub topic_url: String,
+    pub topic: TopicKey,
+    pub callback: Callback,
 }
 
 word_enum! {
@@ -97,6 +106,28 @@ impl Subscriptions<'_> {
         );
         self.load_listed(statement.bind(paging.above()).bind(paging.limit))
             .await
+    }
+
+    /// Oldest first.
+    pub async fn urls(
+        self,
+        filter: SubscriptionFilter<'_>,
+        paging: Paging,
+    ) -> Result<Vec<SubscriptionUrls>> {
+        let statement = filter.select(
+            "id, topic_url, topic, callback",
+            "AND id > $9 ORDER BY id LIMIT $10",
+        );
+        let statement = statement.bind(paging.above()).bind(paging.limit);
+        self.0.lanes.report.run(statement).await?.each(|row| {
+            // A text that cannot be read must not fail a whole list.
+            Ok(SubscriptionUrls {
+                id: SubscriptionId(row.get("id")?),
+                topic_url: row.get("topic_url").unwrap_or_default(),
+                topic: TopicKey::from_stored(row.get("topic").unwrap_or_default()),
+                callback: Callback::from_stored(row.get("callback").unwrap_or_default()),
+            })
+        })
     }
 
     /// All that a filter takes. The store knows no lag, so for that order they come by id.

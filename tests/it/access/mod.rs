@@ -4,6 +4,7 @@ mod callbacks;
 mod commands;
 mod datastreams;
 mod keys;
+mod operators;
 mod owners;
 mod renewal;
 mod routes;
