@@ -18,7 +18,6 @@ use super::listen_subscriber::{Subscriber, Unreachable};
 use super::moments::local_since;
 use super::remote::{http_client, hub_base_url};
 use crate::model::change::Changes;
-use crate::model::credentials::Secret;
 use crate::model::event::Since;
 use crate::model::history::Wanted;
 use crate::settings::Settings;
@@ -48,7 +47,7 @@ pub struct Options {
     /// The URL at which the hub reaches that address, such as a tunnel's
     #[arg(long, value_name = "URL", requires = "bind")]
     callback: Option<Url>,
-    /// A key, or the hub's subscribe token [default: HUB_SUBSCRIBE_TOKEN]
+    /// A key, or the hub's subscribe token [default: HUB_SUBSCRIBE_TOKEN, for the hub at HUB_URL]
     #[arg(long)]
     token: Option<String>,
     /// Start after this position, at this time, or this span back, such as 2h
@@ -74,14 +73,14 @@ pub async fn run(
     as_json: bool,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
-    if options.token.is_none() {
-        options.token = settings.subscribe_token.as_ref().map(Secret::expose_text);
-    }
     let client = http_client()?;
     let hub = match &options.hub {
         Some(hub) => hub.clone(),
         None => discover_hub(&client, &options.topic, settings).await?,
     };
+    if options.token.is_none() {
+        options.token = token_from_settings(&hub, &options, settings);
+    }
     let topic = if options.filter.is_some() || !options.fields.is_empty() {
         define_custom_event(&client, &hub, &options).await?
     } else {
@@ -122,6 +121,19 @@ pub async fn run(
     subscriber.unsubscribe().await?;
     eprintln!("Unsubscribed.");
     Ok(())
+}
+
+/// That token is for our own hub, and a topic can name any.
+fn token_from_settings(hub: &Url, options: &Options, settings: &Settings) -> Option<String> {
+    let token = settings.subscribe_token.as_ref()?;
+    let is_at = |own: String| Url::parse(&own).is_ok_and(|it| hub_base_url(&it) == hub_base_url(hub));
+    // The hub may run elsewhere, and another program on its port here. So only the user can name that.
+    let is_named_locally = options.hub.is_some() && is_at(settings.local_url());
+    if is_at(settings.hub_url.to_string()) || is_named_locally {
+        return Some(token.expose_text());
+    }
+    eprintln!("{hub} is not HUB_URL, so it is not sent HUB_SUBSCRIBE_TOKEN; --token gives it one.");
+    None
 }
 
 fn request_parameters(

@@ -223,3 +223,39 @@ async fn it_reads_the_stream_if_the_hub_may_not_call_it_and_resumes_that() {
         .collect();
     assert_eq!(printed, [0, 1]);
 }
+
+#[tokio::test]
+async fn the_token_in_the_settings_goes_to_our_own_hub_alone() {
+    let mut world = World::new(Store::Sqlite).await;
+    world.close();
+    let other_hub = Server::new().await;
+    other_hub.on_post(|_| Answer::status(400));
+    let other_publisher = Server::new().await;
+    let link = format!("<{}/api/subscriptions>; rel=\"hub\"", other_hub.origin());
+    other_publisher.on_get(move |_| Answer::status(200).header("link", &link));
+    let foreign_topic = format!("{}/v1.1/Observations", other_publisher.origin());
+    let last_body = |server: &Server| format!("{:?}", server.posts().pop().unwrap().body);
+
+    let hub_url = other_hub.origin();
+    for more in [&[][..], &["--filter", "gt(n,0)"], &["--hub", &hub_url]] {
+        let before = other_hub.posts().len();
+        let arguments = [&["listen", &foreign_topic], more].concat();
+        assert_mentions(world.run_failing(&arguments).await, "is not HUB_URL");
+        assert_eq!(other_hub.posts().len(), before + 1);
+        assert!(!last_body(&other_hub).contains(keys::SUBSCRIBE_TOKEN));
+    }
+    world
+        .run_failing(&["listen", &foreign_topic, "--token", "for-that-hub"])
+        .await;
+    assert_mentions(last_body(&other_hub), "hub.token=for-that-hub");
+
+    let own_hub = Server::new().await;
+    own_hub.on_post(move |_| Answer::status(307).header("location", &hub_url));
+    world.set(&[("HUB_URL", &format!("{}/api/subscriptions", own_hub.origin()))]);
+    world.hub_url = format!("{}/api/subscriptions/", own_hub.origin());
+    world.offer_every_topic(&world.publisher);
+    let before = other_hub.posts().len();
+    world.run_failing(&["listen", &world.topic(TOPIC)]).await;
+    assert_mentions(last_body(&own_hub), keys::SUBSCRIBE_TOKEN);
+    assert_eq!(other_hub.posts().len(), before);
+}
