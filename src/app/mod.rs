@@ -128,7 +128,10 @@ pub fn refuse_reload(error: &anyhow::Error) {
 
 /// Passes over settings that would open a closed hub, as those of a file that was emptied or lost
 /// would.
-async fn next_reload(reloads: &mut mpsc::Receiver<Settings>, running: &Settings) -> Option<Settings> {
+async fn next_reload(
+    reloads: &mut mpsc::Receiver<Settings>,
+    running: &Settings,
+) -> Option<Settings> {
     loop {
         let settings = reloads.recv().await?;
         if running.is_open() || !settings.is_open() {
@@ -280,7 +283,9 @@ impl Started {
         let mut ordered_ending = Ending::Stopped;
         // At an exit it drops the ports, so that clients go to another node at once.
         let await_reload = async {
-            let reload = exit.run_until_cancelled(next_reload(reloads, &core.settings)).await;
+            let reload = exit
+                .run_until_cancelled(next_reload(reloads, &core.settings))
+                .await;
             match reload.flatten() {
                 Some(settings) => {
                     ordered_ending = Ending::Reloading(Box::new(settings), ports);

@@ -1,17 +1,21 @@
 //! `init`: finds out how a SensorThings server is set up, and writes the settings for it.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use http::Method;
+use http::header::AUTHORIZATION;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
 use super::check::api::{self, FoundApi, NoApi};
 use super::check::broker;
+use crate::model::credentials::basic_authorization;
 use crate::outbound::PublisherClient;
-use crate::settings::Settings;
+use crate::settings::text::read_text;
+use crate::settings::{Settings, dotenv};
 use crate::source::mqtt::LinkError;
 use crate::websub::links::Links;
 
@@ -33,7 +37,8 @@ const ACCESS: [&str; 11] = [
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "For a server that needs a login, set STA_HEADERS, STA_MQTT_USER and STA_MQTT_PASSWORD."
+    after_help = "For another kind of login, set STA_HEADERS or STA_OAUTH2_… for the API, and \
+                  STA_MQTT_USER and STA_MQTT_PASSWORD for the broker."
 )]
 pub struct Options {
     /// Any URL of the server, such as https://sensors.example.org/FROST-Server/v1.1
@@ -44,12 +49,77 @@ pub struct Options {
     /// The server's broker, if its landing page does not lead there
     #[arg(long, value_name = "URL")]
     mqtt_url: Option<String>,
+    #[command(flatten)]
+    login: Login,
     /// Also make a POSTGRES_PASSWORD, for the Postgres that Compose starts
     #[arg(long)]
     compose: bool,
     /// The file to create, or - for stdout
     #[arg(long, value_name = "FILE", default_value = ".env")]
     output: PathBuf,
+}
+
+#[derive(clap::Args)]
+struct Login {
+    /// The hub's account at the server, for both its API and its broker
+    #[arg(long, alias = "username", value_name = "NAME")]
+    user: Option<String>,
+    /// Its password, which other users of this machine can see here [default: STA_MQTT_PASSWORD]
+    #[arg(long, requires = "user", allow_hyphen_values = true)]
+    password: Option<String>,
+    /// A file that holds the password, or - for stdin
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "user",
+        conflicts_with = "password"
+    )]
+    password_file: Option<PathBuf>,
+}
+
+impl Login {
+    fn add_to(&self, access: Draft) -> anyhow::Result<Draft> {
+        let Some(user) = &self.user else {
+            return Ok(access);
+        };
+        ensure!(
+            !user.trim().is_empty() && !user.contains(':'),
+            "--user must be a name without a colon; --password-file gives the password"
+        );
+        let password = self.read_password(&access)?;
+        ensure!(!password.is_empty(), "the password is empty");
+
+        let mut headers = Vec::from_iter(access.get("STA_HEADERS").map(str::to_owned));
+        ensure!(
+            !access
+                .client()?
+                .publisher
+                .headers
+                .contains_key(AUTHORIZATION),
+            "give either --user, or an Authorization header in STA_HEADERS"
+        );
+        let basic = basic_authorization(format!("{user}:{password}").as_bytes());
+        headers.push(format!("Authorization: {}", basic.expose_text()));
+        Ok(access
+            .with("STA_HEADERS", headers.join("\n"))
+            .with("STA_MQTT_USER", user)
+            .with("STA_MQTT_PASSWORD", password))
+    }
+
+    fn read_password(&self, access: &Draft) -> anyhow::Result<String> {
+        let Some(path) = &self.password_file else {
+            let given = self.password.as_deref().or(access.get("STA_MQTT_PASSWORD"));
+            let missing = "--user needs --password-file, --password or STA_MQTT_PASSWORD";
+            return Ok(given.context(missing)?.to_owned());
+        };
+        let text = if path == Path::new("-") {
+            io::read_to_string(io::stdin())
+        } else {
+            read_text(path)
+        };
+        let text = text.with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(text.trim_end_matches(['\r', '\n']).to_owned())
+    }
 }
 
 /// The settings so far.
@@ -59,8 +129,45 @@ struct Draft(Vec<(&'static str, String)>);
 impl Draft {
     fn with(&self, name: &'static str, value: impl ToString) -> Self {
         let mut draft = self.clone();
+        draft.take(name);
         draft.0.push((name, value.to_string()));
         draft
+    }
+
+    fn get(&self, name: &str) -> Option<&str> {
+        let (_, value) = self.0.iter().find(|(known, _)| *known == name)?;
+        Some(value)
+    }
+
+    fn take(&mut self, name: &str) -> Option<String> {
+        let index = self.0.iter().position(|(known, _)| *known == name)?;
+        Some(self.0.remove(index).1)
+    }
+
+    /// Moves a login that no quotes can hold into the broker's URL, where it is escaped. Without a
+    /// broker it is not needed.
+    fn escape_broker_login(mut self) -> anyhow::Result<Self> {
+        let names = ["STA_MQTT_USER", "STA_MQTT_PASSWORD"];
+        let mut values = names.iter().filter_map(|name| self.get(name));
+        if values.all(|value| dotenv::quote(value).is_some()) {
+            return Ok(self);
+        }
+        let [user, password] = names.map(|name| {
+            let value = self.take(name)?;
+            Some(utf8_percent_encode(&value, NON_ALPHANUMERIC).to_string())
+        });
+        let Some(url) = self.get("STA_MQTT_URL") else {
+            return Ok(self);
+        };
+        let mut url = Url::parse(url)?;
+        let no_host = |()| anyhow!("the broker's URL has no host");
+        if let Some(user) = &user {
+            url.set_username(user).map_err(no_host)?;
+        }
+        if let Some(password) = &password {
+            url.set_password(Some(password)).map_err(no_host)?;
+        }
+        Ok(self.with("STA_MQTT_URL", url))
     }
 
     fn settings(&self) -> anyhow::Result<Settings> {
@@ -82,20 +189,14 @@ impl Draft {
         Ok(PublisherClient::new(publisher)?)
     }
 
-    /// In single quotes where that is needed, since Compose expands `$` in any others.
     fn to_dotenv(&self) -> anyhow::Result<String> {
         let mut text =
             "# settings.example.toml in the hub's source explains every setting.\n".to_owned();
         for (name, value) in &self.0 {
-            ensure!(
-                !value.contains('\''),
-                "{name} has a single quote; give it in a file, as {name}_FILE"
-            );
-            let is_plain = value
-                .chars()
-                .all(|it| it.is_ascii_alphanumeric() || ":/._-".contains(it));
-            let quote = if is_plain { "" } else { "'" };
-            text += &format!("{name}={quote}{value}{quote}\n");
+            let quoted = dotenv::quote(value).with_context(|| {
+                format!("{name} has characters that .env cannot hold; leave it out here, and add it as {name}_FILE")
+            })?;
+            text += &format!("{name}={quoted}\n");
         }
         Ok(text)
     }
@@ -109,18 +210,20 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         "{output} exists already; move it away, or choose another --output"
     );
     ensure!(
-        options.url.username().is_empty(),
-        "give the login in STA_HEADERS, and not in the URL"
+        options.url.username().is_empty() && options.url.password().is_none(),
+        "give the login with --user and --password-file, and not in the URL"
     );
 
     let access = ACCESS
         .iter()
         .filter_map(|name| Some((*name, std::env::var(name).ok()?)));
     let access = Draft(access.filter(|(_, value)| !value.is_empty()).collect());
+    let access = options.login.add_to(access)?;
     let (draft, found) = find_server(&access, &options.url).await?;
     let draft = add_broker(&draft, &found, options.mqtt_url.as_deref()).await?;
-    let mut draft = add_discovery(&draft, &found, options.hub_url).await?;
-    let mut secrets = vec!["HUB_OPS_TOKEN", "HUB_SECRET_KEY"];
+    let draft = add_discovery(&draft, &found, options.hub_url).await?;
+    let mut draft = draft.escape_broker_login()?;
+    let mut secrets = vec!["HUB_OPS_TOKEN", "HUB_SUBSCRIBE_TOKEN", "HUB_SECRET_KEY"];
     if options.compose {
         secrets.push("POSTGRES_PASSWORD");
     }
@@ -131,7 +234,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 
     let text = draft.to_dotenv()?;
     if is_stdout {
-        return Ok(std::io::stdout().write_all(text.as_bytes())?);
+        return Ok(io::stdout().write_all(text.as_bytes())?);
     }
     let mut file = File::options();
     #[cfg(unix)]
@@ -141,7 +244,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         .with_context(|| format!("cannot write {output}"))?;
     eprintln!(
         "Wrote {output}, with the console's token in HUB_OPS_TOKEN. Next, run `websub-hub check` and `websub-hub`.\n\
-         Anyone who reaches the hub may subscribe until you set HUB_SUBSCRIBE_TOKEN.\n\
+         Subscribers need HUB_SUBSCRIBE_TOKEN or a key, except for what you list in HUB_PUBLIC_TOPICS.\n\
          Callbacks on private addresses are refused until you list them in CALLBACK_ALLOWED_NETS."
     );
     Ok(())
@@ -162,10 +265,9 @@ async fn find_server(access: &Draft, url: &Url) -> anyhow::Result<(Draft, FoundA
             }
             Err(problem) => problem,
         };
-        // Credentials go only to the host that was named.
         if let NoApi::Redirect(target) = &problem
             && let Some(new_root) = api::before_version(target)
-            && (access.0.is_empty() || Url::parse(new_root)?.host() == url.host())
+            && (access.0.is_empty() || is_same_server(url, &Url::parse(new_root)?))
         {
             root = new_root.to_owned();
         } else if matches!(problem, NoApi::Status(_) | NoApi::OtherContent)
@@ -174,11 +276,17 @@ async fn find_server(access: &Draft, url: &Url) -> anyhow::Result<(Draft, FoundA
             root.push_str("/FROST-Server");
         } else {
             bail!(
-                "{root}/v1.1 {problem}; give the URL of the server's landing page, and any login in STA_HEADERS"
+                "{root}/v1.1 {problem}; give the URL of the server's landing page, and any login with --user or in STA_HEADERS"
             );
         }
     }
     Err(anyhow!("{url} redirects more than {MAX_REDIRECTS} times"))
+}
+
+/// Whether credentials for `named` may follow a redirect: within its origin, or from there to https.
+fn is_same_server(named: &Url, target: &Url) -> bool {
+    let is_upgrade = named.scheme() == "http" && target.scheme() == "https";
+    named.origin() == target.origin() || (is_upgrade && named.host() == target.host())
 }
 
 /// Takes the first broker that answers. Without one, the hub polls.
@@ -211,7 +319,13 @@ async fn add_broker(
                 return Ok(draft);
             }
             Err(LinkError::Refused(reason)) if reason.is_about_credentials() => {
-                bail!("{address} needs a login; set STA_MQTT_USER and STA_MQTT_PASSWORD")
+                let problem = match settings.user {
+                    Some(_) => "refuses the login",
+                    None => "needs a login",
+                };
+                bail!(
+                    "{address} {problem}; give one with --user, or in STA_MQTT_USER and STA_MQTT_PASSWORD"
+                )
             }
             Err(error) if chosen.is_some() => bail!("{address}: {error}"),
             Err(error) => eprintln!("No broker at {address}: {error}."),
@@ -259,11 +373,17 @@ async fn add_discovery(
     let reply = client.fetch(Method::GET, &topic, 0).await?;
     ensure!(
         reply.status.is_success(),
-        "{topic} answers {}; give a login in STA_HEADERS",
+        "{topic} answers {}; give a login with --user or in STA_HEADERS",
         reply.status
     );
     let links = Links::read(&reply.headers, &topic);
     let named_hub = links.of("hub").first().map(|url| url.to_string());
+    if let (None, Some(url)) = (&hub_url, &named_hub) {
+        eprintln!(
+            "The server names the hub {url}, so that is HUB_URL, where the commands send this hub's \
+             tokens. If it is someone else's hub, give --hub-url."
+        );
+    }
     let hub_url = hub_url.or(named_hub.clone());
     let has_links = named_hub.is_some() && named_hub == hub_url;
     let draft = draft.with("STA_DISCOVERY", if has_links { "links" } else { "exists" });

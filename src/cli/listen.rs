@@ -126,7 +126,8 @@ pub async fn run(
 /// That token is for our own hub, and a topic can name any.
 fn token_from_settings(hub: &Url, options: &Options, settings: &Settings) -> Option<String> {
     let token = settings.subscribe_token.as_ref()?;
-    let is_at = |own: String| Url::parse(&own).is_ok_and(|it| hub_base_url(&it) == hub_base_url(hub));
+    let is_at =
+        |own: String| Url::parse(&own).is_ok_and(|it| hub_base_url(&it) == hub_base_url(hub));
     // The hub may run elsewhere, and another program on its port here. So only the user can name that.
     let is_named_locally = options.hub.is_some() && is_at(settings.local_url());
     if is_at(settings.hub_url.to_string()) || is_named_locally {

@@ -108,7 +108,11 @@ impl CallbackClient {
         Endpoint(self.target(callback, carried))
     }
 
-    fn target(&self, callback: &Callback, carried: Option<Confidential>) -> Result<Target, CallError> {
+    fn target(
+        &self,
+        callback: &Callback,
+        carried: Option<Confidential>,
+    ) -> Result<Target, CallError> {
         const UNUSABLE: CallError = CallError::Connect(ConnectError::UnusableUrl);
 
         let reach = self.guard.check(callback, carried)?;
@@ -288,7 +292,10 @@ impl Call<'_> {
         // A proxy resolves the name again, but the guard can still refuse it first.
         let addresses = origin.addresses(&client.guard).await?;
         let addresses = client.guard.within(self.target.reach, addresses)?;
-        let mut connection = client.connector.connect(origin, &addresses, writing).await?;
+        let mut connection = client
+            .connector
+            .connect(origin, &addresses, writing)
+            .await?;
         let request = make_request(HeaderMap::new());
         let Ok(response) = connection.send(request).await else {
             return Err(CallError::Broken);

@@ -285,7 +285,12 @@ mod tests {
             (WhatIsPublic, "http://172.32.0.1/", EVENTS, Err(EXPOSED)),
             (WhatIsPublic, "http://[2a00::1]/", EVENTS, Err(EXPOSED)),
             (WhatIsPublic, "http://172.32.0.1/", None, anywhere.clone()),
-            (WhatIsPublic, "https://172.32.0.1/", EVENTS, anywhere.clone()),
+            (
+                WhatIsPublic,
+                "https://172.32.0.1/",
+                EVENTS,
+                anywhere.clone(),
+            ),
             (WhatIsPublic, "http://10.1.0.1/", EVENTS, Ok(CONFINED)),
             (WhatIsPublic, "http://a.test/", EVENTS, Ok(CONFINED)),
             (Anything, "http://172.32.0.1/", EVENTS, anywhere.clone()),
@@ -313,7 +318,10 @@ mod tests {
             let both = vec![public, private];
             assert_eq!(guard.within(CONFINED, both.clone()), Ok(vec![private]));
             assert_eq!(guard.within(CONFINED, vec![public]), Err(EXPOSED));
-            assert_eq!(guard.within(Reach::Anywhere, both.clone()), Ok(both.clone()));
+            assert_eq!(
+                guard.within(Reach::Anywhere, both.clone()),
+                Ok(both.clone())
+            );
 
             guard.has_proxy = true;
             assert_eq!(guard.within(CONFINED, both), Err(EXPOSED));

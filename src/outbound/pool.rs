@@ -68,7 +68,8 @@ impl Pool {
         let mut idle = self.idle.lock();
         let is_suited = |idle: &Idle| {
             let pooled = &idle.pooled;
-            let can_write = writing == Writing::Copied || pooled.connection.writing == Writing::InPlace;
+            let can_write =
+                writing == Writing::Copied || pooled.connection.writing == Writing::InPlace;
             can_write && (reach == Reach::Anywhere || pooled.is_private)
         };
         let index = idle.iter().rposition(is_suited)?;
@@ -101,5 +102,31 @@ impl Pool {
 
     pub fn is_empty(&self) -> bool {
         self.idle.lock().is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::outbound::guard::Confidential;
+
+    #[tokio::test]
+    async fn a_confined_call_takes_no_connection_that_may_leave_the_private_networks() {
+        let confined = Reach::PrivateNetworks(Confidential::Credentials);
+        for is_private in [true, false] {
+            let (socket, _server) = tokio::io::duplex(64);
+            let connection = Connection::over(Box::new(socket), Writing::Copied).await;
+            let mut pooled = Pooled::new(connection.unwrap(), Instant::now());
+            pooled.is_private = is_private;
+            let pool = Pool::new(Arc::new(Semaphore::new(1)));
+            let since = Instant::now();
+            pool.idle.lock().push(Idle { pooled, since });
+
+            assert_eq!(pool.take(Writing::Copied, confined).is_some(), is_private);
+            assert_eq!(
+                pool.take(Writing::Copied, Reach::Anywhere).is_some(),
+                !is_private
+            );
+        }
     }
 }

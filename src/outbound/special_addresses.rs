@@ -64,7 +64,10 @@ pub fn classify(address: IpAddr) -> Option<&'static str> {
 /// Whether packets to it stay on this machine or in its own networks. Those to a reserved address
 /// can leave by the default route.
 pub fn is_local(address: IpAddr) -> bool {
-    matches!(classify(address), Some("loopback" | "private" | "link-local"))
+    matches!(
+        classify(address),
+        Some("loopback" | "private" | "link-local")
+    )
 }
 
 /// The IPv4 address that an IPv6 one stands for, and otherwise the address itself.

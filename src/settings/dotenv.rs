@@ -46,6 +46,23 @@ pub fn parse(text: &str) -> Result<Vec<(String, String)>, SyntaxError> {
     Ok(variables)
 }
 
+/// What to write after the `=`, so that both the hub and Compose read `value`. `None` if they would
+/// not agree.
+pub fn quote(value: &str) -> Option<String> {
+    let is_plain = |it: char| it.is_ascii_alphanumeric() || ":/._-".contains(it);
+    if value.chars().all(is_plain) {
+        return Some(value.to_owned());
+    }
+    if value.trim().is_empty() || value.contains(['\r', '\0']) {
+        return None;
+    }
+    // Compose takes a backslash before a quote for an escape, and in double quotes expands `$`.
+    if !value.contains('\'') && !value.ends_with('\\') {
+        return Some(format!("'{value}'"));
+    }
+    (!value.contains(['"', '\\', '$'])).then(|| format!("\"{value}\""))
+}
+
 /// Takes as many of the further lines as a quoted value needs.
 fn parse_assignment<'t>(
     line: &str,
@@ -177,6 +194,16 @@ mod tests {
             error("A=\"1\nB=2\nC=\"3\""),
             "line 1: the quote is not closed"
         );
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn a_quoted_value_is_read_as_it_was(value in "[a'\"`#$\\\\ \n\r=“]{0,6}") {
+            if let Some(quoted) = quote(&value) {
+                let read = assignments(&format!("A={quoted}\nB='b'"));
+                proptest::prop_assert_eq!(read, [format!("A={value}"), "B=b".to_owned()]);
+            }
+        }
     }
 
     #[test]

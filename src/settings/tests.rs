@@ -266,11 +266,18 @@ fn a_misspelling_that_would_leave_the_hub_open_is_an_error() {
         "HUB_SUBSCRIBE_TOKEN_FLIE",
         "HUB_SUBSCRIBE_TOKEN_PATH",
     ];
-    let of_topics = ["HUB_PUBLIC_TOPIC", "PUBLIC_TOPICS", "HUB_PUBLIC_TOPICS_FILE"];
+    let of_topics = [
+        "HUB_PUBLIC_TOPIC",
+        "PUBLIC_TOPICS",
+        "HUB_PUBLIC_TOPICS_FILE",
+    ];
     for (setting, names) in [
         ("HUB_SUBSCRIBE_TOKEN", &of_token[..]),
         ("HUB_PUBLIC_TOPICS", &of_topics),
-        ("HUB_CONFIG", &["HUB_CONFG", "HUB_CONFIG_FILE", "hub_config"]),
+        (
+            "HUB_CONFIG",
+            &["HUB_CONFG", "HUB_CONFIG_FILE", "hub_config"],
+        ),
         ("HUB_BIND", &["HUB_BIDN"]),
     ] {
         for name in names {

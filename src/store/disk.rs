@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
 
-use super::{Store, private_files};
 use super::error::{Result, StoreError};
 use super::pool::Target;
 use super::sql::sql;
+use super::{Store, private_files};
 
 pub(super) const RESERVE_FILE: &str = "hub.reserve";
 const WAL_FILE: &str = "hub.sqlite-wal";

@@ -46,7 +46,13 @@ pub fn restrict(path: &Path) -> io::Result<()> {
         Ok(()) => Ok(()),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         // Some file systems have one mode for all files. A private folder does as well.
-        Err(_) if path.parent().is_some_and(|it| is_private(it).unwrap_or(false)) => Ok(()),
+        Err(_)
+            if path
+                .parent()
+                .is_some_and(|it| is_private(it).unwrap_or(false)) =>
+        {
+            Ok(())
+        }
         Err(error) => {
             let problem = format!(
                 "cannot make {} private: {error}; it must belong to the hub's user",

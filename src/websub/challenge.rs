@@ -55,7 +55,11 @@ pub struct Challenger<'c> {
 
 impl Challenger<'_> {
     /// Asks the callback to confirm that it wants what the request says.
-    pub async fn challenge(&self, request: &Request, settings: &Settings) -> Result<(), ChallengeError> {
+    pub async fn challenge(
+        &self,
+        request: &Request,
+        settings: &Settings,
+    ) -> Result<(), ChallengeError> {
         let challenge = random_token();
         let lifetime = request.params.lease_seconds.to_string();
         let mut parameters = vec![("hub.challenge", challenge.as_str())];

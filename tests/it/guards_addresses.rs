@@ -280,11 +280,31 @@ async fn nothing_confidential_is_taken_on_for_plain_http_outside_the_private_net
     ];
 
     for (subscriber, topic, extra, cause) in [
-        (&exposed, &public, &[("hub.api_key", "hush")][..], "credentials"),
-        (&exposed, &public, &[("hub.x_api_key", "hush")], "credentials"),
-        (&exposed, &public, &[("hub.authorization", "hush")], "credentials"),
+        (
+            &exposed,
+            &public,
+            &[("hub.api_key", "hush")][..],
+            "credentials",
+        ),
+        (
+            &exposed,
+            &public,
+            &[("hub.x_api_key", "hush")],
+            "credentials",
+        ),
+        (
+            &exposed,
+            &public,
+            &[("hub.authorization", "hush")],
+            "credentials",
+        ),
         (&with_login, &public, &[], "credentials"),
-        (&inside, &public, &oauth2, "hub.oauth2_token_url must use https"),
+        (
+            &inside,
+            &public,
+            &oauth2,
+            "hub.oauth2_token_url must use https",
+        ),
         (&exposed, &escaped, &[secret], "hub.secret"),
         (&exposed, &private, &[token], "events that are not public"),
     ] {

@@ -251,7 +251,10 @@ async fn the_token_in_the_settings_goes_to_our_own_hub_alone() {
 
     let own_hub = Server::new().await;
     own_hub.on_post(move |_| Answer::status(307).header("location", &hub_url));
-    world.set(&[("HUB_URL", &format!("{}/api/subscriptions", own_hub.origin()))]);
+    world.set(&[(
+        "HUB_URL",
+        &format!("{}/api/subscriptions", own_hub.origin()),
+    )]);
     world.hub_url = format!("{}/api/subscriptions/", own_hub.origin());
     world.offer_every_topic(&world.publisher);
     let before = other_hub.posts().len();

@@ -77,7 +77,11 @@ async fn json_logs_are_json_and_sigterm_exits_with_zero() {
 async fn start_without_umask(world: &World) -> Process {
     let mut command = Command::new("/bin/sh");
     command
-        .args(["-c", "umask 0; exec \"$0\"", env!("CARGO_BIN_EXE_websub-hub")])
+        .args([
+            "-c",
+            "umask 0; exec \"$0\"",
+            env!("CARGO_BIN_EXE_websub-hub"),
+        ])
         .env_clear()
         .envs(&world.environment)
         .current_dir(&world.folder)

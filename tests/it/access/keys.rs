@@ -228,8 +228,16 @@ async fn an_open_hub_refuses_a_key_that_would_limit_reading() {
     let new = json!({"name": "air", "scopes": ["subscribe"], "topics": air});
     for (method, path, body) in [
         (Method::POST, "/ops/keys".to_owned(), new),
-        (Method::PATCH, unlimited.path(), json!({"datastreams": "true"})),
-        (Method::PATCH, sender.path(), json!({"scopes": ["subscribe"]})),
+        (
+            Method::PATCH,
+            unlimited.path(),
+            json!({"datastreams": "true"}),
+        ),
+        (
+            Method::PATCH,
+            sender.path(),
+            json!({"scopes": ["subscribe"]}),
+        ),
     ] {
         let reply = world.ops(method, &path, Some(body)).await;
         assert_refused(&reply, 400, "set HUB_SUBSCRIBE_TOKEN");

@@ -11,7 +11,9 @@ async fn subscribe_inside_and_outside_a_grant(world: &World) -> (Key, Subscriber
     let server = Subscriber::new().await;
     let at = |code: &str| server.at(format!("{}?code={code}", server.url));
     let token = [("hub.token", SUBSCRIBE_TOKEN)];
-    world.renew(&at("granted"), &world.hosted("/air"), &token).await;
+    world
+        .renew(&at("granted"), &world.hosted("/air"), &token)
+        .await;
     world.renew(&at(HIDDEN), &world.hosted("/open"), &[]).await;
     let file = json!({"notifyUrl": at(HIDDEN).url, "topic": world.hosted("")});
     world.write("subs/all.json", file.to_string());
@@ -49,7 +51,10 @@ on_both_stores!(
             found("/ops/subscriptions", "callback").await,
             json!([granted, origin, origin])
         );
-        assert_eq!(found("/ops/requests", "callback").await, json!([origin, granted]));
+        assert_eq!(
+            found("/ops/requests", "callback").await,
+            json!([origin, granted])
+        );
         let trace = get("/ops/trace?position=1").await.json();
         let deliveries = trace["items"][0]["deliveries"].as_array().unwrap();
         assert_eq!(column(deliveries, "callback"), json!([granted, origin]));
@@ -62,7 +67,11 @@ on_both_stores!(
             assert!(!get(path).await.text.contains(HIDDEN), "{path}");
         }
 
-        for list in ["/ops/subscriptions?", "/ops/subscriptions?sort=lag&", "/ops/requests?"] {
+        for list in [
+            "/ops/subscriptions?",
+            "/ops/subscriptions?sort=lag&",
+            "/ops/requests?",
+        ] {
             let guess = format!("{list}q={HIDDEN}");
             assert!(!world.items(&guess).await.is_empty());
             let wrong_guess = get(&format!("{list}q=otherwise")).await;
@@ -102,5 +111,8 @@ async fn the_console_and_the_command_line_hide_the_same() {
 
     world.set(&[("HUB_OPS_TOKEN", &key.token)]);
     let listed = world.run_ok(&["subscriptions", "list"]).await;
-    assert!(listed.contains("code=granted") && !listed.contains(HIDDEN), "{listed}");
+    assert!(
+        listed.contains("code=granted") && !listed.contains(HIDDEN),
+        "{listed}"
+    );
 }

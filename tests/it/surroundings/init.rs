@@ -2,7 +2,11 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use crate::support::broker::Broker;
 use crate::support::checks::assert_mentions;
 use crate::support::frost::Options;
 use crate::support::process::free_port;
@@ -48,7 +52,14 @@ async fn what_init_writes_passes_check_and_delivers() {
     let report = world.run_ok(&["check"]).await;
     assert!(!report.contains("warning"), "{report}");
     let _hub = world.start().await;
-    let subscriber = world.subscribe(TOPIC, &[]).await;
+    let stranger = Subscriber::new().await;
+    let reply = world.ask("subscribe", &stranger, TOPIC, &[]).await;
+    assert_eq!(reply.status, 401);
+    let mut lines = written.lines();
+    let token = lines.find_map(|line| line.strip_prefix("HUB_SUBSCRIBE_TOKEN="));
+    let subscriber = world
+        .subscribe(TOPIC, &[("hub.token", token.unwrap())])
+        .await;
     frost.announce(&frost.observe(&gauge, 7), &[TOPIC]).await;
     assert_eq!(subscriber.receives(1).await[0].json()["result"], 7);
     assert_mentions(
@@ -90,4 +101,58 @@ async fn init_writes_nothing_for_another_kind_of_server() {
         "SensorThings",
     );
     assert!(!world.folder.path().join(".env").exists());
+}
+
+#[tokio::test]
+async fn init_gives_one_login_to_the_api_and_the_broker_whatever_its_characters() {
+    let passwords = ["p$ss #1 \"ö\" ", "it's #1", "it's \"$5\" @ 100%41\\"];
+    let mut world = World::new(Store::Sqlite).await;
+    forget_settings(&mut world);
+    let accounts = world.folder.path().join("accounts");
+    fs::write(&accounts, "").unwrap();
+    for (number, password) in passwords.iter().enumerate() {
+        let mut add = Command::new("mosquitto_passwd");
+        add.arg("-b").arg(&accounts);
+        add.args([&format!("hub{number}"), *password]);
+        assert!(add.output().unwrap().status.success());
+    }
+    let settings = format!(
+        "allow_anonymous false\npassword_file {}",
+        accounts.display()
+    );
+    world.broker = Broker::with(&settings).await;
+    advertise(&world, world.broker.port);
+
+    for (number, password) in passwords.iter().enumerate() {
+        let (root, user) = (world.topic(""), format!("hub{number}"));
+        let init = ["init", &root, "--user", &user];
+        assert_mentions(world.run_failing(&init).await, "--password-file");
+        let wrong = [&init[..], &["--password", "wrong"]].concat();
+        assert_mentions(world.run_failing(&wrong).await, "refuses the login");
+        world.write("password", format!("{password}\r\n"));
+        let right = [&init[..], &["--password-file", "password"]].concat();
+        world.run_ok(&right).await;
+
+        let asked_by_init = world.publisher.gets().len();
+        let mut hub = world.start().await;
+        let basic = BASE64_STANDARD.encode(format!("{user}:{password}"));
+        world.run(&["check"]).await;
+        let gets = world.publisher.gets().split_off(asked_by_init);
+        let mut logins = gets.iter().map(|get| get.header("authorization"));
+        assert!(logins.any(|login| login == format!("Basic {basic}")));
+        hub.stop().await;
+        fs::remove_file(world.folder.path().join(".env")).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn init_takes_no_login_along_a_redirect_to_another_server() {
+    let mut world = World::new(Store::Sqlite).await;
+    forget_settings(&mut world);
+    let moved = Server::new().await;
+    let landing_page = world.topic("v1.1");
+    moved.on_get(move |_| Answer::status(308).header("location", &landing_page));
+    let arguments = ["init", &moved.origin(), "--user", "hub", "--password", "x"];
+    assert_mentions(world.run_failing(&arguments).await, "redirects to");
+    assert!(world.publisher.gets().is_empty());
 }
