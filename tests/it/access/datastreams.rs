@@ -226,6 +226,6 @@ async fn grants_are_not_changed_while_the_publisher_cannot_say_what_they_are() {
         world.change_key(&key, json!({"name": "renamed"})).await["datastreams"],
         WEST
     );
-    let opened = world.change_key(&key, json!({"datastreams": null})).await;
-    assert_mentions(&opened["warnings"], "every topic");
+    let opened = world.change_key(&key, json!({"all_topics": true})).await;
+    assert_eq!(opened["datastreams"], Value::Null);
 }
