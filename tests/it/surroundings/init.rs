@@ -142,6 +142,7 @@ async fn init_gives_one_login_to_the_api_and_the_broker_whatever_its_characters(
         assert!(logins.any(|login| login == format!("Basic {basic}")));
         hub.stop().await;
         fs::remove_file(world.folder.path().join(".env")).unwrap();
+        fs::remove_dir_all(world.folder.path().join("data")).unwrap();
     }
 }
 
