@@ -28,6 +28,7 @@ use crate::model::time::Backoff;
 use crate::outbound::sensorthings::Budget;
 use crate::outbound::{CallbackClient, PublisherClient};
 use crate::reading::Views;
+use crate::service::keys::check_stored_keys;
 use crate::service::recovery::recover;
 use crate::settings::Settings;
 use crate::store::{OpenError, Store, StoreError};
@@ -125,6 +126,24 @@ pub fn refuse_reload(error: &anyhow::Error) {
     tracing::error!("the old settings stay, since the new ones are wrong: {error}");
 }
 
+/// Passes over settings that would open a closed hub, as those of a file that was emptied or lost
+/// would.
+async fn next_reload(
+    reloads: &mut mpsc::Receiver<Settings>,
+    running: &Settings,
+) -> Option<Settings> {
+    loop {
+        let settings = reloads.recv().await?;
+        if running.is_open() || !settings.is_open() {
+            return Some(settings);
+        }
+        refuse_reload(&anyhow!(
+            "without HUB_SUBSCRIBE_TOKEN or HUB_PUBLIC_TOPICS the hub would be open to all, and \
+             opening it takes a restart"
+        ));
+    }
+}
+
 /// What lasts as long as the process.
 struct Process {
     settings: Settings,
@@ -164,7 +183,10 @@ impl Process {
         loop {
             let clients = Clients::new(&self.settings)?;
             let error = match self.try_start(clients, before_rewind).await {
-                Ok(started) => return Ok(started),
+                Ok(started) => {
+                    check_stored_keys(&started.core).await?;
+                    return Ok(started);
+                }
                 Err(error) => error,
             };
             let may_wait = match before_rewind {
@@ -262,7 +284,9 @@ impl Started {
         let mut ordered_ending = Ending::Stopped;
         // At an exit it drops the ports, so that clients go to another node at once.
         let await_reload = async {
-            let reload = exit.run_until_cancelled(reloads.recv()).await;
+            let reload = exit
+                .run_until_cancelled(next_reload(reloads, &core.settings))
+                .await;
             match reload.flatten() {
                 Some(settings) => {
                     ordered_ending = Ending::Reloading(Box::new(settings), ports);

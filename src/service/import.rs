@@ -8,6 +8,7 @@ use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
 
+use crate::delivery::confidential_in_deliveries;
 use crate::log::stored_head;
 use crate::model::callback::Callback;
 use crate::model::credentials::Secret;
@@ -186,7 +187,7 @@ impl Importer<'_> {
 
     fn terms(&self, row: &NodeSubscription, topic_url: &str) -> Result<Terms, RowProblem> {
         let topic = CheckedTopic::parse(topic_url, self.settings)?;
-        let callback = CheckedCallback::parse_guarded(&row.callback, &self.guard)?;
+        let callback = CheckedCallback::parse(&row.callback)?;
         let secret = match &row.secret {
             Some(stored) => Some(self.open_secret(stored)?),
             None => None,
@@ -196,6 +197,8 @@ impl Importer<'_> {
         if let Some(mark) = self.settings.presumed_token_mark(&terms.topic) {
             terms.admission = Admission::Token(mark);
         }
+        let carried = confidential_in_deliveries(self.settings, &terms);
+        terms::check_addresses(&terms, carried, &self.guard)?;
         Ok(terms)
     }
 

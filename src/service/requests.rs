@@ -10,6 +10,7 @@ use tracing::Instrument;
 use utoipa::ToSchema;
 
 use super::access::{Grants, Observer, Refusal, Subscriber};
+use super::callback_view::CallbackView;
 use super::custom_events::CustomEvents;
 use super::obstacle::Obstacle;
 use super::paging::{Listing, PageRequest};
@@ -28,9 +29,10 @@ use crate::store::StoreError;
 pub use crate::store::requests::RequestRecord;
 use crate::store::spellings::OldKeys;
 use crate::store::subscriptions::Existing;
+use crate::websub::challenge::confidential_in;
 use crate::websub::form::{BadRequest, invalid};
 use crate::websub::servers::ServerLimiter;
-use crate::websub::terms::{check_address, check_token_address};
+use crate::websub::terms::check_addresses;
 
 /// This many pending requests for an existing subscription pass the quotas. Anyone who knows its
 /// topic and callback can send them, so further ones have to find room as others do.
@@ -199,9 +201,8 @@ impl Requests {
         self.authorise(subscriber, &mut request, existing.as_ref())
             .await?;
         let terms = &request.terms;
-        let guard = &core.callbacks.guard;
-        check_address(&terms.callback, guard).map_err(BadRequest::from)?;
-        check_token_address(&terms.credentials, guard).map_err(BadRequest::from)?;
+        let carried = confidential_in(&request, &core.settings);
+        check_addresses(terms, carried, &core.callbacks.guard).map_err(BadRequest::from)?;
         if let Some(wanted) = request.params.history {
             Scope::check(core, &terms.topic, wanted)
                 .map_err(|problem| invalid("hub.history", problem))?;
@@ -321,13 +322,13 @@ impl Requests {
     /// Newest first. `search` is part of the topic or of the callback.
     pub async fn list(
         &self,
-        _: &Observer,
+        observer: &Observer,
         status: Option<RequestStatus>,
         search: Option<&str>,
         page: PageRequest,
     ) -> Result<Listing<RequestRecord>, StoreError> {
-        let store = &self.core.store;
-        let requests = store.requests().list(status, search, page.paging()).await?;
+        let view = CallbackView::of_operator(&self.core, &self.grants, observer);
+        let requests = view.list_requests(status, search, page.paging()).await?;
         Ok(page.cut_by_id(requests, |request| request.id.0))
     }
 }

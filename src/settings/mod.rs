@@ -5,6 +5,7 @@
 
 mod broker;
 mod callbacks;
+mod closing;
 mod cover;
 mod delivery;
 pub mod dotenv;
@@ -32,7 +33,7 @@ use std::path::Path;
 use std::time::Duration;
 
 pub use broker::{Broker, BrokerAddress, MqttVersion};
-pub use callbacks::CallbackSettings;
+pub use callbacks::{CallbackSettings, PlainHttp};
 pub use cover::Cover;
 pub use delivery::DeliverySettings;
 pub use error::SettingsError;
@@ -193,6 +194,7 @@ impl Settings {
 
         // Unknown names can only be told once every setting has been asked for.
         raw.reject_unknown_keys()?;
+        closing::reject_mistakes(raw, &settings)?;
         settings.warnings = raw.typo_warnings();
         settings.warnings.extend(store::ignored_url_options(raw));
         settings.warnings.extend(settings.unused_rule_warnings());

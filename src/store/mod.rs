@@ -33,6 +33,7 @@ mod open;
 pub mod paging;
 pub mod pings;
 mod pool;
+mod private_files;
 pub mod progress;
 pub mod qos;
 pub mod recovery;
