@@ -185,7 +185,7 @@ impl Process {
         before_rewind: Option<&Remembered>,
     ) -> Result<Started, OpenError> {
         let settings = &self.settings;
-        let store = Arc::new(Store::open(&settings.store).await?);
+        let store = Arc::new(Store::open(settings).await?);
         let mut lost_events = None;
         if let Some(remembered) = before_rewind {
             lost_events = remembered.commits.record_loss(&store).await?;

@@ -93,7 +93,7 @@ pub async fn import(
         let database = node_hub.database.to_string();
         ImportError::Source { database, source }
     })?;
-    let store = open_destination(&settings.store, dry_run)
+    let store = open_destination(settings, dry_run)
         .await
         .map_err(|source| {
             let database = settings.store.database.to_string();
@@ -122,16 +122,13 @@ async fn read_rows(node_hub: &StoreSettings) -> Result<Vec<NodeSubscription>, St
 
 /// Only connects to a store that is up to date, so that a hub may be running on it. `None` in a dry
 /// run against a store that no hub has used yet.
-async fn open_destination(
-    settings: &StoreSettings,
-    dry_run: bool,
-) -> Result<Option<Store>, OpenError> {
-    let exists = match &settings.database {
+async fn open_destination(settings: &Settings, dry_run: bool) -> Result<Option<Store>, OpenError> {
+    let exists = match &settings.store.database {
         Database::Sqlite(folder) => folder.join(SQLITE_FILE).exists(),
         Database::Postgres(_) => true,
     };
     if exists {
-        let store = Store::connect(settings).await?;
+        let store = Store::connect(&settings.store).await?;
         let format = store.schema().format().await?;
         if format >= FORMAT || (dry_run && format > 0) {
             store.schema().check().await?;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
-use tokio::sync::OnceCell;
 use tracing::Instrument;
 use utoipa::ToSchema;
 
@@ -26,7 +25,6 @@ use crate::model::time::Timestamp;
 use crate::source::reconcile::{Compared, ServedBy};
 use crate::store::StoreError;
 pub use crate::store::requests::RequestRecord;
-use crate::store::spellings::OldKeys;
 use crate::store::subscriptions::Existing;
 use crate::websub::form::{BadRequest, invalid};
 use crate::websub::servers::ServerLimiter;
@@ -143,7 +141,6 @@ pub struct Requests {
     servers: Arc<ServerLimiter>,
     custom_events: Arc<CustomEvents>,
     subscriptions: Arc<Subscriptions>,
-    old_keys: OnceCell<OldKeys>,
 }
 
 impl Requests {
@@ -162,7 +159,6 @@ impl Requests {
             servers: Arc::clone(servers),
             custom_events: Arc::clone(custom_events),
             subscriptions: Arc::clone(subscriptions),
-            old_keys: OnceCell::new(),
         }
     }
 
@@ -188,9 +184,6 @@ impl Requests {
         mut request: Request,
     ) -> Result<String, IntakeError> {
         let core = &self.core;
-        let load = || OldKeys::load(&core.store, &core.settings);
-        let old_keys = self.old_keys.get_or_try_init(load).await?;
-        request.terms.key = old_keys.key_for(&core.store, &request.terms).await?;
         let existing = core
             .store
             .subscriptions()

@@ -62,14 +62,8 @@ pub fn set_starts(starts: &[TopicStart]) -> SourceProgress {
 }
 
 pub fn clear_starts(topics: &[TopicKey]) -> SourceProgress {
-    let statement =
-        sql("UPDATE hub_topics SET start = NULL, backfill = NULL WHERE topic_hash IN ({rows})");
+    let statement = sql("UPDATE hub_topics SET start = NULL WHERE topic_hash IN ({rows})");
     SourceProgress(statement.column(topics.iter().map(TopicKey::hash64)))
-}
-
-pub fn clear_inherited(topic_hash: i64) -> SourceProgress {
-    let statement = sql("UPDATE hub_topics SET backfill = NULL WHERE topic_hash = $1");
-    SourceProgress(statement.bind(topic_hash))
 }
 
 #[derive(Clone, Copy)]

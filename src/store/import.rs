@@ -33,7 +33,7 @@ word_enum! {
 }
 
 /// Remembered, so that a second import does not bring back what has been removed since the first.
-fn marker(key: SubscriptionKey) -> String {
+pub(super) fn marker(key: SubscriptionKey) -> String {
     format!("imported {}", hex::encode(key.0))
 }
 

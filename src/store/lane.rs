@@ -365,6 +365,11 @@ impl Transaction<'_> {
         })
     }
 
+    /// For work whose length grows with the store.
+    pub(super) fn restart_time_limit(&mut self) {
+        self.deadline = Instant::now() + self.lane.time_limit;
+    }
+
     pub async fn commit(self) -> Result<()> {
         self.end_with("COMMIT").await
     }

@@ -46,7 +46,6 @@ pub struct SourceStatus {
     pub since: Timestamp,
     pub detail: String,
     /// Whether any of its topics come at QoS 0.
-    #[serde(default)]
     pub has_qos_0: bool,
 }
 

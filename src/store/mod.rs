@@ -4,7 +4,6 @@
 
 pub mod absences;
 pub mod attempts;
-pub mod backfill;
 pub mod catalogue;
 mod confirmations;
 pub mod continuity;
@@ -43,7 +42,6 @@ pub mod samples;
 pub mod sessions;
 pub mod set_aside;
 pub mod source_progress;
-pub mod spellings;
 pub mod sql;
 pub mod subscriptions;
 mod terms;

@@ -13,19 +13,19 @@ use super::keyring::Keyring;
 use super::lane::{Dialect, Lanes, POSTGRES_SETTINGS};
 use super::pool::Target;
 use super::{Store, reseal};
-use crate::settings::{Database, StoreSettings};
+use crate::settings::{Database, Settings, StoreSettings};
 
 pub const SQLITE_FILE: &str = "hub.sqlite";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Store {
     /// Opens the store for a hub: takes SQLite's process lock, migrates, and checks the secret key.
-    pub async fn open(settings: &StoreSettings) -> Result<Self, OpenError> {
-        let process_lock = match &settings.database {
+    pub async fn open(settings: &Settings) -> Result<Self, OpenError> {
+        let process_lock = match &settings.store.database {
             Database::Sqlite(folder) => Some(lock_folder(folder)?),
             Database::Postgres(_) => None,
         };
-        let mut store = Self::connect(settings).await?;
+        let mut store = Self::connect(&settings.store).await?;
         store.process_lock = process_lock;
         if let Some(disk) = store.disk() {
             disk.release_reserve_if_full();
@@ -34,7 +34,7 @@ impl Store {
         if store.schema().format().await? > 0 {
             store.check_key().await?;
         }
-        store.schema().migrate().await?;
+        store.schema().migrate(settings).await?;
         reseal::adopt_current_key(&store).await?;
         Ok(store)
     }

@@ -114,7 +114,7 @@ impl Requests<'_> {
                 request: Request {
                     mode: row.word("mode")?,
                     terms: read_terms(row, &self.0.keyring)?,
-                    params: row.json("wishes")?,
+                    params: row.json("params")?,
                 },
                 existing: read_existing(row)?,
             })
@@ -259,7 +259,7 @@ impl Requests<'_> {
 fn insert_rows() -> Sql {
     sql(format!(
         "INSERT INTO hub_requests
-             (token, mode, callback_origin, wishes, created_at, {TERMS_COLUMNS})
+             (token, mode, callback_origin, params, created_at, {TERMS_COLUMNS})
          {{rows}} ON CONFLICT (token) DO NOTHING"
     ))
 }

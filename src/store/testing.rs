@@ -14,7 +14,7 @@ use crate::model::request::{Mode, Request};
 use crate::model::subscription::{Beginning, Subscription, SubscriptionKey, Terms};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
-use crate::settings::{Database, StoreSettings};
+use crate::settings::{Database, Settings};
 
 pub const LONG: Duration = Duration::from_secs(3600);
 const LEASE: &str = "work";
@@ -44,11 +44,8 @@ macro_rules! on_both_stores {
 pub(crate) use on_both_stores;
 
 pub async fn open(database: Database) -> std::sync::Arc<Store> {
-    let settings = StoreSettings {
-        database,
-        secret_key: None,
-        previous_keys: Vec::new(),
-    };
+    let mut settings = Settings::from_values(&[]).unwrap();
+    settings.store.database = database;
     Store::open(&settings).await.unwrap().into()
 }
 

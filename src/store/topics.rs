@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::Store;
-use super::backfill::BackfillProgress;
 use super::error::Result;
 use super::paging::{Paging, containing};
 use super::sql::{Row, Rows, Sql, sql, values};
@@ -29,7 +28,6 @@ pub struct TopicRow {
     /// What the publisher had when the topic was subscribed, as the reconciler's JSON.
     pub start: Option<String>,
     pub is_at_qos_0: bool,
-    pub backfill: BackfillProgress,
 }
 
 pub struct ListedTopic {
@@ -39,8 +37,7 @@ pub struct ListedTopic {
 
 const READ_AT_ONCE: usize = 2000;
 
-/// A status that cannot be read counts as wanted, so that the source's answer replaces it. Backfill
-/// starts anew if its progress cannot be read, which `Topics::all` reports.
+/// A status that cannot be read counts as wanted, so that the source's answer replaces it.
 fn read_topic(row: &Row) -> Result<TopicRow> {
     Ok(TopicRow {
         topic: row.topic()?,
@@ -50,12 +47,7 @@ fn read_topic(row: &Row) -> Result<TopicRow> {
         created_at: row.time("created_at")?,
         start: row.get("start")?,
         is_at_qos_0: row.get::<Option<&str>>("qos_0")?.is_some(),
-        backfill: read_backfill(row).unwrap_or_default(),
     })
-}
-
-fn read_backfill(row: &Row) -> Result<BackfillProgress> {
-    Ok(row.json::<Option<_>>("backfill")?.unwrap_or_default())
 }
 
 pub(super) fn want(topic: &TopicKey, hold: Duration) -> Sql {
@@ -159,12 +151,6 @@ impl Topics<'_> {
                     .bind(READ_AT_ONCE);
             next = None;
             for row in self.0.lanes.control.run(statement).await? {
-                if let Err(error) = read_backfill(&row) {
-                    let outcome = "backfill starts anew, and cannot repair earlier gaps";
-                    self.0
-                        .report_unreadable(&row.topic()?, outcome, &error)
-                        .await?;
-                }
                 topics.push(read_topic(&row)?);
                 next = row.get::<i64>("topic_hash")?.checked_add(1);
             }

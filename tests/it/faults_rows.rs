@@ -73,7 +73,7 @@ on_both_stores!(
         let accepted = world.ask("subscribe", &subscriber, TOPIC, &[]).await;
         world.outcome_of(&accepted).await;
         world
-            .query("UPDATE hub_requests SET status = 'pending', wishes = '{'")
+            .query("UPDATE hub_requests SET status = 'pending', params = '{'")
             .await;
         world.renew(&subscriber, TOPIC, &[]).await;
         assert_eq!(world.status_of(&accepted).await["status"], "failed");
@@ -88,14 +88,14 @@ on_both_stores!(
         world.broker.publish(TOPIC, numbered(0..2)).await;
         world.shows(&subscriber, "lag", 2).await;
         hub.stop().await;
-        let damage = "UPDATE hub_topics SET status = 'lost', backfill = '{';
+        let damage = "UPDATE hub_topics SET status = 'lost', start = '{';
             UPDATE hub_events SET origin = 'nowhere', id = substr(id, 1, 3);
             INSERT INTO hub_named_events VALUES (1, '/a', '/a', '{', '{', 1, FALSE, FALSE);
             INSERT INTO hub_meta VALUES ('catalogue', 'damaged')";
         world.query(damage).await;
 
         let _hub = world.start().await;
-        world.lists(2, UNREADABLE).await;
+        world.lists(1, UNREADABLE).await;
         world
             .query("UPDATE hub_leases SET source_status = '{'")
             .await;

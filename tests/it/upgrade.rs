@@ -2,7 +2,10 @@
 //! if it says that it may be.
 
 mod fixture;
+mod format_2;
 mod interrupted;
 mod later_formats;
 mod old_node;
 mod opens_whole;
+mod spellings;
+mod sweeps;

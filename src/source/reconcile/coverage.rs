@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use serde::de::DeserializeOwned;
 
-use super::inheritance::is_heir;
 use super::progress::{Compared, PublisherProgress, QueryProgress, ServedBy, Summary};
 use super::query::{Placement, Unfollowable};
 use super::start::Start;
@@ -152,11 +151,7 @@ fn of_topic(
     coverage.is_held_up = problem.is_some_and(|problem| !problem.is_permanent);
     if let Some(start) = stored_start(row) {
         let checked_through = of_publisher.checked_through(&query, &progress);
-        coverage.checked_through = if is_heir(row) {
-            Some(row.created_at)
-        } else {
-            checked_through.max(Some(start.at))
-        };
+        coverage.checked_through = checked_through.max(Some(start.at));
         coverage.compared = progress.compared.filter(|it| it.at >= start.at);
     }
     coverage

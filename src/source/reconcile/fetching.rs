@@ -1,18 +1,12 @@
 //! A group's job of fetching the new Observations that it is owed.
 
-use std::sync::Arc;
-
 use super::attempts::Attempts;
 use super::context::Context;
 use super::fetch;
 use super::group::{Group, Job};
-use super::members::{Member, Members};
 use super::mender::SETTLE;
 use super::progress::{Owed, ServedBy};
-use super::ranges::IdRange;
-use crate::model::time::Timestamp;
 use crate::outbound::sensorthings::Purpose;
-use crate::store::following;
 
 pub async fn run(context: &Context, group: &Group) {
     let mut fetcher = Fetcher {
@@ -21,16 +15,9 @@ pub async fn run(context: &Context, group: &Group) {
         attempts: Attempts::new(context, group, Job::Fetch),
     };
     loop {
-        let owed = take_owed(group);
-        let heir = group.state.lock().heirs.last().cloned();
-        if owed.is_none() && heir.is_none() {
-            group.is_owed.notified().await;
-        }
-        if let Some(owed) = owed {
-            Box::pin(fetcher.fetch_owed(owed)).await;
-        }
-        if let Some(heir) = heir {
-            Box::pin(fetcher.fetch_inherited(heir)).await;
+        match take_owed(group) {
+            Some(owed) => Box::pin(fetcher.fetch_owed(owed)).await,
+            None => group.is_owed.notified().await,
         }
     }
 }
@@ -54,41 +41,16 @@ impl Fetcher<'_> {
             tokio::time::sleep(SETTLE).await;
         }
         while !owed.ids.is_empty() {
-            self.step(&self.group.members(), &mut owed, Purpose::Repair)
-                .await;
+            self.step(&mut owed).await;
             let rest = (!owed.ids.is_empty()).then(|| owed.clone());
             self.group.state.lock().being_fetched = rest;
         }
     }
 
-    /// By itself, since a quiet topic's last id may lie millions of other topics' rows back.
-    async fn fetch_inherited(&mut self, heir: Arc<Member>) {
-        let version = self.group.query.path.version;
-        let frontier = self
-            .context
-            .state
-            .lock()
-            .progress
-            .frontier(version)
-            .cloned();
-        let ids = heir.start.highest_id.zip(frontier);
-        let ids = ids.and_then(|(id, frontier)| IdRange::after(id, frontier.through));
-        if let Some(mut owed) = Owed::of(ids, Timestamp(0)) {
-            let mut alone = Members::default();
-            alone.add(Arc::clone(&heir));
-            while !owed.ids.is_empty() {
-                self.step(&alone, &mut owed, Purpose::Bulk).await;
-            }
-        }
-        let clear = following::clear_inherited(heir.hash);
-        self.context.store(clear).await;
-        let mut state = self.group.state.lock();
-        state.heirs.pop_if(|last| last.hash == heir.hash);
-    }
-
-    async fn step(&mut self, members: &Members, owed: &mut Owed, purpose: Purpose) {
-        let purpose = self.attempts.purpose(purpose);
-        let listing = self.context.listing(self.group, members, purpose);
+    async fn step(&mut self, owed: &mut Owed) {
+        let purpose = self.attempts.purpose(Purpose::Repair);
+        let members = self.group.members();
+        let listing = self.context.listing(self.group, &members, purpose);
         let mut mender = self.context.mender(self.group);
         let repairs = &self.context.repairs;
         let outcome = fetch::first_of(listing, &mut mender, repairs, &owed.ids).await;

@@ -49,8 +49,6 @@ pub struct GroupState {
     pub earliest_start: Option<Timestamp>,
     /// By topic hash.
     pub waiting: HashMap<i64, Waiting>,
-    /// Topics for which format 1 had not finished its repairs.
-    pub heirs: Vec<Arc<Member>>,
     pub served_by: ServedBy,
     pub being_fetched: Option<Owed>,
     pub to_fetch: Option<Owed>,
@@ -70,7 +68,6 @@ impl Group {
             members: Arc::default(),
             earliest_start: None,
             waiting: HashMap::new(),
-            heirs: Vec::new(),
             served_by: progress.served_by,
             being_fetched: None,
             to_fetch: progress.owed,
@@ -112,7 +109,6 @@ impl GroupState {
 
     pub fn remove(&mut self, topic_hash: i64) {
         self.waiting.remove(&topic_hash);
-        self.heirs.retain(|heir| heir.hash != topic_hash);
         Arc::make_mut(&mut self.members).remove(topic_hash);
     }
 

@@ -2,7 +2,7 @@
 
 use super::context::Context;
 use super::coverage::StoredProgress;
-use super::starting::first_frontier;
+use super::progress::Frontier;
 use crate::model::sensorthings::Version;
 use crate::store::following;
 use crate::store::retry_transient;
@@ -23,7 +23,7 @@ pub async fn topics(context: &Context) -> Vec<TopicRow> {
     rows
 }
 
-/// A frontier whose row could not be read begins again at the earliest of its topics' starts.
+/// A frontier that is not stored, or cannot be read, begins before all that is new to any topic.
 pub fn mend_frontiers(context: &Context) {
     let mut state = context.state.lock();
     for version in Version::ALL {
@@ -34,9 +34,11 @@ pub fn mend_frontiers(context: &Context) {
         for group in state.observation_groups(version) {
             starts.extend(group.members().iter().map(|member| member.start.clone()));
         }
-        if let Some(earliest) = starts.iter().min_by_key(|start| start.highest_id) {
+        let through = starts.iter().map(|start| start.nothing_new_through()).min();
+        let earliest = starts.iter().map(|start| start.at).min();
+        if let Some((through, at)) = through.zip(earliest) {
             let frontiers = &mut state.progress.frontiers;
-            frontiers.insert(version.as_str().to_owned(), first_frontier(earliest));
+            frontiers.insert(version.as_str().to_owned(), Frontier::new(through, at));
         }
     }
 }

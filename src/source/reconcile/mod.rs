@@ -28,7 +28,6 @@ mod group;
 mod holes;
 mod ids;
 mod incidents;
-mod inheritance;
 mod listing;
 mod loading;
 mod members;

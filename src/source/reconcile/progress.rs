@@ -80,6 +80,18 @@ pub struct Frontier {
 }
 
 impl Frontier {
+    /// `through` is `None` if the ids are text.
+    pub fn new(through: Option<i64>, polled_at: Timestamp) -> Self {
+        Self {
+            through: through.unwrap_or(0),
+            holes: Holes::default(),
+            polled_at,
+            is_text: through.is_none(),
+            problem: None,
+            holes_problem: None,
+        }
+    }
+
     pub fn checked_through(&self) -> Timestamp {
         let of_holes = self.holes.checked_through();
         of_holes.map_or(self.polled_at, |time| time.min(self.polled_at))

@@ -15,7 +15,6 @@ use super::context::Context;
 use super::coverage::{StoredProgress, place, stored_start};
 use super::group::{Group, Job, Waiting};
 use super::incidents::Incidents;
-use super::inheritance::is_heir;
 use super::members::Member;
 use super::progress::{Problem, QueryProgress, ServedBy};
 use super::query::{Placement, Query};
@@ -183,11 +182,7 @@ impl Reconciler {
         let mut own = group.state.lock();
         match stored_start(row).filter(|_| publisher.backfill) {
             Some(start) => {
-                let member = Arc::new(Member::new(row, slot, Arc::new(start)));
-                if is_heir(row) {
-                    own.heirs.push(Arc::clone(&member));
-                }
-                own.add(member);
+                own.add(Arc::new(Member::new(row, slot, Arc::new(start))));
                 group.has_members.notify_one();
             }
             None => {
@@ -342,11 +337,7 @@ impl Reconciler {
             return place(publisher, topic).err().map(|it| it.to_string());
         };
         let state = group.state.lock();
-        let has_start = state.members.get(topic_hash).is_some()
-            || state
-                .waiting
-                .get(&topic_hash)
-                .is_some_and(|it| is_heir(&it.row));
+        let has_start = state.members.get(topic_hash).is_some();
         match state.problem() {
             Some(problem) if problem.is_permanent || !has_start => Some(problem.reason.clone()),
             _ if has_start => None,

@@ -114,8 +114,7 @@ fn summarise(state: &State) -> Summary {
             summary.problem.get_or_insert(problem.reason.clone());
         }
         let checked_through = state.progress.checked_through(&group.query, &progress);
-        let inherited_since = own.heirs.iter().map(|heir| heir.created_at).min();
-        times.extend(inherited_since.or(checked_through.max(own.earliest_start)));
+        times.extend(checked_through.max(own.earliest_start));
         comparisons.extend(progress.compared);
     }
     summary.checked_through = times.into_iter().min();

@@ -41,6 +41,12 @@ pub struct Start {
 }
 
 impl Start {
+    /// No id up to this one was created later. `None` if the ids are text.
+    pub fn nothing_new_through(&self) -> Option<i64> {
+        let before_holes = self.holes.lowest().map(|id| id.saturating_sub(1));
+        before_holes.or(self.highest_id)
+    }
+
     /// Whether the entity was created later. `None` if its id does not tell.
     pub fn is_before(&self, id: &EntityId) -> Option<bool> {
         let id = id.number()?;

@@ -1,6 +1,5 @@
 //! Gives a group's new topics their start. All that are waiting share its few requests.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,10 +7,9 @@ use super::abilities::Abilities;
 use super::comparison::{Comparison, Period, Scope};
 use super::context::Context;
 use super::group::{Group, Job, Waiting};
-use super::holes::{Hole, Holes};
+use super::holes::Hole;
 use super::ids::{Ids, Newest};
 use super::incidents::possible_gap;
-use super::inheritance;
 use super::members::{Member, Members};
 use super::mender::{Mender, Task};
 use super::progress::{Frontier, Owed, Problem, ServedBy};
@@ -111,7 +109,7 @@ impl Starter<'_> {
         let newest = newest.map_err(|error| Problem::of(&error))?;
         let members = self.members(waiting, &newest, purpose).await;
         let was_failing = self.group.state.lock().problem_of(Job::Start).is_some();
-        self.join(waiting, &members, &newest);
+        self.join(&members, &newest);
 
         // What the topics are owed is stored before they count as started.
         self.saved.save(self.context).await;
@@ -176,29 +174,18 @@ impl Starter<'_> {
         let member = |topic: &Waiting, start: &Arc<Start>| {
             Member::new(&topic.row, topic.slot.clone(), Arc::clone(start))
         };
-        let mut heirs = Vec::new();
-        let mut new = Vec::new();
-        for topic in waiting {
-            match inheritance::start(self.context, &self.group.query, &topic.row).await {
-                Some(start) => heirs.push((topic, start)),
-                None => new.push(topic),
-            }
-        }
         let mut start = newest.clone();
-        if !new.is_empty() && start.noted == Extent::Unknown {
+        if start.noted == Extent::Unknown {
             let unnoted = Arc::new(newest.clone());
-            let topics = new.iter().map(|topic| member(topic, &unnoted));
+            let topics = waiting.iter().map(|topic| member(topic, &unnoted));
             start.noted = self.note_existing(&topics.collect(), newest, purpose).await;
         }
 
         // A comparison that began before this time does not have the topics.
         let at = Timestamp::now();
         let start = Arc::new(Start { at, ..start });
-        let mut members: Vec<_> = new.iter().map(|topic| member(topic, &start)).collect();
-        for (topic, start) in heirs {
-            members.push(member(topic, &Arc::new(Start { at, ..start })));
-        }
-        members.into_iter().map(Arc::new).collect()
+        let members = waiting.iter().map(|topic| member(topic, &start));
+        members.map(Arc::new).collect()
     }
 
     /// So that a change is noticed even if it comes right after the subscriber's confirmation. A
@@ -231,17 +218,12 @@ impl Starter<'_> {
 
     /// The frontier may have passed the start's id meanwhile, and handed out ids without these
     /// topics. The group is owed those again.
-    fn join(&self, waiting: &[Waiting], members: &[Arc<Member>], newest: &Start) {
-        let heirs = waiting.iter().filter(|it| inheritance::is_heir(&it.row));
-        let heirs: HashSet<_> = heirs.map(|it| it.row.topic.hash64()).collect();
+    fn join(&self, members: &[Arc<Member>], newest: &Start) {
         let mut state = self.context.state.lock();
         let mut own = self.group.state.lock();
         for member in members {
             if own.waiting.contains_key(&member.hash) {
                 own.add(Arc::clone(member));
-                if heirs.contains(&member.hash) {
-                    own.heirs.push(Arc::clone(member));
-                }
             }
         }
         drop(own);
@@ -272,8 +254,7 @@ impl Starter<'_> {
         let started = members
             .iter()
             .filter_map(|it| state.waiting.remove(&it.hash));
-        let is_late = |it: &Waiting| it.is_flowing && !inheritance::is_heir(&it.row);
-        started.filter(is_late).collect()
+        started.filter(|it| it.is_flowing).collect()
     }
 
     async fn record_late_start(&self, late: &[Waiting], served_by: ServedBy) {
@@ -291,16 +272,10 @@ impl Starter<'_> {
     }
 }
 
-pub fn first_frontier(start: &Start) -> Frontier {
-    let mut holes = Holes::default();
+fn first_frontier(start: &Start) -> Frontier {
+    let mut frontier = Frontier::new(start.highest_id, start.at);
     let gaps = start.holes.as_slice().iter();
-    holes.add(gaps.map(|gap| Hole::empty(*gap, start.at)), start.at);
-    Frontier {
-        through: start.highest_id.unwrap_or(0),
-        holes,
-        polled_at: start.at,
-        is_text: start.highest_id.is_none(),
-        problem: None,
-        holes_problem: None,
-    }
+    let holes = gaps.map(|gap| Hole::empty(*gap, start.at));
+    frontier.holes.add(holes, start.at);
+    frontier
 }

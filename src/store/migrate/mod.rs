@@ -4,6 +4,7 @@
 //! which leaves no room for a long step in short commits. Here each transaction takes its own lock.
 
 mod format_2;
+mod format_3;
 
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use super::Store;
 use super::error::{OpenError, Result};
 use super::lane::{Dialect, Transaction};
 use super::sql::{Rows, sql};
+use crate::settings::Settings;
 
 /// The format that this binary writes.
 pub const FORMAT: i64 = MIGRATIONS.len() as i64;
@@ -85,6 +87,19 @@ const MIGRATIONS: &[Migration] = &[
         },
         oldest_reader_format: 2,
         oldest_reader_version: "0.2.0",
+    },
+    Migration {
+        format: 3,
+        postgres: Scripts {
+            prepare: "",
+            change: include_str!("../../../migrations/postgres/0003_core.sql"),
+        },
+        sqlite: Scripts {
+            prepare: "",
+            change: include_str!("../../../migrations/sqlite/0003_core.sql"),
+        },
+        oldest_reader_format: 3,
+        oldest_reader_version: "0.3.0",
     },
 ];
 
@@ -176,11 +191,11 @@ impl<'s> Schema<'s> {
         })
     }
 
-    pub(super) async fn migrate(self) -> Result<(), OpenError> {
+    pub(super) async fn migrate(self, settings: &Settings) -> Result<(), OpenError> {
         self.check().await?;
         let stored = self.format().await?;
         for migration in MIGRATIONS.iter().filter(|known| known.format > stored) {
-            while let Err(error) = self.apply(migration).await {
+            while let Err(error) = self.apply(migration, settings).await {
                 if !error.is_lock_conflict() {
                     return Err(error.into());
                 }
@@ -197,7 +212,7 @@ impl<'s> Schema<'s> {
         self.check().await
     }
 
-    async fn apply(self, migration: &Migration) -> Result<()> {
+    async fn apply(self, migration: &Migration, settings: &Settings) -> Result<()> {
         let scripts = self.scripts(migration);
         if migration.format == 2 {
             self.list_topics_of_format_1(scripts).await?;
@@ -210,6 +225,14 @@ impl<'s> Schema<'s> {
             transaction.script("SET LOCAL lock_timeout = 2000").await?;
         }
         transaction.script(scripts.change).await?;
+        if migration.format == 3 {
+            let conversion = format_3::Conversion {
+                transaction: &mut transaction,
+                settings,
+                keyring: &self.0.keyring,
+            };
+            Box::pin(conversion.convert()).await?;
+        }
         let record = sql("INSERT INTO hub_migrations (version) VALUES ($1)");
         transaction.run(record.bind(migration.format)).await?;
         if migration.format >= FIRST_WITH_CHECKSUMS {
@@ -293,6 +316,15 @@ mod tests {
         assert_eq!(
             format_1.sqlite.checksum(),
             "f7ba2c29063272036561dbff761018abb00db30082474140fb47ba266d2ded71"
+        );
+        let format_2 = &MIGRATIONS[1];
+        assert_eq!(
+            format_2.postgres.checksum(),
+            "75f2734adb06314756e6a325421af688c36d01d10aa22eaaa42bc30519b574cf"
+        );
+        assert_eq!(
+            format_2.sqlite.checksum(),
+            "c854eee19d978f1914e67e4627885c03e45f9fc34ca061a1b294b5423ef02a90"
         );
     }
 }

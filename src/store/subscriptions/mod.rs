@@ -107,7 +107,7 @@ impl Subscriptions<'_> {
 
     /// Those that came with `hub.accepts`.
     pub async fn typed(self) -> Result<Vec<Subscription>> {
-        self.load(select("typed")).await
+        self.load(select("has_accepts")).await
     }
 
     /// In the order of their ids. Parked ones are among them, so that applying mends or ends them.
@@ -231,7 +231,7 @@ impl Subscriptions<'_> {
 pub(super) fn upsert_all(rows: Vec<Vec<Value>>) -> Sql {
     sql(format!(
         "INSERT INTO hub_subscriptions (request_id, position, history, shortfall, expires_at,
-             created_at, kind, typed, custom_event, state, renew_at, {TERMS_COLUMNS})
+             created_at, kind, has_accepts, custom_event, state, renew_at, {TERMS_COLUMNS})
          {{rows}}
          ON CONFLICT (pair) DO UPDATE SET
              topic_url = excluded.topic_url,
@@ -240,7 +240,7 @@ pub(super) fn upsert_all(rows: Vec<Vec<Value>>) -> Sql {
              options = excluded.options,
              expires_at = excluded.expires_at,
              request_id = excluded.request_id,
-             typed = excluded.typed,
+             has_accepts = excluded.has_accepts,
              renew_at = excluded.renew_at,
              state = $1,
              failing_since = NULL,

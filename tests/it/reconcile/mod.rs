@@ -1,7 +1,6 @@
 //! What the publisher stored arrives, from a stand-in for FROST.
 
 mod changes;
-mod inherited;
 mod ledger;
 mod load;
 mod new_observations;
@@ -15,7 +14,7 @@ const ALL: &str = "v1.1/Observations";
 const EVERY_CHANGE: &[(&str, &str)] = &[("hub.changes", "create,update,delete")];
 
 /// A publisher that the hub looks at often, so that tests are quick.
-fn frost(world: &mut World, options: Options) -> Frost {
+pub fn frost(world: &mut World, options: Options) -> Frost {
     world.set(&[
         ("STA_BACKFILL_INTERVAL", "100ms"),
         ("STA_COMPARE_INTERVAL", "300ms"),
@@ -36,13 +35,13 @@ fn observations_of(datastream: &Entity) -> String {
     format!("v1.1/{datastream}/Observations")
 }
 
-fn results(subscriber: &Subscriber) -> Vec<Value> {
+pub fn results(subscriber: &Subscriber) -> Vec<Value> {
     let posts = subscriber.accepted();
     posts.iter().map(|it| it.json()["result"].clone()).collect()
 }
 
 /// Such as `update 7`, for each delivery.
-fn changes(subscriber: &Subscriber) -> Vec<String> {
+pub fn changes(subscriber: &Subscriber) -> Vec<String> {
     let posts = subscriber.accepted();
     let describe = |change: &str, id: &Value| format!("{change} {id}");
     let each = posts.iter();
@@ -60,7 +59,7 @@ fn now() -> String {
 
 /// Returns once the hub has looked at all that the publisher has now, and delivered it. What has not
 /// arrived by then will not.
-async fn until_checked(world: &World, subscriber: &Subscriber) {
+pub async fn until_checked(world: &World, subscriber: &Subscriber) {
     let now = now();
     until("the hub has checked the present", async || {
         let record = world.record(subscriber).await;

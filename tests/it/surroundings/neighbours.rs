@@ -179,24 +179,4 @@ on_both_stores!(
             spelled("~me/a").url
         );
     }
-
-    async fn a_subscription_that_was_stored_under_another_spelling_is_renewed(world: World) {
-        let mut hub = world.start().await;
-        let server = Subscriber::new().await;
-        let spelled = |path| server.at(format!("{}/{path}", server.origin()));
-        world.renew(&spelled("old"), TOPIC, &[]).await;
-        hub.stop().await;
-        // Now its key is not that of its canonical callback, as in format 1.
-        world
-            .query(&format!(
-                "UPDATE hub_subscriptions SET callback = '{}'",
-                spelled("%7Eme").url
-            ))
-            .await;
-        let _hub = world.start().await;
-        world.renew(&spelled("~me"), TOPIC, &[]).await;
-        assert_eq!(world.lists(1, "/ops/subscriptions").await[0]["id"], 1);
-        world.broker.publish(TOPIC, numbered(0..1)).await;
-        server.receives_numbers(0..1).await;
-    }
 );

@@ -1,7 +1,8 @@
-//! Loads the stores of tests/data/format-1, whose README says what they hold.
+//! Loads the stores of tests/data, whose READMEs say what they hold.
 //!
 //! The stores name the ports of their time. Before the hub sees one, its topics and callbacks are
-//! moved by SQL to this test's own servers, in the way that format 1 would have stored them.
+//! moved by SQL to this test's own servers, in the way that format 1 would have stored them. Format
+//! 2 has its publisher's root in too many digests, so there `PUBLISHER_URL` leads to the test's.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -18,6 +19,9 @@ use crate::support::*;
 pub const OBSERVATIONS: &str = "v1.1/Observations";
 
 const STORED_PUBLISHER: &str = "http://127.0.0.1:18070";
+pub const FORMAT_2_ROOT: &str = "http://127.0.0.1:18080/FROST-Server";
+pub const FORMAT_2_TOKEN: &str = "everything";
+pub const SECRET_KEY: [u8; 32] = [0x5e; 32];
 const SHARDS: u8 = 64;
 
 /// Each has the columns `topic` and `topic_hash`.
@@ -38,32 +42,45 @@ pub struct Fixture {
 }
 
 impl Fixture {
-    /// Fills the world's store, and sets what the hub needs in order to keep all of it.
+    /// Fills the world's store with one in format 1.
     pub async fn load(world: &mut World, name: &str) -> Self {
         world.allow_publishing();
-        world.set(&[
-            ("HUB_SECRET_KEY", &"5e".repeat(32)),
-            ("HUB_RETENTION_AGE", "10000d"),
-            ("HUB_EXPIRY_GRACE", "10000d"),
-            ("HUB_RETRY_FOR", "lease"),
-            ("STA_BACKFILL", "false"),
-        ]);
-        let data = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/format-1");
-        let recorded = restore(world, &data.join(name));
-
-        keep_session(world).await;
-        move_hub(world).await;
+        world.set(&[("STA_BACKFILL", "false")]);
+        let fixture = Self::load_any(world, &format!("format-1/{name}"), STORED_PUBLISHER).await;
         move_publisher(world).await;
-        let subscribers = move_callbacks(world).await;
 
         // The hub forgets an idempotency key after a day.
         let now = jiff::Timestamp::now().as_millisecond();
         let refresh = format!("UPDATE hub_claims SET claimed_at = {now}");
         world.query(&refresh).await;
+        fixture
+    }
 
+    pub async fn load_format_2(world: &mut World) -> Self {
+        world.set(&[
+            ("HUB_SUBSCRIBE_TOKEN", FORMAT_2_TOKEN),
+            ("HUB_MAX_LEASE_SECONDS", "900000000"),
+            ("STA_ROOT_URL", FORMAT_2_ROOT),
+            ("PUBLISHER_URL", &world.topic("")),
+        ]);
+        Self::load_any(world, "format-2", FORMAT_2_ROOT).await
+    }
+
+    /// Also sets what the hub needs in order to keep all of the store.
+    async fn load_any(world: &mut World, folder: &str, stored_publisher: &str) -> Self {
+        world.set(&[
+            ("HUB_SECRET_KEY", &hex::encode(SECRET_KEY)),
+            ("HUB_RETENTION_AGE", "10000d"),
+            ("HUB_EXPIRY_GRACE", "10000d"),
+            ("HUB_RETRY_FOR", "lease"),
+        ]);
+        let data = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data");
+        let recorded = restore(world, &data.join(folder));
+        keep_session(world).await;
+        move_hub(world, stored_publisher).await;
         Self {
             recorded: serde_json::from_str(&recorded).unwrap(),
-            subscribers,
+            subscribers: move_callbacks(world).await,
         }
     }
 }
@@ -95,15 +112,15 @@ async fn keep_session(world: &mut World) {
     socket.read_exact(&mut connack).await.unwrap();
 }
 
-/// Moves the URLs of hosted topics and custom events. Their keys hold no origin.
-async fn move_hub(world: &World) {
+/// Moves the URLs of hosted topics, custom events and feeds. Their keys hold no origin.
+async fn move_hub(world: &World, stored_publisher: &str) {
     let origin = world.url("");
     // Each stored port has five digits, and `substr` counts from 1.
     let path_start = STORED_PUBLISHER.len() + 1;
     for table in ["hub_subscriptions", "hub_requests", "hub_named_events"] {
         let update = format!(
             "UPDATE {table} SET topic_url = '{origin}' || substr(topic_url, {path_start})
-             WHERE topic_url NOT LIKE '{STORED_PUBLISHER}/%'"
+             WHERE topic_url NOT LIKE '{stored_publisher}/%'"
         );
         world.query(&update).await;
     }
@@ -168,17 +185,29 @@ async fn move_callbacks(world: &World) -> BTreeMap<String, Subscriber> {
 /// seals the credentials.
 pub async fn allow_renewal(world: &World, subscriber: &Subscriber) {
     let callback = &subscriber.url;
-    let digest = Sha256::digest(format!("{}\n{callback}", world.topic(OBSERVATIONS)));
-    let shard = digest[0] % SHARDS;
-    let pair = match world.database {
-        Some(_) => format!("'\\x{}'", hex::encode(digest)),
-        None => format!("x'{}'", hex::encode(digest)),
-    };
+    let key = format_1_key(&world.topic(OBSERVATIONS), callback);
+    let columns = key_columns(world, key);
     for table in ["hub_subscriptions", "hub_requests"] {
-        let update = format!(
-            "UPDATE {table} SET pair = {pair}, shard = {shard} WHERE callback = '{callback}'"
-        );
+        let update = format!("UPDATE {table} SET {columns} WHERE callback = '{callback}'");
         world.query(&update).await;
+    }
+}
+
+/// From the callback as it is spelled.
+pub fn format_1_key(topic: &str, callback: &str) -> [u8; 32] {
+    Sha256::digest(format!("{topic}\n{callback}")).into()
+}
+
+/// The assignments that give a row this key.
+pub fn key_columns(world: &World, key: [u8; 32]) -> String {
+    format!("pair = {}, shard = {}", bytes(world, &key), key[0] % SHARDS)
+}
+
+/// As an SQL literal.
+pub fn bytes(world: &World, bytes: &[u8]) -> String {
+    match world.database {
+        Some(_) => format!("'\\x{}'", hex::encode(bytes)),
+        None => format!("x'{}'", hex::encode(bytes)),
     }
 }
 

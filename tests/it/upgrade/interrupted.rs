@@ -116,7 +116,7 @@ on_both_stores!(
         assert_eq!(stored_format(&world).await, "1", "the kill came too late");
 
         let _hub = world.start().await;
-        assert_eq!(stored_format(&world).await, "2");
+        assert_eq!(stored_format(&world).await, "3");
         assert_eq!(world.count("hub_events").await, FIXTURE_HEAD + BULK_EVENTS);
         assert_bulk_events_keep_their_topics(&world).await;
 

@@ -5,10 +5,10 @@ use crate::support::checks::assert_mentions;
 use crate::support::*;
 
 /// Records a migration of a later release, as that release would.
-async fn record_format_3(world: &World, oldest_reader_format: u32, oldest_reader_version: &str) {
+async fn record_format_4(world: &World, oldest_reader_format: u32, oldest_reader_version: &str) {
     let insert = format!(
         "INSERT INTO hub_migrations (version, checksum, oldest_reader_format, oldest_reader_version)
-         VALUES (3, 'x', {oldest_reader_format}, '{oldest_reader_version}')"
+         VALUES (4, 'x', {oldest_reader_format}, '{oldest_reader_version}')"
     );
     world.query(&insert).await;
 }
@@ -18,7 +18,7 @@ on_both_stores!(
         let mut hub = world.start().await;
         let subscriber = world.subscribe(TOPIC, &[]).await;
         hub.stop().await;
-        record_format_3(&world, 2, "0.2.0").await;
+        record_format_4(&world, 3, "0.3.0").await;
 
         let _hub = world.start().await;
         world.broker.publish(TOPIC, numbered(0..3)).await;
@@ -27,7 +27,7 @@ on_both_stores!(
 
     async fn a_later_format_that_needs_a_newer_version_stops_the_start(world: World) {
         world.start().await.stop().await;
-        record_format_3(&world, 3, "0.9.0").await;
+        record_format_4(&world, 4, "0.9.0").await;
 
         let error = world.run_failing(&[]).await;
         assert_mentions(&error, "newer version of the hub");
@@ -47,7 +47,7 @@ on_both_stores!(
 async fn a_running_node_exits_when_the_store_comes_to_need_a_newer_version() {
     let world = World::new(Store::Postgres).await;
     let mut hub = world.start().await;
-    record_format_3(&world, 3, "0.9.0").await;
+    record_format_4(&world, 4, "0.9.0").await;
 
     assert_eq!(hub.exits().await.code(), Some(1));
     assert_mentions(world.log(), "newer version of the hub");

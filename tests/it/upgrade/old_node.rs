@@ -1,8 +1,9 @@
-//! A node of the first release that is still running can do no harm after the upgrade.
+//! A node of an earlier release that is still running can do no harm after the upgrade.
 //!
-//! That release checks the format only when it starts. So each statement by which it could take
-//! on work, write, or pass for ready must fail. These are its statements, with values in place of
-//! their parameters.
+//! The first release checks the format only when it starts. So each statement by which it could take
+//! on work, write, or pass for ready must fail. The second exits at its next heartbeat, and until then
+//! must store no request or subscription. These are their statements, with values in place of their
+//! parameters.
 
 use super::fixture::Fixture;
 use crate::support::database::Database;
@@ -74,23 +75,47 @@ const STATEMENTS: &[&str] = &[
     READ_LEASES_FOR_READINESS,
 ];
 
+const FORMAT_2_STATEMENTS: &[&str] = &[
+    "INSERT INTO hub_requests (token, mode, callback_origin, wishes, created_at, pair, shard,
+         topic_url, topic, topic_hash, callback, credentials, key_id, options, owner)
+     VALUES ('token', 'subscribe', 'http://callback.invalid', '{}', 0, sha256('pair'), 0,
+         'http://hub.invalid/topics/db', '/db', 1, 'http://callback.invalid/', NULL, NULL, '{}', NULL)
+     ON CONFLICT (token) DO NOTHING",
+    "INSERT INTO hub_subscriptions (request_id, position, history, shortfall, expires_at,
+         created_at, kind, typed, custom_event, state, renew_at, pair, shard, topic_url, topic,
+         topic_hash, callback, credentials, key_id, options, owner)
+     VALUES (1, 0, NULL, NULL, 0, 0, 'websub', FALSE, NULL, 'active', NULL, sha256('pair'), 0,
+         'http://hub.invalid/topics/db', '/db', 1, 'http://callback.invalid/', NULL, NULL, '{}', NULL)",
+];
+
 async fn try_and_roll_back(database: &Database, statement: &str) -> sqlx::Result<Vec<String>> {
     let script = format!("BEGIN; {statement}; ROLLBACK");
     database.try_query(&script).await
 }
 
 #[tokio::test]
-async fn its_statements_work_before_the_upgrade_and_fail_after_it() {
+async fn the_first_releases_statements_fail_after_the_upgrade() {
     let mut world = World::new(Store::Postgres).await;
     Fixture::load(&mut world, "fresh").await;
+    assert_upgrade_stops(&world, STATEMENTS).await;
+}
+
+#[tokio::test]
+async fn the_second_releases_statements_fail_after_the_upgrade() {
+    let mut world = World::new(Store::Postgres).await;
+    Fixture::load_format_2(&mut world).await;
+    assert_upgrade_stops(&world, FORMAT_2_STATEMENTS).await;
+}
+
+async fn assert_upgrade_stops(world: &World, statements: &[&str]) {
     let database = world.database.as_ref().unwrap();
-    for statement in STATEMENTS {
+    for statement in statements {
         let outcome = try_and_roll_back(database, statement).await;
         assert!(outcome.is_ok(), "{statement}\n{outcome:?}");
     }
 
     world.start().await.stop().await;
-    for statement in STATEMENTS {
+    for statement in statements {
         let outcome = try_and_roll_back(database, statement).await;
         let is_refused = matches!(outcome, Err(sqlx::Error::Database(_)));
         assert!(is_refused, "{statement}\n{outcome:?}");

@@ -1,0 +1,18 @@
+-- Format 3. Nothing here reads or writes the log. src/store/migrate/format_3.rs then converts the
+-- rows, in the same transaction.
+
+LOCK TABLE hub_requests, hub_subscriptions, hub_topics IN ACCESS EXCLUSIVE MODE;
+
+-- A format-2 node exits at its next heartbeat. Until then these two keep it from storing a request
+-- or a subscription in the old shape.
+ALTER TABLE hub_requests RENAME COLUMN wishes TO params;
+ALTER TABLE hub_subscriptions RENAME COLUMN typed TO has_accepts;
+
+-- How far format 1 had got with repairing each topic. The conversion makes that the topic's start,
+-- and drops this table.
+CREATE TABLE hub_old_sweeps (
+    topic_hash BIGINT PRIMARY KEY,
+    progress   TEXT NOT NULL
+);
+INSERT INTO hub_old_sweeps SELECT topic_hash, backfill FROM hub_topics WHERE backfill IS NOT NULL;
+ALTER TABLE hub_topics DROP COLUMN backfill;

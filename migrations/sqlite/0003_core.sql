@@ -1,0 +1,11 @@
+-- The changes of ../postgres/0003_core.sql, which explains them.
+
+ALTER TABLE hub_requests RENAME COLUMN wishes TO params;
+ALTER TABLE hub_subscriptions RENAME COLUMN typed TO has_accepts;
+
+CREATE TABLE hub_old_sweeps (
+    topic_hash INTEGER PRIMARY KEY,
+    progress   TEXT NOT NULL
+);
+INSERT INTO hub_old_sweeps SELECT topic_hash, backfill FROM hub_topics WHERE backfill IS NOT NULL;
+ALTER TABLE hub_topics DROP COLUMN backfill;
