@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
-use tokio::sync::OnceCell;
 use tracing::Instrument;
 use utoipa::ToSchema;
 
@@ -27,7 +26,6 @@ use crate::model::time::Timestamp;
 use crate::source::reconcile::{Compared, ServedBy};
 use crate::store::StoreError;
 pub use crate::store::requests::RequestRecord;
-use crate::store::spellings::OldKeys;
 use crate::store::subscriptions::Existing;
 use crate::websub::challenge::confidential_in;
 use crate::websub::form::{BadRequest, invalid};
@@ -145,7 +143,6 @@ pub struct Requests {
     servers: Arc<ServerLimiter>,
     custom_events: Arc<CustomEvents>,
     subscriptions: Arc<Subscriptions>,
-    old_keys: OnceCell<OldKeys>,
 }
 
 impl Requests {
@@ -164,7 +161,6 @@ impl Requests {
             servers: Arc::clone(servers),
             custom_events: Arc::clone(custom_events),
             subscriptions: Arc::clone(subscriptions),
-            old_keys: OnceCell::new(),
         }
     }
 
@@ -190,9 +186,6 @@ impl Requests {
         mut request: Request,
     ) -> Result<String, IntakeError> {
         let core = &self.core;
-        let load = || OldKeys::load(&core.store, &core.settings);
-        let old_keys = self.old_keys.get_or_try_init(load).await?;
-        request.terms.key = old_keys.key_for(&core.store, &request.terms).await?;
         let existing = core
             .store
             .subscriptions()

@@ -67,11 +67,6 @@ impl<'j> Entity<'j> {
         many.iter().filter_map(|one| id_of(one.get())).collect()
     }
 
-    pub fn add(&mut self, name: &'static str, json: &'j str) {
-        let name = name.into();
-        self.members.push(Member { name, json });
-    }
-
     pub fn keep_only(&mut self, names: &[&str]) {
         self.members.retain(|it| names.contains(&it.name.as_ref()));
     }

@@ -160,6 +160,7 @@ fn record(core: &Core, view: CallbackView<'_>, row: Listed, facts: Facts) -> Sub
     let cursor = subscription.cursor();
     let terms = subscription.terms;
     let progress = subscription.progress;
+    let owner = terms.owner();
     let pace = settings.pace(&terms);
     let publisher = settings.publishers.behind(&terms.topic);
     let history = progress.history.as_deref().map(HistoryRecord::of);
@@ -197,9 +198,8 @@ fn record(core: &Core, view: CallbackView<'_>, row: Listed, facts: Facts) -> Sub
         min_interval_seconds: pace.min_interval.as_secs_f64(),
         format: terms.options.format,
         changes: terms.options.changes,
-        owner: terms.owner(),
-        owner_name: terms
-            .owner()
+        owner,
+        owner_name: owner
             .and_then(|id| keys.get(id))
             .map(|key| key.definition.name.clone()),
         renewed_by_hub: terms.options.renewed_for.is_some(),

@@ -180,17 +180,22 @@ async fn a_token_endpoint_that_fails_holds_events_back_and_is_named() {
 
 #[tokio::test]
 async fn headers_go_with_the_challenge_too() {
-    let world = World::new(Store::Sqlite).await;
+    let mut world = World::new(Store::Sqlite).await;
+    world.close();
     let _hub = world.start().await;
+    let token = ("hub.token", SUBSCRIBE_TOKEN);
     let credentials = [
         ("hub.authorization", "Splunk abc"),
         ("hub.x_api_key", "def"),
+        token,
     ];
     let subscriber = world.subscribe(TOPIC, &credentials).await;
     world.broker.publish(TOPIC, numbered(0..1)).await;
     let post = subscriber.receives(1).await.remove(0);
     // The request to unsubscribe has no credentials, so the stored ones go.
-    world.settle("unsubscribe", &subscriber, TOPIC, &[]).await;
+    world
+        .settle("unsubscribe", &subscriber, TOPIC, &[token])
+        .await;
     for request in subscriber.gets().into_iter().chain([post]) {
         assert_eq!(request.header("authorization"), "Splunk abc");
         assert_eq!(request.header("x-api-key"), "def");

@@ -1,39 +1,6 @@
 //! Grants of Datastreams, by a filter or by an account at the publisher.
 
 use super::*;
-use crate::support::frost::{Entity, Frost, Options};
-
-const WEST: &str = "Thing/name eq 'west'";
-
-fn frost(world: &mut World) -> Frost {
-    world.close();
-    world.set(&[
-        ("STA_BACKFILL_INTERVAL", "100ms"),
-        ("STA_COMPARE_INTERVAL", "500ms"),
-        ("STA_REQUESTS_PER_SECOND", "1000"),
-    ]);
-    world.frost(Options::default())
-}
-
-fn observations(stream: &Entity) -> String {
-    format!("v1.1/{stream}/Observations")
-}
-
-/// Waits for the last of these, and checks that no others came.
-async fn receives_results(subscriber: &Subscriber, expected: &[i64]) {
-    let results = || -> Vec<_> {
-        let posts = subscriber.accepted();
-        posts
-            .iter()
-            .map(|it| it.json()["result"].as_i64().unwrap())
-            .collect()
-    };
-    until("the last result comes", async || {
-        results().contains(expected.last().unwrap())
-    })
-    .await;
-    assert_eq!(results(), expected);
-}
 
 on_both_stores!(
     async fn feeds_previews_history_and_replay_are_narrowed(world: World) {

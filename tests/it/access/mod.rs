@@ -1,19 +1,25 @@
 //! Keys, self-service, traces, protected callbacks and renewal by the hub.
 
 mod callbacks;
+mod carried;
 mod commands;
 mod datastreams;
 mod keys;
+mod line;
 mod operators;
 mod owners;
+mod reach;
 mod renewal;
 mod routes;
+mod strangers;
 mod topics;
 mod trace;
+mod withdrawal;
 
 use http::Method;
 
 use crate::support::checks::{assert_mentions, column, fields};
+use crate::support::frost::{Entity, Frost, Options};
 use crate::support::keys::{Key, SUBSCRIBE_TOKEN};
 use crate::support::reply::Reply;
 use crate::support::stream::Stream;
@@ -49,4 +55,36 @@ async fn denial_of(mut stream: Stream) -> String {
 fn assert_refused(reply: &Reply, status: u16, reason: &str) {
     assert_eq!(reply.status, status, "{reply:?}");
     assert_mentions(&reply.text, reason);
+}
+
+const WEST: &str = "Thing/name eq 'west'";
+
+fn frost(world: &mut World) -> Frost {
+    world.close();
+    world.set(&[
+        ("STA_BACKFILL_INTERVAL", "100ms"),
+        ("STA_COMPARE_INTERVAL", "500ms"),
+        ("STA_REQUESTS_PER_SECOND", "1000"),
+    ]);
+    world.frost(Options::default())
+}
+
+fn observations(stream: &Entity) -> String {
+    format!("v1.1/{stream}/Observations")
+}
+
+/// Waits for the last of these, and checks that no others came.
+async fn receives_results(subscriber: &Subscriber, expected: &[i64]) {
+    let results = || -> Vec<_> {
+        let posts = subscriber.accepted();
+        posts
+            .iter()
+            .map(|it| it.json()["result"].as_i64().unwrap())
+            .collect()
+    };
+    until("the last result comes", async || {
+        results().contains(expected.last().unwrap())
+    })
+    .await;
+    assert_eq!(results(), expected);
 }

@@ -78,16 +78,11 @@ async fn a_renewal_neither_resumes_a_paused_subscription_nor_outlives_a_plain_on
 }
 
 #[tokio::test]
-async fn closing_the_hub_or_changing_its_token_ends_the_renewals() {
+async fn a_renewal_by_the_hub_counts_as_made_with_the_token() {
     let mut world = World::new(Store::Sqlite).await;
     world.set(&[("HUB_MIN_LEASE_SECONDS", "1"), ("STA_BACKFILL", "false")]);
-    let mut hub = world.start().await;
-    let stranger = world.subscribe(TOPIC, AUTO).await;
-    hub.stop().await;
     world.close();
     let mut hub = world.start().await;
-    assert_mentions(stranger.is_denied().await, "needs a token");
-
     let insider = world
         .subscribe(TOPIC, &[AUTO, &[("hub.token", SUBSCRIBE_TOKEN)]].concat())
         .await;

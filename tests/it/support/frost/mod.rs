@@ -43,4 +43,4 @@ mod writer;
 pub use entity::{Entity, Id};
 pub use kind::Kind;
 pub use options::{Ids, Options};
-pub use stand_in::Frost;
+pub use stand_in::{Frost, Station};

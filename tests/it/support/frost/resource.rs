@@ -18,6 +18,7 @@ impl Resource {
         let mut found = None;
         for segment in split_outside_brackets(path, '/') {
             let (name, key) = segment.split_once('(').unwrap_or((segment, ""));
+            let (name, key) = (name.trim(), key.trim());
             let mut resource = match found {
                 None => Self::set_named(name, dialect)?,
                 Some(Self::Entity(entity)) => Self::below(entity, name, dialect, tables)?,

@@ -1,0 +1,163 @@
+//! Taking access away ends it, from that moment on.
+
+use super::*;
+use crate::support::frost::Station;
+use crate::support::received::Received;
+
+const TOPIC: &str = "v1.1/Observations";
+const SOURCE: &str = "v1.1/Observations?$expand=Datastream($select=id)";
+const TOKEN: (&str, &str) = ("hub.token", SUBSCRIBE_TOKEN);
+
+on_both_stores!(
+    async fn new_settings_end_what_they_would_not_admit_and_nothing_else(world: World) {
+        let [public, formerly_public] = ["v1.1/Things", "v1.1/Sensors"];
+        let mut hub = world.start().await;
+        let stranger = world.subscribe(TOPIC, &[]).await;
+        let staying = world.subscribe(public, &[]).await;
+        let leaving = world.subscribe(formerly_public, &[]).await;
+        world.act(&stranger, "pause", None).await;
+        hub.stop().await;
+
+        world.close();
+        let both = [public, formerly_public]
+            .map(|it| world.topic(it))
+            .join(",");
+        world.set(&[("HUB_PUBLIC_TOPICS", &both)]);
+        let mut hub = world.start().await;
+        assert_mentions(stranger.is_denied().await, "not public");
+        let insider = world.subscribe(TOPIC, &[TOKEN]).await;
+        let insider_on_public = world.subscribe(public, &[TOKEN]).await;
+        hub.stop().await;
+
+        world.broker.publish(TOPIC, numbered(0..1)).await;
+        world.broker.publish(formerly_public, numbered(0..1)).await;
+        let only_one = world.topic(public);
+        world.set(&[
+            ("HUB_SUBSCRIBE_TOKEN", "another"),
+            ("HUB_PUBLIC_TOPICS", &only_one),
+        ]);
+        let _hub = world.start().await;
+        assert_mentions(insider.is_denied().await, "needs a token");
+        assert_mentions(leaving.is_denied().await, "not public");
+        world.broker.publish(public, numbered(0..1)).await;
+        staying.receives_numbers(0..1).await;
+        insider_on_public.receives_numbers(0..1).await;
+        assert!(insider.posts().is_empty() && leaving.posts().is_empty());
+    }
+);
+
+/// With the default intervals, so that no round of checks comes between the move and the event.
+fn unhurried_frost(world: &mut World) -> Frost {
+    world.close();
+    world.frost(Options::default())
+}
+
+#[tokio::test]
+async fn the_first_observation_after_a_move_reaches_no_reader_of_the_old_place() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = unhurried_frost(&mut world);
+    let [west, east] = ["west", "east"].map(|name| frost.station(name, 1));
+    let gauge = &west.datastreams[0];
+    let prefix = world.topic(&format!("v1.1/{}", west.thing));
+    world.set(&[("HUB_PUBLIC_TOPICS", &prefix)]);
+    let _hub = world.start().await;
+    let by_prefix = world.key("prefix", json!({"topics": [prefix]})).await;
+    let by_filter = world.key("filter", json!({"datastreams": WEST})).await;
+    let below_thing = format!("v1.1/{}/{gauge}/Observations", west.thing);
+    let own = observations(gauge);
+    let subscribers = [
+        world.subscribe(&below_thing, &[]).await,
+        world.subscribe(&below_thing, &[by_prefix.field()]).await,
+        world.subscribe(&own, &[by_filter.field()]).await,
+    ];
+    let mut reading = world.stream(&below_thing, &[]).await;
+    // As FROST does, this goes by the last id alone.
+    let observe = async |result: i64| {
+        let payload = frost.payload(&frost.observe(gauge, result), &own).unwrap();
+        for topic in [&below_thing, &own] {
+            world.broker.publish(topic, [payload.to_string()]).await;
+        }
+    };
+    observe(1).await;
+    assert_eq!(reading.next().await.unwrap().json()["result"], 1);
+    for subscriber in &subscribers {
+        receives_results(subscriber, &[1]).await;
+    }
+
+    frost.patch(gauge, json!({"Thing": east.thing.reference()}));
+    observe(2).await;
+    assert_mentions(denial_of(reading).await, "outside what is granted");
+    for subscriber in &subscribers {
+        subscriber.is_denied().await;
+        receives_results(subscriber, &[1]).await;
+    }
+}
+
+#[tokio::test]
+async fn while_the_publisher_cannot_confirm_a_grant_events_wait_and_nobody_is_denied() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world);
+    let west = frost.station("west", 1);
+    let gauge = &west.datastreams[0];
+    let _hub = world.start().await;
+    let prefix = world.topic(&format!("v1.1/{}", west.thing));
+    let key = world.key("prefix", json!({"topics": [prefix]})).await;
+    let topic = format!("v1.1/{}/{gauge}/Observations", west.thing);
+    let subscriber = world.subscribe(&topic, &[key.field()]).await;
+
+    // As a FROST does that is starting.
+    frost.fail("", 404);
+    frost.announce(&frost.observe(gauge, 1), &[&topic]).await;
+    world.shows(&subscriber, "lag", 1).await;
+    let looks = || frost.requests("Things?").len();
+    let before = looks();
+    until("the hub has asked again", async || looks() > before + 2).await;
+    assert!(subscriber.posts().is_empty());
+    frost.recover();
+    receives_results(&subscriber, &[1]).await;
+}
+
+#[tokio::test]
+async fn a_feed_holds_nothing_from_after_a_datastream_left_the_grant() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = unhurried_frost(&mut world);
+    world.set(&[("STA_COMPARE_INTERVAL", "500ms")]);
+    let [leaving, staying, deleted] = ["west"; 3].map(|name| frost.station(name, 1));
+    let _hub = world.start().await;
+    let all = world.url("/feeds/default");
+    let named = world.url(&with_query("/feeds/default", &[("datastreams", WEST)]));
+    let by_filter = world.key("filter", json!({"datastreams": WEST})).await;
+    let by_name = world.key("name", json!({"topics": [named]})).await;
+    let changes = ("hub.changes", "create,update,delete");
+    let witness = world.subscribe(&all, &[TOKEN, changes]).await;
+    let readers = [
+        world.subscribe(&all, &[by_filter.field(), changes]).await,
+        world.subscribe(&named, &[by_name.field(), changes]).await,
+    ];
+    let observe = async |station: &Station| {
+        let observation = frost.observe(&station.datastreams[0], 1);
+        frost.announce(&observation, &[SOURCE]).await;
+        observation
+    };
+
+    observe(&deleted).await;
+    for reader in &readers {
+        reader.receives(1).await;
+    }
+    frost.patch(&leaving.thing, json!({"name": "sold"}));
+    let hidden = observe(&leaving).await;
+    witness.receives(2).await;
+    frost.delete(&hidden);
+    frost.delete(&deleted.datastreams[0]);
+    witness.receives(4).await;
+    observe(&staying).await;
+    for reader in &readers {
+        let posts = reader.receives(3).await;
+        let told =
+            |post: &Received| format!("{} {}", post.header("x-hub-change"), post.json()["@iot.id"]);
+        assert_eq!(
+            Vec::from_iter(posts.iter().map(told)),
+            ["create 1", "delete 1", "create 3"]
+        );
+    }
+}
