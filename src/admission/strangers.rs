@@ -16,7 +16,7 @@ use crate::keys::{Condition, Offer, Party, Refusal, Use, Verdict, Withheld, deci
 use crate::model::topic::{Root, TopicKey, split_origin};
 use crate::outbound::links::Links;
 use crate::outbound::{Account, Fetched, Priority, PublisherClient, status_text};
-use crate::settings::{Publisher, PublisherId};
+use crate::settings::{Discovery, Publisher, PublisherId};
 use crate::store;
 
 /// A firewall may drop what the hub sends to the public root.
@@ -139,7 +139,10 @@ async fn judge_with_login(
     }
     match offering {
         Offering::NamesHub => Ok(()),
-        Offering::Unavailable(reason) => Err(Withheld::Unanswered(reason)),
+        // The root of a bare broker only names its topics, and will never answer.
+        Offering::Unavailable(reason) if client.publisher.discovery != Discovery::None => {
+            Err(Withheld::Unanswered(reason))
+        }
         _ => Err(Refusal::ReadWithLogin.into()),
     }
 }

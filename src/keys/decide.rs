@@ -184,10 +184,6 @@ fn on_open_hub(settings: &Settings, topic: &TopicKey) -> Result<Verdict, Refusal
         _ if topic.is_feed() => sample_of(Version::V1_1, "Observations"),
         _ if publisher.has_login() => topic.to_url(),
         Some(path) => sample_of(path.version(), &path.segments()[0].name),
-        // A bare broker's topics have no URL that could refuse anyone.
-        None if publisher.http_root == *root && !publisher.is_sensorthings => {
-            return Ok(Verdict::Allowed);
-        }
         None => topic.to_url(),
     };
     Ok(Verdict::If(Condition::Offered(url.into())))

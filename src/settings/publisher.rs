@@ -128,7 +128,8 @@ impl Publisher {
     /// Whether the hub may get from it what strangers do not. Otherwise discovery, which asks as a
     /// stranger would, shows that they do.
     pub fn may_be_guarded(&self) -> bool {
-        self.has_login() || self.http_root != self.root || self.discovery == Discovery::None
+        let skips_discovery = self.is_sensorthings && self.discovery == Discovery::None;
+        self.has_login() || self.http_root != self.root || skips_discovery
     }
 
     pub fn has_feeds(&self) -> bool {

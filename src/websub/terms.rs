@@ -174,16 +174,21 @@ impl CheckedSecrets {
     }
 }
 
+/// Those of a request are a stranger's, until it is authorised.
 pub fn build(
     topic: CheckedTopic,
     callback: CheckedCallback,
     secrets: CheckedSecrets,
     options: Options,
 ) -> Terms {
-    let key = if options.declared_in.is_some() {
-        SubscriptionKey::declared(&topic.key, &callback.url, options.matching.as_deref())
+    let (key, admission) = if options.declared_in.is_some() {
+        let key = SubscriptionKey::declared(&topic.key, &callback.url, options.matching.as_deref());
+        (key, Admission::Declared)
     } else {
-        SubscriptionKey::of(&topic.key, &callback.url)
+        (
+            SubscriptionKey::of(&topic.key, &callback.url),
+            Admission::Stranger,
+        )
     };
     let mut credentials = secrets.0;
     credentials.authorization = credentials.authorization.or(callback.authorization);
@@ -194,6 +199,6 @@ pub fn build(
         callback: callback.url,
         credentials,
         options,
-        admission: Admission::Stranger,
+        admission,
     }
 }

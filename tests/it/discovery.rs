@@ -101,6 +101,7 @@ async fn discovery_goes_to_publisher_url_with_the_configured_headers() {
     world.set(&[
         ("PUBLISHER_URL", &format!("{}/inner/", inner.origin())),
         ("STA_HEADERS", "Authorization: Basic eDp5"),
+        ("HUB_PUBLIC_TOPICS", &world.topic("")),
     ]);
     let _hub = world.start().await;
     world.subscribe("v1.1/Things", &[]).await;

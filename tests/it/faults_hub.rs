@@ -86,6 +86,7 @@ async fn a_publisher_that_is_briefly_down_means_a_retry() {
         "PUBLISHER_URL",
         &format!("http://127.0.0.1:{}/sta", proxy.port),
     )]);
+    world.set(&[("HUB_PUBLIC_TOPICS", &world.topic(""))]);
     let _hub = world.start().await;
     proxy.set(Mode::Cut);
     world.publisher.on_get(|_| Answer::status(503));

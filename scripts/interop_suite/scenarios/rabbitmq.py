@@ -28,6 +28,7 @@ def play(stage: Stage) -> None:
         STA_MQTT_USER=rabbitmq.USER,
         STA_MQTT_PASSWORD=rabbitmq.PASSWORD,
         STA_DISCOVERY="none",
+        HUB_PUBLIC_TOPICS=root,
     )
     stage.note(f"the hub is connected with {hub.items('publishers')[0]['detail']}")
     callbacks = {topic: Callback(stage, hub, f"{root}/{topic}") for topic in ROUTING_KEYS}

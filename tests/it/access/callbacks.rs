@@ -243,6 +243,7 @@ async fn a_publisher_is_asked_with_a_token_too() {
     let mut world = World::new(Store::Sqlite).await;
     let issuer = Issuer::new(3600).await;
     world.set(&[
+        ("HUB_PUBLIC_TOPICS", &world.topic("")),
         ("STA_BACKFILL_INTERVAL", "100ms"),
         ("STA_OAUTH2_TOKEN_URL", &issuer.url),
         ("STA_OAUTH2_CLIENT_ID", "hub"),

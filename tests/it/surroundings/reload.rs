@@ -28,7 +28,9 @@ on_both_stores!(
     async fn a_reload_changes_tokens_and_neither_loses_nor_repeats_an_event(world: World) {
         world.write(".env", "HUB_SUBSCRIBE_TOKEN=the-first-token-of-two");
         let mut hub = world.start().await;
-        let subscriber = world
+        let key = world.key("lasting", json!({})).await;
+        let subscriber = world.subscribe(TOPIC, &[key.field()]).await;
+        let with_token = world
             .subscribe(TOPIC, &[("hub.token", "the-first-token-of-two")])
             .await;
         let feed = world.broker.feed(TOPIC, 0).await;
@@ -41,6 +43,7 @@ on_both_stores!(
             RELOADED,
         )
         .await;
+        assert_mentions(with_token.is_denied().await, "needs a token");
         assert_eq!(status_with(&world, "the-first-token-of-two").await, 401);
         assert_eq!(status_with(&world, "the-second-token-of-two").await, 202);
 

@@ -55,7 +55,8 @@ async fn dotenv_can_hold_two_headers_and_the_lines_of_other_programs() {
         );
         let _hub = world.start().await;
         world.subscribe(TOPIC, &[]).await;
-        let request = &world.publisher.gets()[0];
+        // The first asks as a stranger would.
+        let request = &world.publisher.gets()[1];
         assert_eq!(
             [request.header("x-one"), request.header("x-two")],
             ["1", "a$b"]
