@@ -58,6 +58,7 @@ impl Journal {
             IncidentKind::Missed if incident.repaired > Some(0) => None,
             IncidentKind::Missed => Some(&self.metrics.possibly_missed),
             IncidentKind::Rejected
+            | IncidentKind::Retracted
             | IncidentKind::Unfiltered
             | IncidentKind::Unreadable
             | IncidentKind::History => None,

@@ -16,3 +16,11 @@ CREATE TABLE hub_old_sweeps (
 );
 INSERT INTO hub_old_sweeps SELECT topic_hash, backfill FROM hub_topics WHERE backfill IS NOT NULL;
 ALTER TABLE hub_topics DROP COLUMN backfill;
+
+-- Who can publish on a publisher's topics of one version, as its landing page last showed.
+CREATE TABLE hub_senders (
+    publisher TEXT NOT NULL,
+    version   TEXT NOT NULL,
+    senders   TEXT NOT NULL,
+    PRIMARY KEY (publisher, version)
+);

@@ -9,3 +9,10 @@ CREATE TABLE hub_old_sweeps (
 );
 INSERT INTO hub_old_sweeps SELECT topic_hash, backfill FROM hub_topics WHERE backfill IS NOT NULL;
 ALTER TABLE hub_topics DROP COLUMN backfill;
+
+CREATE TABLE hub_senders (
+    publisher TEXT NOT NULL,
+    version   TEXT NOT NULL,
+    senders   TEXT NOT NULL,
+    PRIMARY KEY (publisher, version)
+);

@@ -21,6 +21,8 @@ word_enum! {
         Gap = "gap",
         /// The publisher may have had events that never reached the hub.
         Missed = "missed",
+        /// The broker brought an entity, or a version of one, that the publisher does not have.
+        Retracted = "retracted",
         /// A stored row cannot be read, and the hub goes on without it.
         Unreadable = "unreadable",
         /// A subscription began, ended or changed state.

@@ -126,10 +126,18 @@ impl Sighting {
             (None, _) => Some(Change::Delete),
             (Some(_), None) => self.if_unknown,
             (Some(_), Some(Known::Gone)) => Some(Change::Create),
+            (Some(_), Some(_)) if entry.is_some_and(|it| self.has_moved(it)) => {
+                Some(Change::Update)
+            }
             (Some(seen), Some(known)) if self.is_same(seen, known) => return Verdict::Repeat,
             (Some(_), Some(_)) => Some(Change::Update),
         };
         Verdict::News(stated.or(change))
+    }
+
+    /// Whose an Observation is decides which feeds have it, although it is no property of its own.
+    fn has_moved(&self, entry: &Entry) -> bool {
+        self.stream.is_some() && self.stream != entry.stream
     }
 
     fn is_same(&self, seen: Digests, known: Known) -> bool {
@@ -217,6 +225,18 @@ mod tests {
         ] {
             assert_eq!(queued.judge(Some(&entry)), UPDATE);
         }
+    }
+
+    #[test]
+    fn the_same_version_in_another_datastream_is_an_update() {
+        let of = |stream, via| Sighting {
+            stream: Stream::parse(stream),
+            ..seen(Some(1), via)
+        };
+        let entry = of("Datastreams(1)", MESSAGE).logged(Timestamp(1));
+        let verdict = |stream| of(stream, asked_at(2)).judge(Some(&entry));
+        assert_eq!(verdict("Datastreams(1)"), Verdict::Repeat);
+        assert_eq!(verdict("Datastreams(2)"), UPDATE);
     }
 
     #[test]

@@ -73,7 +73,7 @@ impl Incidents {
         for StoredIncident { id, mut incident } in incidents.list(filter, page.paging()).await? {
             let may_quote_event = matches!(
                 incident.kind,
-                IncidentKind::Rejected | IncidentKind::Warning
+                IncidentKind::Rejected | IncidentKind::Warning | IncidentKind::Retracted
             );
             if may_quote_event && !self.grants.shows(observer, &incident.topic) {
                 incident.detail = Refusal::NotGranted.to_string();

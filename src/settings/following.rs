@@ -10,9 +10,12 @@ use crate::model::word::word_enum;
 const COMPARE_EVERY: Duration = Duration::from_secs(30);
 
 word_enum! {
-    /// What becomes of a message without an id on a topic of Observations.
+    /// What becomes of the messages that sensors, and not the server, have sent.
     RawMessages {
+        /// They are dropped if the landing page shows that sensors can send any.
+        Auto = "auto",
         Keep = "keep",
+        /// As `Auto`, and Observations without an id are dropped whatever the page shows.
         Drop = "drop",
     }
 }
@@ -45,7 +48,7 @@ impl Following {
             compare_every: compare_every.unwrap_or(poll_every.max(COMPARE_EVERY)),
             compare_depth: raw.value_or(&key("COMPARE_DEPTH"), "1000000", depth)?,
             requests_per_second: raw.value_or(&key("REQUESTS_PER_SECOND"), "100", rate)?,
-            raw_messages: raw.value_or(&key("RAW_MESSAGES"), "keep", str::parse)?,
+            raw_messages: raw.value_or(&key("RAW_MESSAGES"), "auto", str::parse)?,
         })
     }
 }

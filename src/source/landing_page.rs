@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::model::sensorthings::{Path, Version};
 use crate::outbound::sensorthings::{Api, ApiError, ApiRequest};
+use crate::store::senders::Senders;
 
 /// Every FROST lists some of these. It lists those for MQTT only while they are turned on.
 const FROST_EXTENSIONS: &str = "https://fraunhoferiosb.github.io/FROST-Server/extensions/";
@@ -14,6 +15,7 @@ const FROST_EXTENSIONS: &str = "https://fraunhoferiosb.github.io/FROST-Server/ex
 const UPDATES_IN_1_1: &str = "/req/receive-updates-via-mqtt/receive-updates";
 /// SensorThings 2.0 has a requirement below this one for each option.
 const UPDATES_IN_2_0: &str = "/req/binding/mqtt/pub_sub";
+const CREATION_IN_1_1: &str = "/req/create-observations-via-mqtt/observations-creation";
 const MQTT_IN_2_0: &str = "/req-class/binding/mqtt";
 /// They mean nothing for one entity at a time, and no version allows them in a topic.
 const PAGING_OPTIONS: [&str; 4] = ["$top", "$skip", "$orderby", "$count"];
@@ -39,6 +41,7 @@ pub struct BrokerAbilities {
 #[derive(Debug, Default)]
 pub struct LandingPage {
     pub abilities: BrokerAbilities,
+    pub senders: Senders,
     /// Such as `v1.1/Observations`. The server does not offer them by WebSub, with any query.
     pub topics_denied: Vec<String>,
     /// Options that it does not offer by WebSub, in lower case and with their `$`.
@@ -129,6 +132,9 @@ impl LandingPage {
             abilities: BrokerAbilities::of(&conformance),
             ..Self::default()
         };
+        if conformance.iter().any(|uri| uri.ends_with(CREATION_IN_1_1)) {
+            page.senders = Senders::Anyone;
+        }
         // The lists stand under the URI of WebSub's requirement, which differs between drafts.
         let sections = settings.as_object().into_iter().flat_map(|it| it.values());
         for section in sections.chain([settings]) {

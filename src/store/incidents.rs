@@ -96,8 +96,8 @@ impl Incidents<'_> {
         rows.optional(|row| row.get("detail"))
     }
 
-    /// Those that tell of events which some subscriptions have not got: their own, and those of
-    /// their topics and of every hosted one. Closed ones are left out.
+    /// Those that tell of events which some subscriptions have not got, or should not have: their
+    /// own, and those of their topics and of every hosted one. Closed ones are left out.
     pub async fn latest_losses(
         self,
         ids: &[SubscriptionId],
@@ -107,7 +107,8 @@ impl Incidents<'_> {
             sql(format!(
                 "SELECT kind, topic, subscription_id, count(repaired) AS open, max(happened_at) AS at
                  FROM hub_incidents
-                 WHERE kind IN ('gap', 'missed', 'rejected') AND closed_at IS NULL AND {condition}
+                 WHERE kind IN ('gap', 'missed', 'rejected', 'retracted') AND closed_at IS NULL
+                   AND {condition}
                  GROUP BY kind, topic, subscription_id, repaired IS NULL"
             ))
         };

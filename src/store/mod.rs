@@ -39,6 +39,7 @@ pub mod request_queue;
 pub mod requests;
 mod reseal;
 pub mod samples;
+pub mod senders;
 pub mod sessions;
 pub mod set_aside;
 pub mod source_progress;
@@ -176,6 +177,10 @@ impl Store {
 
     pub fn schema(&self) -> migrate::Schema<'_> {
         migrate::Schema(self)
+    }
+
+    pub fn senders(&self) -> senders::StoredSenders<'_> {
+        senders::StoredSenders(self)
     }
 
     pub fn sessions(&self) -> sessions::Sessions<'_> {

@@ -46,9 +46,14 @@ async fn an_option_that_the_landing_page_rules_out_is_denied_unless_it_can_be_po
     let hub = world.start().await;
     is_denied(&world, filtered, "$filter").await;
     world.subscribe("v1.1/Things?$expand=Locations", &[]).await;
+    world.holds(1, "hub_senders").await;
     let mut gets = world.publisher.gets();
     gets.retain(|get| get.target == "/sta/v1.1");
-    assert_eq!(gets.len(), 1, "the landing page is kept");
+    assert_eq!(
+        gets.len(),
+        2,
+        "once for all requests, and once for the source"
+    );
     drop(hub);
 
     world.set(&[("STA_DENIED_OPTIONS", "none")]);

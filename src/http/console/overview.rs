@@ -173,6 +173,7 @@ fn concern_notice(concern: Concern, count: usize) -> Notice {
         Concern::SetAside => "holding set-aside events",
         Concern::Lost => "missing events that were lost",
         Concern::Rejected => "missing events that the hub rejected",
+        Concern::Retracted => "holding events that the hub has retracted",
         Concern::Incomplete => "waiting for the hub to catch up with the publisher",
         Concern::Unchecked => "not checked against the publisher",
     };

@@ -48,6 +48,8 @@ word_enum! {
         SetAside = "set_aside",
         Lost = "lost",
         Rejected = "rejected",
+        /// It may have been sent an event that the publisher never stored.
+        Retracted = "retracted",
         /// The publisher may have events that the hub has yet to fetch.
         Incomplete = "incomplete",
         Unchecked = "unchecked",
@@ -65,6 +67,7 @@ impl Concern {
             | Self::SetAside
             | Self::Lost
             | Self::Rejected
+            | Self::Retracted
             | Self::Incomplete => Health::Warning,
             Self::Unchecked => Health::Unchecked,
         }
@@ -97,6 +100,7 @@ pub fn diagnose(facts: &Facts) -> Diagnosis {
         of_set_aside,
         of_losses,
         of_rejections,
+        of_retractions,
         of_checks,
     ];
     let mut findings: Vec<_> = rules.iter().filter_map(|rule| rule(facts)).collect();
@@ -331,6 +335,16 @@ fn of_rejections(facts: &Facts) -> Finding {
          against its schema. Its operator can see which, and the publisher has to mend them."
     );
     Some((Concern::Rejected, text))
+}
+
+fn of_retractions(facts: &Facts) -> Finding {
+    let at = facts.unseen(facts.retracted_at)?.readable();
+    let text = format!(
+        "The hub has retracted events of this topic that the publisher does not have, last at {at}. \
+         Its operator can see which. With hub.changes=create,update,delete it would be sent each \
+         correction."
+    );
+    Some((Concern::Retracted, text))
 }
 
 /// Whether the hub has all that the publisher stored. Nothing stands behind a hosted or pinged topic.

@@ -47,6 +47,7 @@ fn fine() -> Facts {
         lost_at: None,
         missed_at: None,
         rejected_at: None,
+        retracted_at: None,
         acknowledged_at: ago(1000),
         source: SourceState::Connected,
         coverage: Coverage {

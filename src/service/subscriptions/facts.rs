@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::backlog::{self, Backlog, Effort};
 use crate::core::Core;
+use crate::model::change::Changes;
 use crate::model::event::Gap;
 use crate::model::history::History;
 use crate::model::incident::IncidentKind;
@@ -63,6 +64,8 @@ pub struct Facts {
     /// The latest incident of each kind since it began.
     pub lost_at: Option<Timestamp>,
     pub missed_at: Option<Timestamp>,
+    /// Of an event whose correction or delete it may not have been sent.
+    pub retracted_at: Option<Timestamp>,
     pub rejected_at: Option<Timestamp>,
     pub acknowledged_at: Timestamp,
 
@@ -160,6 +163,7 @@ fn of_row(
         gap: backlog.gap.or(subscription.untold_gap()),
         lost_at: None,
         missed_at: None,
+        retracted_at: None,
         rejected_at: None,
         acknowledged_at: row.acknowledged_at,
         source,
@@ -268,6 +272,9 @@ impl Losses {
             .unwrap_or(&subscription.terms.topic);
         facts.lost_at = self.own.get(&subscription.id).copied();
         facts.rejected_at = latest(topic, IncidentKind::Rejected);
+        if subscription.terms.options.changes != Changes::ALL {
+            facts.retracted_at = latest(&subscription.terms.topic, IncidentKind::Retracted);
+        }
         facts.missed_at =
             latest(topic, IncidentKind::Missed).max(since_start(self.of_all.as_ref()));
         if let Some(publisher) = core.settings.publishers.behind(topic) {

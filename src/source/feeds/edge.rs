@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::reading::{Reading, Value};
 use crate::model::change::Change;
+use crate::model::event::Position;
 use crate::model::time::Timestamp;
 
 /// Of older points, only those beside a change are kept.
@@ -76,6 +77,16 @@ impl Edge {
             (true, None, Some(second_rise)) => Some(second_rise),
             _ => None,
         }
+    }
+
+    /// The Observations for which `when` held.
+    pub fn values(&self) -> impl Iterator<Item = Value> {
+        self.points.iter().filter_map(Point::value)
+    }
+
+    pub fn withdraw(&mut self, observation: Position) {
+        let is_it = |value: Value| value.reference.observation == observation;
+        self.points.retain(|it| !it.value().is_some_and(is_it));
     }
 
     fn thin_out(&mut self) {

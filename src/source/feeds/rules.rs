@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::edge::Edge;
 use super::reading::{Reading, Value};
+use crate::model::event::Position;
 use crate::model::feed::{Feed, Stream};
 use crate::model::time::Timestamp;
 
@@ -135,6 +136,29 @@ impl Rules {
         None
     }
 
+    /// The Observations that keep an alarm raised, or wait to be sent.
+    pub fn remembered(&self, stream: &Stream) -> Vec<Position> {
+        let Some(state) = self.states.get(stream) else {
+            return Vec::new();
+        };
+        let raised = state.edge.iter().flat_map(Edge::values);
+        let held = state.pace.as_ref().and_then(|pace| pace.held);
+        let values = raised.chain(held);
+        values.map(|value| value.reference.observation).collect()
+    }
+
+    /// Forgets one of those, which has turned out to be untrue.
+    pub fn withdraw(&mut self, stream: &Stream, observation: Position) {
+        let state = self.state_mut(stream);
+        if let Some(edge) = &mut state.edge {
+            edge.withdraw(observation);
+        }
+        if let Some(pace) = &mut state.pace {
+            pace.held
+                .take_if(|it| it.reference.observation == observation);
+        }
+    }
+
     pub fn next_due(&self) -> Option<Timestamp> {
         self.due.first().map(|(time, _)| *time)
     }
@@ -233,6 +257,17 @@ mod tests {
 
     fn stream() -> Stream {
         Stream::parse("Datastreams(1)").unwrap()
+    }
+
+    #[test]
+    fn a_value_that_is_withdrawn_while_it_is_held_back_is_not_sent() {
+        let mut rules = Rules::new(&Feed::parse("every=1s").unwrap(), HashMap::new());
+        for number in [1, 2] {
+            rules.take(&stream(), Reading::at(number, true), Timestamp(10_000));
+        }
+        assert_eq!(rules.remembered(&stream()), [Position(2)]);
+        rules.withdraw(&stream(), Position(2));
+        assert_eq!(rules.release(Timestamp(20_000), 10), []);
     }
 
     proptest! {

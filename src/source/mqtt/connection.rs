@@ -11,6 +11,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, MissedTickBehavior};
 
+use super::held::{Held, Read};
 use super::intake::Intake;
 use super::link::{Link, LinkError};
 use super::qos::Qos0Topics;
@@ -76,6 +77,18 @@ impl Inlet<'_> {
             self.reconciler.look_up(topic).await;
         }
     }
+
+    fn must_wait(self, route: &Route, message: &Message) -> bool {
+        let Received::Whole(payload) = &message.payload else {
+            return false;
+        };
+        let must_wait = |topic| self.reconciler.must_wait(topic, payload);
+        match route {
+            Route::Known(topic) | Route::Stray(topic) => must_wait(topic),
+            Route::Query { group, .. } => group.topics.iter().any(must_wait),
+            Route::Foreign => false,
+        }
+    }
 }
 
 /// A SUBSCRIBE that awaits its SUBACK.
@@ -104,6 +117,7 @@ pub struct Connection<'s> {
     /// The spellings of queries that it has unsubscribed from in favour of another.
     replaced: HashSet<TopicKey>,
     replays: Replays,
+    held: Held,
 }
 
 impl<'s> Connection<'s> {
@@ -120,6 +134,7 @@ impl<'s> Connection<'s> {
             last_read_at: Timestamp::now(),
             replaced: HashSet::new(),
             replays: Replays::default(),
+            held: Held::default(),
         }
     }
 
@@ -152,7 +167,9 @@ impl<'s> Connection<'s> {
         let mut pings = tokio::time::interval_at(Instant::now() + period, period);
         pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut resigning = std::pin::pin!(self.inlet.lease.resigning());
+        let mut senders = self.inlet.reconciler.senders_changes();
         loop {
+            self.release_held();
             while let Some(packet) = self.link.wire.next()? {
                 if let Incoming::Publish(message) = &packet {
                     let look_up = self.inlet.look_up(&message.topic);
@@ -164,7 +181,7 @@ impl<'s> Connection<'s> {
             }
             self.start_commit();
             self.link.flush().await?;
-            let has_room = self.intake.has_room();
+            let has_room = self.has_room();
             tokio::select! {
                 biased;
                 () = &mut resigning => return Ok(()),
@@ -172,6 +189,7 @@ impl<'s> Connection<'s> {
                 Some(command) = commands.recv() => self.apply(command),
                 _ = pings.tick() => self.ping_unless_silent()?,
                 () = self.intake.advance() => {}
+                _ = senders.changed(), if !self.held.is_empty() => {}
                 filled = self.link.fill(), if has_room => {
                     filled?;
                     self.last_heard = Instant::now();
@@ -181,9 +199,13 @@ impl<'s> Connection<'s> {
         }
     }
 
+    fn has_room(&self) -> bool {
+        self.held.has_room() && self.intake.has_room()
+    }
+
     fn ping_unless_silent(&mut self) -> Result<(), LinkError> {
         let keep_alive = self.link.keep_alive;
-        if self.intake.has_room() {
+        if self.has_room() {
             let oldest = self.unanswered.front();
             let is_ignored = oldest.is_some_and(|it| it.sent_at.elapsed() > keep_alive * 3);
             if is_ignored || self.last_heard.elapsed() > keep_alive {
@@ -200,10 +222,7 @@ impl<'s> Connection<'s> {
 
     fn handle(&mut self, packet: Incoming) -> Result<(), LinkError> {
         match packet {
-            Incoming::Publish(message) => {
-                self.receive(&message);
-                self.intake.note_message(message.id);
-            }
+            Incoming::Publish(message) => self.receive(message),
             Incoming::SubAck { id, grant } => self.answer(id, grant),
             Incoming::Disconnect(reason) => return Err(LinkError::Disconnected(reason)),
             Incoming::Accepted { .. } | Incoming::Refused(_) | Incoming::Other => {}
@@ -229,11 +248,36 @@ impl<'s> Connection<'s> {
         }
     }
 
-    fn receive(&mut self, message: &Message) {
+    fn receive(&mut self, message: Message) {
+        let packet_id = message.id;
         if message.retained && self.replays.is_replay(&message.topic) {
-            return;
+            self.held.add(Read::Replay { packet_id });
+        } else {
+            self.held.add(Read::Live(message));
         }
-        match self.inlet.routes.find(&message.topic) {
+        self.release_held();
+    }
+
+    /// In their order, up to the first that has to wait.
+    fn release_held(&mut self) {
+        while let Some(read) = self.held.take_first() {
+            let packet_id = match &read {
+                Read::Replay { packet_id } => *packet_id,
+                Read::Live(message) => {
+                    let route = self.inlet.routes.find(&message.topic);
+                    if self.inlet.must_wait(&route, message) {
+                        return self.held.put_back(read);
+                    }
+                    self.follow_route(route, message);
+                    message.id
+                }
+            };
+            self.intake.note_message(packet_id);
+        }
+    }
+
+    fn follow_route(&mut self, route: Route, message: &Message) {
+        match route {
             Route::Known(topic) => {
                 self.inlet.qos_0.note_message(&topic, message.id);
                 self.offer(topic, message);
@@ -272,6 +316,7 @@ impl<'s> Connection<'s> {
             let raw_messages = self.inlet.publisher.following.raw_messages;
             match self.inlet.reconciler.sight(&topic, payload, offered.change) {
                 Sighted::Entity(sighting) => offered.sighting = Some(sighting),
+                Sighted::Foreign => return,
                 Sighted::Raw if raw_messages == RawMessages::Drop => return,
                 Sighted::Raw | Sighted::Other => {}
             }

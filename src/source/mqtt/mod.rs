@@ -7,6 +7,7 @@
 mod connection;
 mod demand;
 mod gaps;
+mod held;
 mod intake;
 mod link;
 mod negotiation;

@@ -21,7 +21,7 @@ use crate::outbound::sensorthings::{ApiError, ApiRequest};
 use crate::store::retry_transient;
 
 /// A publisher may answer from a replica that does not have its newest entities yet.
-const TOO_NEW_TO_BE_GONE: Duration = Duration::from_secs(2);
+pub const TOO_NEW_TO_BE_GONE: Duration = Duration::from_secs(2);
 const ENTRIES_AT_ONCE: usize = 2000;
 const MAX_CONFIRMATION_BYTES: usize = 1600;
 
@@ -332,7 +332,7 @@ impl Comparison {
 }
 
 /// Asks for each by its id. One that is there after all may have been given another time.
-async fn confirm_deleted(
+pub async fn confirm_deleted(
     listing: Listing<'_>,
     mender: &mut Mender<'_>,
     mut suspects: Vec<(Arc<Member>, Entry)>,

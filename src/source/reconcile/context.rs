@@ -7,6 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
+use super::claims::Claims;
 use super::group::Group;
 use super::listing::{Detail, Listing};
 use super::members::Members;
@@ -33,6 +34,8 @@ pub struct Context {
     /// Lock it before a group's state.
     pub state: Mutex<State>,
     pub repairs: Repairs,
+    /// Lock it last.
+    pub claims: Mutex<Claims>,
     /// Changes when the broker or the API is back, after a time in which anything may have happened.
     pub resumed: watch::Sender<()>,
     /// Changes when topics have started, or failed to.
@@ -104,6 +107,7 @@ impl Context {
             task: Task::Follow(&self.lease.fence),
             served_by: state.served_by,
             baseline: state.baseline,
+            claims: Some(&self.claims),
             leave_above: None,
             settle: Duration::ZERO,
             tally: Tally::default(),

@@ -35,7 +35,10 @@ pub async fn first_of(
         return Ok(done_through);
     }
     let (new, done_through) = list_new(listing, ids).await?;
-    let mut missing = missing_from_log(listing, repairs, new).await;
+    let mut missing = missing_from_log(listing, repairs, new.clone()).await;
+    if let Some(claims) = mender.claims {
+        claims.lock().settle_by_id(&new);
+    }
     missing.widen_to(RANGES_PER_REQUEST * MOST_SCATTERED_REQUESTS);
     while !missing.is_empty() {
         let (page, fetched_through) = rising(listing, &missing).await?;

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
+use super::claims::Claims;
 use super::listing::Page;
 use super::members::Member;
 use super::progress::{Baseline, ServedBy, floor};
@@ -14,6 +16,7 @@ use super::query::Query;
 use crate::core::Core;
 use crate::model::change::Change;
 use crate::model::event::{NewEvent, Origin};
+use crate::model::incident::{Incident, IncidentKind};
 use crate::model::ledger::{Entry, Sighting, Verdict, Via};
 use crate::model::received::Received;
 use crate::model::sensorthings::EntityId;
@@ -78,6 +81,8 @@ pub struct Mender<'m> {
     pub task: Task<'m>,
     pub served_by: ServedBy,
     pub baseline: Option<Baseline>,
+    /// A difference from one of these is a retraction.
+    pub claims: Option<&'m Mutex<Claims>>,
     /// New Observations above this id are somebody else's to fetch.
     pub leave_above: Option<i64>,
     /// The publisher's reply is held back until then, for the broker's messages to come first.
@@ -296,7 +301,8 @@ impl Mender<'_> {
         let keys: Vec<_> = keys.collect();
         let ledger = self.core.log.ledger();
         let entries = retry_transient("reading the ledger", || ledger.get(&keys)).await;
-        differences.retain(|Difference { sighting, .. }| {
+        differences.retain(|difference| {
+            let sighting = &difference.sighting;
             let entry = entries.get(&sighting.key);
             let count = match sighting.judge(entry) {
                 Verdict::Repeat => return false,
@@ -305,9 +311,36 @@ impl Mender<'_> {
                 Verdict::News(_) => &mut self.tally.missing,
             };
             *count += 1;
+            if let Some(entry) = entry {
+                self.report_if_retraction(difference, entry, asked_at);
+            }
             true
         });
         differences
+    }
+
+    fn report_if_retraction(&self, difference: &Difference, entry: &Entry, asked_at: Timestamp) {
+        let Some(mut claims) = self.claims.map(Mutex::lock) else {
+            return;
+        };
+        if !claims.covers(&entry.key, entry.seen_at) {
+            return;
+        }
+        claims.settle(&entry.key, asked_at);
+        drop(claims);
+        let entity = format!("{}({})", self.query.set(), entry.key.entity);
+        let detail = match difference.sighting.digests {
+            None => format!(
+                "the broker brought {entity}, which the publisher does not have on this topic: a \
+                 client made it up, or it was removed at once; a delete follows it"
+            ),
+            Some(_) => format!(
+                "the broker brought a version of {entity} that the publisher does not have: a \
+                 client made it up, or it was changed again at once; the stored one follows it"
+            ),
+        };
+        let incident = Incident::new(IncidentKind::Retracted, &difference.member.topic, &detail);
+        self.core.journal.record(incident);
     }
 
     async fn note(&self, mut entries: Vec<Entry>) {

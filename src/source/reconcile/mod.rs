@@ -13,12 +13,18 @@
 //! log's ledger. The log drops what it already has, so any of this work can be done twice, and
 //! progress need not be committed together with events.
 //!
+//! Where the landing page shows that anyone can publish (`senders`), a message that does not look
+//! like the server's own is dropped (`sighting`). The others are `claims` until the API has shown
+//! them, and `confirming` has the false ones retracted.
+//!
 //! Each job boxes its steps, so that a group that is only waiting stays small.
 
 mod abilities;
 mod attempts;
+mod claims;
 mod comparing;
 mod comparison;
+mod confirming;
 mod context;
 pub mod coverage;
 mod fetch;
@@ -39,6 +45,7 @@ mod reconciler;
 mod recounting;
 mod repairs;
 mod saving;
+mod senders;
 mod sighting;
 mod start;
 mod starting;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::claims::StoredClaims;
 use super::holes::Holes;
 use super::query::Query;
 use super::ranges::{IdRange, IdRanges};
@@ -187,6 +188,8 @@ pub struct PublisherProgress {
     /// By version.
     pub frontiers: BTreeMap<String, Frontier>,
     pub summary: Summary,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub claims: Vec<StoredClaims>,
 }
 
 /// Over all of a publisher's topics.

@@ -20,17 +20,20 @@ use super::progress::{Problem, QueryProgress, ServedBy};
 use super::query::{Placement, Query};
 use super::repairs::Repairs;
 use super::saving::Saved;
-use super::sighting::{self, Sighted};
+use super::senders::{Knowledge, SendersByVersion};
+use super::sighting::{self, Heard, Sighted};
 use super::starting::Starter;
-use super::{comparing, fetching, frontier, loading, recounting};
+use super::{comparing, confirming, fetching, frontier, loading, recounting};
 use crate::cluster::Lease;
 use crate::core::Core;
 use crate::model::change::Change;
+use crate::model::ledger::Outage;
 use crate::model::sensorthings::Version;
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::outbound::PublisherClient;
 use crate::store::retry_transient;
+use crate::store::senders::Senders;
 use crate::store::topics::{TopicRow, TopicStatus};
 
 const SAVE_EVERY: Duration = Duration::from_millis(500);
@@ -72,6 +75,7 @@ struct Placed {
 pub struct Reconciler {
     context: Context,
     abilities: Abilities,
+    senders: SendersByVersion,
     saved: Saved,
     stored: OnceLock<Mutex<StoredProgress>>,
     loaded: watch::Sender<Loaded>,
@@ -89,11 +93,13 @@ impl Reconciler {
                 client: Arc::clone(client),
                 state: Mutex::default(),
                 repairs: Repairs::default(),
+                claims: Mutex::default(),
                 resumed: watch::Sender::new(()),
                 started: watch::Sender::new(()),
                 has_new_pace: Notify::new(),
             },
             abilities: Abilities::default(),
+            senders: SendersByVersion::default(),
             saved: Saved::default(),
             stored: OnceLock::new(),
             loaded: watch::Sender::new(Loaded::Nothing),
@@ -105,6 +111,11 @@ impl Reconciler {
     }
 
     async fn run(self: Arc<Self>) {
+        let senders = Version::ALL.map(|version| self.senders.learn(&self.context, version));
+        tokio::join!(join_all(senders), self.follow());
+    }
+
+    async fn follow(self: &Arc<Self>) {
         let context = &self.context;
         if !context.publisher().backfill {
             self.loaded.send_replace(Loaded::Topics);
@@ -113,7 +124,12 @@ impl Reconciler {
         self.load().await;
         let frontiers = Version::ALL.map(|version| frontier::run(context, version));
         let recounts = Version::ALL.map(|version| recounting::run(context, version));
-        tokio::join!(join_all(frontiers), join_all(recounts), self.keep_records());
+        tokio::join!(
+            join_all(frontiers),
+            join_all(recounts),
+            confirming::run(context),
+            self.keep_records()
+        );
     }
 
     async fn load(self: &Arc<Self>) {
@@ -135,6 +151,7 @@ impl Reconciler {
         // What is left is of queries that have no topics any more.
         stored.lock().0.clear();
         loading::mend_frontiers(context);
+        confirming::take_over(context).await;
         self.loaded.send_replace(Loaded::Topics);
     }
 
@@ -161,6 +178,8 @@ impl Reconciler {
     /// Does nothing for a topic that it has.
     fn adopt(self: &Arc<Self>, row: &TopicRow) {
         let publisher = self.context.publisher();
+        // So that the landing page is read before a message has to wait for it.
+        self.senders_on(&row.topic);
         let known = self.placed.read().get(&row.topic).map(|it| it.created_at);
         // The drop of its old row went unnoticed. With that start, old entities would come as new.
         if known.is_some_and(|created_at| created_at < row.created_at) {
@@ -322,6 +341,7 @@ impl Reconciler {
         if own.is_empty() {
             group.ended.cancel();
             state.groups.remove(&group.query.id);
+            self.context.claims.lock().drop_query(group.query.id);
         }
     }
 
@@ -363,22 +383,86 @@ impl Reconciler {
         }
     }
 
+    fn senders_on(&self, topic: &TopicKey) -> Knowledge {
+        let publisher = self.context.publisher();
+        let name = publisher.root.below(topic).unwrap_or_default();
+        match name.split('/').next().and_then(Version::parse) {
+            Some(version) if publisher.is_sensorthings => self.senders.ask(version),
+            _ => Knowledge::Known(Senders::Server),
+        }
+    }
+
+    /// Changes when `must_wait` may have another answer.
+    pub fn senders_changes(&self) -> watch::Receiver<impl Sized + use<>> {
+        self.senders.changes()
+    }
+
+    /// Call it before `sight`. Until the landing page has been read, a message that does not look
+    /// like the server's own can be neither passed on nor dropped, unless the API would make up for it.
+    pub fn must_wait(&self, topic: &TopicKey, payload: &[u8]) -> bool {
+        match self.senders_on(topic) {
+            Knowledge::Known(_) => return false,
+            Knowledge::Unreadable if self.is_followed(topic) => return false,
+            Knowledge::Unreadable | Knowledge::Unread => {}
+        }
+        let heard = Heard {
+            payload,
+            stated: None,
+            senders: Senders::Anyone,
+        };
+        matches!(self.read(topic, heard, None), Sighted::Foreign)
+    }
+
+    /// Whether the API would bring what the broker misses on the topic.
+    fn is_followed(&self, topic: &TopicKey) -> bool {
+        let placed = self.placed.read().get(topic).cloned();
+        placed.is_some_and(
+            |Placed {
+                 group, topic_hash, ..
+             }| {
+                let state = group.state.lock();
+                state.members.get(topic_hash).is_some() && !state.served_by.hides_ids(&group.query)
+            },
+        )
+    }
+
     /// What a message from the broker says of an entity.
     pub fn sight(&self, topic: &TopicKey, payload: &[u8], stated: Option<Change>) -> Sighted {
-        let publisher = self.context.publisher();
-        if !publisher.is_sensorthings {
+        if !self.context.publisher().is_sensorthings {
             return Sighted::Other;
         }
+        let senders = match self.senders_on(topic) {
+            Knowledge::Known(senders) => senders,
+            Knowledge::Unread | Knowledge::Unreadable => Senders::Anyone,
+        };
+        let heard = Heard {
+            payload,
+            stated,
+            senders,
+        };
+        let sighted = self.read(topic, heard, self.context.repairs.note_message());
+        if let Sighted::Entity(sighting) = &sighted
+            && senders == Senders::Anyone
+            && self.is_followed(topic)
+        {
+            let mut claims = self.context.claims.lock();
+            claims.hear(sighting.key.clone(), Timestamp::now());
+        }
+        sighted
+    }
+
+    fn read(&self, topic: &TopicKey, heard: Heard<'_>, queued_during: Option<Outage>) -> Sighted {
+        let publisher = self.context.publisher();
         let placed = self.placed.read().get(topic).cloned();
-        let outage = self.context.repairs.note_message();
-        match placed {
-            Some(Placed {
-                group, topic_hash, ..
-            }) => sighting::on_group(&group, topic_hash, payload, stated, outage),
-            None => match Placement::of(publisher, topic) {
-                Ok(it) => sighting::on_query(&it.query, topic.hash64(), payload, stated),
-                Err(_) => Sighted::Other,
-            },
+        if let Some(placed) = placed {
+            return sighting::on_group(&placed.group, placed.topic_hash, heard, queued_during);
+        }
+        if let Ok(placement) = Placement::of(publisher, topic) {
+            return sighting::on_query(&placement.query, topic.hash64(), heard);
+        }
+        match publisher.path_of(topic) {
+            Some(path) => sighting::on_path(&path, heard),
+            None => Sighted::Other,
         }
     }
 

@@ -46,7 +46,9 @@ impl Saved {
 }
 
 fn snapshot(context: &Context) -> HashMap<i64, FollowingRow> {
+    let claims = context.claims.lock().to_stored();
     let mut state = context.state.lock();
+    state.progress.claims = claims;
     for version in Version::ALL {
         if state.observation_groups(version).next().is_none() {
             state.progress.frontiers.remove(version.as_str());

@@ -165,6 +165,7 @@ impl Part {
             },
             served_by: self.served_by,
             baseline: self.baseline,
+            claims: None,
             leave_above: None,
             settle: SETTLE,
             tally: *tally,

@@ -59,7 +59,7 @@ async fn repeats_with_uuids_are_known_after_a_restart() {
 #[tokio::test]
 async fn an_observation_that_is_deleted_and_stored_again_is_no_repeat() {
     let mut world = World::new(Store::Sqlite).await;
-    let site = Site::new(&mut world, Options::default());
+    let site = Site::new(&mut world, Options::without_mqtt_creation());
     let stored = site.observe_minutes(0..2);
     let mut hub = world.start().await;
     let subscriber = world.subscribe(ALL, &[EVERYTHING]).await;

@@ -131,7 +131,7 @@ on_both_stores!(
 #[tokio::test]
 async fn a_brokers_queue_brings_back_no_version_that_the_api_has_overtaken() {
     let mut world = World::new(Store::Sqlite).await;
-    let frost = frost(&mut world, Options::default());
+    let frost = frost(&mut world, Options::without_mqtt_creation());
     let link = world.proxy_broker().await;
     let gauge = frost.datastream("gauge");
     let _hub = world.start().await;

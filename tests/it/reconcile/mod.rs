@@ -1,6 +1,7 @@
 //! What the publisher stored arrives, from a stand-in for FROST.
 
 mod changes;
+mod forged;
 mod ledger;
 mod load;
 mod new_observations;

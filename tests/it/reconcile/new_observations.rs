@@ -197,7 +197,7 @@ async fn an_observation_that_is_rejected_is_counted_once() {
 }
 
 #[tokio::test]
-async fn turned_off_it_asks_for_nothing_and_then_starts_anew() {
+async fn turned_off_it_asks_for_no_entity_and_then_starts_anew() {
     let mut world = World::new(Store::Sqlite).await;
     let frost = frost(&mut world, Options::default());
     let gauge = frost.datastream("gauge");
@@ -206,13 +206,13 @@ async fn turned_off_it_asks_for_nothing_and_then_starts_anew() {
     hub.stop().await;
 
     world.set(&[("STA_BACKFILL", "false")]);
-    let requests = frost.requests("").len();
+    let requests = frost.requests("Observations").len();
     let mut hub = world.start().await;
     frost.observe(&gauge, "missed");
     frost.announce(&frost.observe(&gauge, "live"), &[ALL]).await;
     subscriber.receives(1).await;
     world.holds(0, "hub_following").await;
-    assert_eq!(frost.requests("").len(), requests);
+    assert_eq!(frost.requests("Observations").len(), requests);
     hub.stop().await;
 
     world.set(&[("STA_BACKFILL", "")]);

@@ -3,6 +3,7 @@
 mod notices;
 mod saving;
 mod selecting;
+mod withdrawing;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -287,14 +288,15 @@ impl Evaluator {
         self.metadata.store(&metadata).await;
         let now = Timestamp::now();
         let mut events = Vec::new();
+        let mut ids = withdrawing::Ids::new();
         for Selected { event, observed } in &selected {
-            if event.is_delete() {
-                events.extend(self.deletion(event));
-                continue;
-            }
             let satisfies_when = satisfying.contains(&event.position);
-            if !satisfies_when && event.change == Some(Change::Update) {
+            if event.is_delete() || (!satisfies_when && event.change == Some(Change::Update)) {
                 events.extend(self.deletion(event));
+                self.withdraw(&observed.stream, event, &mut ids).await;
+            }
+            if event.is_delete() {
+                continue;
             }
             let metadata = &metadata[&observed.stream];
             let bytes = event.payload.len() + metadata.member.len();

@@ -17,6 +17,8 @@ pub struct Options {
     pub multi_datastreams: bool,
     /// Whether the broker applies a topic's `$filter`. If not, such a topic stays silent.
     pub mqtt_filter: bool,
+    /// Whether the landing page shows that sensors can create Observations over MQTT.
+    pub mqtt_creation: bool,
     /// The size of a page when the request has no `$top`.
     pub default_top: usize,
     /// No page is longer, whatever its `$top`.
@@ -29,6 +31,7 @@ impl Default for Options {
             ids: Ids::Numbers,
             multi_datastreams: false,
             mqtt_filter: false,
+            mqtt_creation: true,
             default_top: 100,
             max_top: 10_000,
         }
@@ -36,6 +39,14 @@ impl Default for Options {
 }
 
 impl Options {
+    /// The hub then takes every message for the server's own.
+    pub fn without_mqtt_creation() -> Self {
+        Self {
+            mqtt_creation: false,
+            ..Self::default()
+        }
+    }
+
     pub fn with_pages_of(entities: usize) -> Self {
         Self {
             default_top: entities,

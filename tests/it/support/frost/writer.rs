@@ -43,6 +43,10 @@ impl Writer<'_> {
             format!("{STANDARD}/request-data"),
             format!("{EXTENSIONS}/MqttExpand.html"),
         ];
+        if self.database.options.mqtt_creation && !self.dialect.is_version_2 {
+            let creation = "create-observations-via-mqtt/observations-creation";
+            conformance.push(format!("{STANDARD}/{creation}"));
+        }
         if self.database.options.mqtt_filter {
             conformance.push(format!("{EXTENSIONS}/MqttFilter.html"));
         }
