@@ -259,14 +259,15 @@ async fn the_first_multi_datastream_joins_although_none_were_being_listed() {
     let thing = frost.station("west", 1).thing;
     let _hub = world.start().await;
     let subscriber = world.subscribe(&feed(&world, &[WEST]), &[]).await;
+    let listings = |set: &str| {
+        let requests = frost.requests("$select=id&$orderby").into_iter();
+        requests.filter(|it| it.target.contains(set)).count()
+    };
     until("it has been listed again and again", async || {
-        frost.requests("/Datastreams?$select=id&$orderby").len() > 4
+        listings("/Datastreams?") > 4
     })
     .await;
-    assert_eq!(
-        frost.requests("MultiDatastreams?$select=id&$orderby").len(),
-        2
-    );
+    assert_eq!(listings("/MultiDatastreams?"), 2);
     let multi = frost.create(Kind::MultiDatastream, bodies::multi_datastream("m", &thing));
     frost.observe(&multi, json!([1, 1]));
     subscriber.receives(1).await;
