@@ -7,7 +7,6 @@ use serde_json::Value;
 
 use crate::model::sensorthings::{Path, Version};
 use crate::outbound::sensorthings::{Api, ApiError, ApiRequest};
-use crate::store::senders::Senders;
 
 /// Every FROST lists some of these. It lists those for MQTT only while they are turned on.
 const FROST_EXTENSIONS: &str = "https://fraunhoferiosb.github.io/FROST-Server/extensions/";
@@ -41,7 +40,8 @@ pub struct BrokerAbilities {
 #[derive(Debug, Default)]
 pub struct LandingPage {
     pub abilities: BrokerAbilities,
-    pub senders: Senders,
+    /// Whether clients can create Observations by publishing them at the broker.
+    pub creates_over_mqtt: bool,
     /// Such as `v1.1/Observations`. The server does not offer them by WebSub, with any query.
     pub topics_denied: Vec<String>,
     /// Options that it does not offer by WebSub, in lower case and with their `$`.
@@ -130,11 +130,9 @@ impl LandingPage {
         let conformance: Vec<_> = texts(&settings["conformance"]).collect();
         let mut page = Self {
             abilities: BrokerAbilities::of(&conformance),
+            creates_over_mqtt: conformance.iter().any(|uri| uri.ends_with(CREATION_IN_1_1)),
             ..Self::default()
         };
-        if conformance.iter().any(|uri| uri.ends_with(CREATION_IN_1_1)) {
-            page.senders = Senders::Anyone;
-        }
         // The lists stand under the URI of WebSub's requirement, which differs between drafts.
         let sections = settings.as_object().into_iter().flat_map(|it| it.values());
         for section in sections.chain([settings]) {

@@ -16,12 +16,6 @@ word_enum! {
     }
 }
 
-impl Default for Senders {
-    fn default() -> Self {
-        Self::Server
-    }
-}
-
 #[derive(Clone, Copy)]
 pub struct StoredSenders<'s>(pub(super) &'s Store);
 

@@ -77,7 +77,7 @@ impl SendersByVersion {
         let mut purpose = Purpose::Begin;
         loop {
             let page = Box::pin(LandingPage::read(context.api(purpose), version)).await;
-            let shown = page.map(|page| page.senders);
+            let shown = page.map(|page| shown_by(&page));
             let concluded = conclude(known, &shown);
             if let Some(senders) = concluded.filter(|_| concluded != known) {
                 self.set(version, Knowledge::Known(senders));
@@ -112,6 +112,14 @@ impl SendersByVersion {
             );
         }
         self.set(version, Knowledge::Unreadable);
+    }
+}
+
+fn shown_by(page: &LandingPage) -> Senders {
+    if page.creates_over_mqtt {
+        Senders::Anyone
+    } else {
+        Senders::Server
     }
 }
 
