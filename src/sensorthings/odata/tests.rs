@@ -61,9 +61,9 @@ fn only_sets_and_relations_to_many_are_collections() {
     }
 }
 
-/// One for each production and kind of token in the grammar of FROST 2.4.
+/// One for each production of an expression in the grammar of FROST 2.4.
 #[test]
-fn all_of_frosts_grammar_is_understood_and_printed_as_it_was_written() {
+fn frosts_expressions_are_understood_and_printed_as_they_were_written() {
     for filter in [
         "a eq 1 or b ne -2.5 and not c gt 1E-3",
         "not (a ge 1 or b le 2) and (c lt 3)",

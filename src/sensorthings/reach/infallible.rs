@@ -7,6 +7,7 @@
 
 use super::Overreach;
 use super::geometry::is_valid;
+use crate::model::phenomenon_time::PhenomenonTime;
 use crate::sensorthings::odata::{Expression, Literal, Operator};
 
 /// FROST's functions, without `substring` and `st_relate`, which fail for some arguments.
@@ -121,7 +122,8 @@ fn growth(expression: &Expression) -> Option<Growth> {
             Some(Growth::of_constant(years_in(text)? * ADDEND_PER_YEAR).as_time())
         }
         Expression::Literal(Literal::Time(text)) => {
-            let is_in_calendar = text.parse::<jiff::Timestamp>().is_ok();
+            let is_in_calendar =
+                text.parse::<PhenomenonTime>().is_ok() || text.parse::<jiff::civil::Date>().is_ok();
             is_in_calendar.then_some(Growth::of_constant(0.0).as_time())
         }
         Expression::Member(member) if member.names().any(is_name_of_time) => {
