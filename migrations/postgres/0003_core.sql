@@ -12,6 +12,9 @@ ALTER TABLE hub_subscriptions RENAME COLUMN typed TO has_accepts;
 ALTER TABLE hub_requests ADD COLUMN token_mark BIGINT;
 ALTER TABLE hub_subscriptions ADD COLUMN token_mark BIGINT;
 
+-- Why a subscription's next events wait for the publisher.
+ALTER TABLE hub_subscriptions ADD COLUMN obstacle TEXT;
+
 -- How far format 1 had got with repairing each topic. The conversion makes that the topic's start,
 -- and drops this table.
 CREATE TABLE hub_old_sweeps (

@@ -6,6 +6,8 @@ ALTER TABLE hub_subscriptions RENAME COLUMN typed TO has_accepts;
 ALTER TABLE hub_requests ADD COLUMN token_mark INTEGER;
 ALTER TABLE hub_subscriptions ADD COLUMN token_mark INTEGER;
 
+ALTER TABLE hub_subscriptions ADD COLUMN obstacle TEXT;
+
 CREATE TABLE hub_old_sweeps (
     topic_hash INTEGER PRIMARY KEY,
     progress   TEXT NOT NULL

@@ -5,27 +5,29 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
+use serde::de::IgnoredAny;
 use tokio::time::{Instant, sleep_until};
 
 use crate::core::Core;
-use crate::feed::{Viewpoint, filter_for, is_refusal, list_ids};
-use crate::keys::{Collection, LastRound, MemberAnswer, Membership, Refusal, Withheld};
+use crate::feed::{StreamFilter, Viewpoint, is_refusal, list_ids};
+use crate::keys::{Asker, Collection, LastRound, MemberAnswer, Membership, Refusal, Withheld};
 use crate::model::event::Position;
 use crate::model::key::{Key, KeyId};
 use crate::model::sensorthings::{EntityId, Stream, StreamKind, Version};
 use crate::model::topic::TopicKey;
 use crate::outbound::sensorthings::{Api, ApiError, ApiRequest, Purpose};
-use crate::sensorthings::odata::{Expression, Options, Resource, id_batches};
+use crate::sensorthings::odata::{Options, Resource, id_batches};
 use crate::settings::PublisherId;
 
 /// Between two requests about a busy collection, and so the most that its events are delayed.
 const LEAST_PAUSE: Duration = Duration::from_millis(250);
-/// A round with this many ids is one of a reader that is behind, and is followed by no pause.
-const FULL_ROUND: usize = 100;
 /// More than this many of a set are found by listing all that the filter selects.
 const MOST_BY_ID: usize = 500;
+/// If none of this many turns up by its own path, a listing is believed about the others too.
+const ABSENCES_CONFIRMED: usize = 3;
 /// Long enough for the verification that follows a request.
 pub(super) const RECENT: Duration = Duration::from_secs(3);
+const SLOW: Duration = Duration::from_secs(10);
 const KEPT_FOR: Duration = Duration::from_secs(60);
 
 /// The answer that a reader needs.
@@ -48,9 +50,16 @@ impl Evidence {
         }
     }
 
+    pub(super) fn asker(self) -> Asker {
+        match self {
+            Self::After(_) | Self::Routine => Asker::Reader,
+            Self::Recent => Asker::NewCaller,
+        }
+    }
+
     fn purpose(self) -> Purpose {
         match self {
-            Self::After(_) => Purpose::Lookup,
+            Self::After(_) => Purpose::Confirm,
             Self::Recent => Purpose::Begin,
             Self::Routine => Purpose::Refresh,
         }
@@ -61,7 +70,7 @@ impl Evidence {
 pub struct GrantedStreams {
     publisher: PublisherId,
     version: Version,
-    filter: Option<Expression>,
+    filter: StreamFilter,
     account: Option<(KeyId, i64)>,
 }
 
@@ -94,7 +103,10 @@ impl GrantedStreams {
         Ok(feed.filter().filter(|_| is_named).map(|filter| Self {
             publisher: publisher.id,
             version,
-            filter: Some(filter),
+            filter: StreamFilter {
+                granted: None,
+                wanted: Some(filter),
+            },
             account: None,
         }))
     }
@@ -103,7 +115,7 @@ impl GrantedStreams {
         Collection {
             publisher: self.publisher,
             resource: Resource::set(self.version, kind.set()),
-            filter: filter_for(kind, self.filter.as_ref()),
+            filter: self.filter.for_kind(kind),
             account: self.account,
         }
     }
@@ -137,7 +149,7 @@ pub async fn members_among(
     if open.is_empty() {
         return Ok(members);
     }
-    let membership = membership_of(core, collection);
+    let membership = membership_of(core, collection, evidence.asker());
     let called_at = Instant::now();
     let mut settle_known = |open: &mut Vec<EntityId>| {
         let known = membership.known.lock();
@@ -155,13 +167,17 @@ pub async fn members_among(
         let mut last_round = membership.turn.lock().await;
         settle_known(&mut open);
         if !open.is_empty() {
-            let purpose = wait_after(&last_round, called_at).await?;
-            let purpose = purpose.unwrap_or(evidence.purpose());
+            let purpose = wait_after(&last_round, called_at, evidence).await?;
+            let began_at = Instant::now();
             let outcome = Box::pin(ask(core, collection, &membership, &open, purpose)).await;
             let ended_at = Instant::now();
             *last_round = match outcome.clone() {
-                Ok(ids) => LastRound::Answered { ended_at, ids },
-                Err(reason) => LastRound::Failed { ended_at, reason },
+                Ok(head) => LastRound::Answered { ended_at, head },
+                Err(reason) => LastRound::Failed {
+                    ended_at,
+                    took: ended_at - began_at,
+                    reason,
+                },
             };
             outcome?;
             settle_known(&mut open);
@@ -170,9 +186,10 @@ pub async fn members_among(
     Ok(members)
 }
 
-fn membership_of(core: &Core, collection: &Collection) -> Arc<Membership> {
+fn membership_of(core: &Core, collection: &Collection, asker: Asker) -> Arc<Membership> {
+    let name = (collection.clone(), asker);
     let mut memberships = core.answers.memberships.lock();
-    if let Some(known) = memberships.get(collection) {
+    if let Some(known) = memberships.get(&name) {
         return Arc::clone(known);
     }
     if memberships.len() == memberships.capacity() {
@@ -181,38 +198,48 @@ fn membership_of(core: &Core, collection: &Collection) -> Arc<Membership> {
         };
         memberships.retain(|_, it| is_in_use(it));
     }
-    Arc::clone(memberships.entry(collection.clone()).or_default())
+    Arc::clone(memberships.entry(name).or_default())
 }
 
 fn is_worth_keeping(answer: &MemberAnswer) -> bool {
     answer.asked_at.elapsed() < KEPT_FOR
 }
 
-/// Returns the purpose of the next round, if the last one decides it. Those who were waiting for a
-/// round that failed share its failure.
-async fn wait_after(last: &LastRound, called_at: Instant) -> Result<Option<Purpose>, Withheld> {
-    match last {
-        LastRound::Failed { ended_at, reason } if *ended_at >= called_at => Err(reason.clone()),
-        LastRound::Failed { ended_at, .. } => {
-            sleep_until(*ended_at + LEAST_PAUSE).await;
-            Ok(Some(Purpose::Retry))
+/// Returns the purpose of the next round. Those who were waiting for one that failed share its failure.
+async fn wait_after(
+    last: &LastRound,
+    called_at: Instant,
+    evidence: Evidence,
+) -> Result<Purpose, Withheld> {
+    match (last, evidence) {
+        (
+            LastRound::Failed {
+                ended_at, reason, ..
+            },
+            _,
+        ) if *ended_at >= called_at => {
+            return Err(reason.clone());
         }
-        LastRound::Answered { ended_at, ids } if *ids < FULL_ROUND => {
-            sleep_until(*ended_at + LEAST_PAUSE).await;
-            Ok(None)
+        // A slow filter must not keep the turns of the others.
+        (LastRound::Failed { took, .. }, _) if *took > SLOW => return Ok(Purpose::Retry),
+        // A reader that is behind could otherwise never catch up.
+        (LastRound::Answered { head, .. }, Evidence::After(position)) if position <= *head => {}
+        (LastRound::Answered { ended_at, .. } | LastRound::Failed { ended_at, .. }, _) => {
+            sleep_until(*ended_at + LEAST_PAUSE).await
         }
-        LastRound::Answered { .. } | LastRound::None => Ok(None),
+        (LastRound::None, _) => {}
     }
+    Ok(evidence.purpose())
 }
 
-/// Notes the answers, and returns how many there are.
+/// Notes the answers, and returns the position up to which they hold.
 async fn ask(
     core: &Core,
     collection: &Collection,
     membership: &Membership,
     own: &[EntityId],
     purpose: Purpose,
-) -> Result<usize, Withheld> {
+) -> Result<Position, Withheld> {
     let mut ids = std::mem::take(&mut *membership.wanted.lock());
     ids.extend(own.iter().cloned());
     let asked_at = Instant::now();
@@ -249,7 +276,7 @@ async fn ask(
         };
         known.insert(id.clone(), answer);
     }
-    Ok(ids.len())
+    Ok(head)
 }
 
 /// It has at least those of the ids that are members.
@@ -258,49 +285,88 @@ async fn find(
     collection: &Collection,
     ids: &HashSet<EntityId>,
 ) -> Result<HashSet<EntityId>, ApiError> {
-    let Collection {
-        resource, filter, ..
-    } = collection;
+    let resource = &collection.resource;
     let is_set = resource.segments.len() == 1;
-    let mut batches = vec![None];
-    if !is_set || ids.len() <= MOST_BY_ID {
-        batches = id_batches("id", ids).map(|it| Some(it.condition)).collect();
-    }
     let mut members = HashSet::new();
-    for of_ids in batches {
-        let conditions = filter.iter().cloned().chain(of_ids);
-        match list_ids(api, resource, conditions).await {
-            Ok(listed) => members.extend(listed.ids),
-            // A filter may name what only the other kind of Datastream has.
+    if is_set && ids.len() > MOST_BY_ID {
+        match list_ids(api, resource, collection.filter.clone()).await {
             Err(error) if is_refusal(&error) => {}
-            Err(error) if is_not_found(&error) && !is_set => {}
-            Err(error) => return Err(error),
+            listed => return Ok(listed?.ids.into_iter().collect()),
+        }
+    }
+    let mut parts = vec![Vec::from_iter(ids)];
+    while let Some(part) = parts.pop() {
+        let mut rest = part.as_slice();
+        let batches: Vec<_> = id_batches("id", part.iter().copied()).collect();
+        for batch in batches {
+            let (asked, later) = rest.split_at(batch.ids);
+            rest = later;
+            let conditions = collection.filter.iter().cloned().chain([batch.condition]);
+            match list_ids(api, resource, conditions).await {
+                Ok(listed) => members.extend(listed.ids),
+                Err(error) if is_not_found(&error) && !is_set => {}
+                Err(error) if !is_refusal(&error) => return Err(error),
+                Err(_) if refuses_filter(api, collection).await? => return Ok(HashSet::new()),
+                // One odd id, or a URL that is too long, must not cost the others their access.
+                Err(_) if asked.len() > 1 => {
+                    parts.extend(asked.chunks(asked.len().div_ceil(2)).map(<[_]>::to_vec));
+                }
+                Err(_) => {}
+            }
         }
     }
     if !is_set {
-        for id in ids.difference(&members.clone()) {
-            members.extend(is_linked(api, resource, id).await?.then(|| id.clone()));
-        }
+        let absent: Vec<_> = ids.difference(&members).cloned().collect();
+        members.extend(linked_after_all(api, resource, absent).await?);
     }
     Ok(members)
 }
 
-/// Confirms an absence, since a FROST that is starting answers everything with a 404.
-async fn is_linked(api: Api<'_>, collection: &Resource, id: &EntityId) -> Result<bool, ApiError> {
-    let first_set = &collection.segments[0].name;
-    let options = Options::only_ids().limited_to(1);
-    api.page(&ApiRequest::of_set(collection.version, first_set, options))
-        .await?;
-    let mut entity = collection.clone();
-    if let Some(last) = entity.segments.last_mut() {
-        last.id = Some(id.clone());
+/// As it does for one that names what only the other kind of Datastream has. A server that refuses
+/// everything has said nothing.
+async fn refuses_filter(api: Api<'_>, collection: &Collection) -> Result<bool, ApiError> {
+    let first_of = |filter| {
+        let options = Options::only_ids().filtered(filter).limited_to(1);
+        ApiRequest::new(collection.resource.clone(), options)
+    };
+    api.page(&first_of(None)).await?;
+    match api.page(&first_of(collection.filter.clone())).await {
+        Err(error) if is_refusal(&error) => Ok(true),
+        outcome => outcome.map(|_| false),
     }
-    let request = ApiRequest::new(entity, Options::only_ids());
-    match api.get::<serde::de::IgnoredAny>(&request).await {
-        Ok(_) => Ok(true),
-        Err(error) if is_not_found(&error) || is_refusal(&error) => Ok(false),
-        Err(error) => Err(error),
+}
+
+/// Confirms absences, since a FROST that is starting answers everything with a 404.
+async fn linked_after_all(
+    api: Api<'_>,
+    collection: &Resource,
+    absent: Vec<EntityId>,
+) -> Result<Vec<EntityId>, ApiError> {
+    let mut linked = Vec::new();
+    if !absent.is_empty() {
+        let first_set = &collection.segments[0].name;
+        let options = Options::only_ids().limited_to(1);
+        api.page(&ApiRequest::of_set(collection.version, first_set, options))
+            .await?;
     }
+    for (index, id) in absent.into_iter().enumerate() {
+        if index >= ABSENCES_CONFIRMED && linked.is_empty() {
+            break;
+        }
+        let mut entity = collection.clone();
+        if let Some(last) = entity.segments.last_mut() {
+            last.id = Some(id.clone());
+        }
+        match api
+            .get::<IgnoredAny>(&ApiRequest::new(entity, Options::only_ids()))
+            .await
+        {
+            Ok(_) => linked.push(id),
+            Err(error) if is_not_found(&error) || is_refusal(&error) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(linked)
 }
 
 fn is_not_found(error: &ApiError) -> bool {

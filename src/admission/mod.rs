@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 pub use members::{Evidence, GrantedStreams, members_among};
 pub use pass::Pass;
-pub use strangers::{Offering, ask_as_stranger, has_refused_strangers, keep_sampling};
+pub use strangers::{Offering, ask_as_stranger, is_guarded, keep_offers_fresh};
 
 use crate::core::Core;
 use crate::keys::{Collection, Condition, Refusal, Withheld};

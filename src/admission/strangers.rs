@@ -8,22 +8,21 @@ use std::time::Duration;
 
 use http::header::LOCATION;
 use http::{Method, StatusCode};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::members::{Evidence, RECENT};
 use crate::core::Core;
 use crate::keys::{Condition, Offer, Party, Refusal, Use, Verdict, Withheld, decide};
+use crate::model::sensorthings::Version;
 use crate::model::topic::{Root, TopicKey, split_origin};
 use crate::outbound::links::Links;
-use crate::outbound::{Account, Fetched, Priority, PublisherClient, status_text};
-use crate::settings::{Discovery, Publisher, PublisherId};
+use crate::outbound::{Fetched, PublisherClient, status_text};
+use crate::settings::{Publisher, PublisherId};
 use crate::store;
 
-/// A firewall may drop what the hub sends to the public root.
-const PUBLIC_ROOT_WITHIN: Duration = Duration::from_secs(3);
-const OUT_OF_REACH_FOR: Duration = Duration::from_secs(30);
-/// Readers go on by an answer for this long, unless a sample shows that the publisher has changed.
-const KEPT_FOR: Duration = Duration::from_secs(3600);
+/// The more answers there are, the longer each lasts, so that renewing them stays a light load.
+const LIFETIME_PER_OFFER: Duration = Duration::from_millis(200);
+const LONGEST_LIFETIME: Duration = Duration::from_secs(600);
 
 /// What a publisher does for a stranger.
 pub enum Offering {
@@ -31,9 +30,13 @@ pub enum Offering {
     NamesHub,
     Serves,
     Refuses,
-    /// Its public root cannot be reached from here.
+    /// Another error, such as the 404 with which a FROST that is starting answers everything.
+    Fails,
+    /// It has taken the connection, and given no answer.
+    Silent(String),
+    /// No connection can be made from here.
     OutOfReach,
-    Unavailable(String),
+    Unavailable(StatusCode),
 }
 
 pub async fn confirm(
@@ -42,148 +45,200 @@ pub async fn confirm(
     url: &Arc<str>,
     evidence: Evidence,
 ) -> Result<(), Withheld> {
+    if let Some(known) = known(core, url, evidence) {
+        return known;
+    }
+    let _turn = core.answers.offers.turns(evidence.asker()).acquire().await;
+    if let Some(known) = known(core, url, evidence) {
+        return known;
+    }
     let publisher = core.settings.publishers.behind(topic);
-    let publisher = publisher.ok_or(Refusal::NotPublic)?.id;
-    let offer = offer_for(core, publisher, url, evidence);
-    let ask = || Box::pin(judge(core, core.client(publisher), url));
-    offer.answer.get_or_init(ask).await.clone()
+    Box::pin(ask(core, publisher.ok_or(Refusal::NotPublic)?.id, url)).await
 }
 
-fn offer_for(
-    core: &Core,
-    publisher: PublisherId,
-    url: &Arc<str>,
-    evidence: Evidence,
-) -> Arc<Offer> {
-    let is_good = |offer: &Offer, evidence| {
-        let good_for = match (offer.answer.get(), evidence) {
-            (None, _) | (Some(Ok(())), Evidence::After(_) | Evidence::Routine) => KEPT_FOR,
-            _ => RECENT,
-        };
-        offer.asked_at.elapsed() < good_for
-    };
-    let mut offers = core.answers.offers.lock();
-    if let Some(offer) = offers.get(url).filter(|it| is_good(it, evidence)) {
-        return Arc::clone(offer);
-    }
-    if offers.len() == offers.capacity() {
-        offers.retain(|_, offer| is_good(offer, Evidence::Routine));
-    }
-    if offers.len() >= core.settings.limits.topics {
-        offers.clear();
-    }
-    let offer = Arc::new(Offer {
-        publisher,
-        asked_at: Instant::now(),
-        sampled_at: Instant::now().into(),
-        answer: tokio::sync::OnceCell::new(),
-    });
-    offers.insert(Arc::clone(url), Arc::clone(&offer));
-    offer
+fn lifetime(core: &Core, offers: usize) -> Duration {
+    let least = core.settings.publishers.recheck_every() * 2;
+    let spread = LIFETIME_PER_OFFER * offers.try_into().unwrap_or(u32::MAX);
+    spread.clamp(least, LONGEST_LIFETIME)
 }
 
-async fn judge(core: &Core, client: &PublisherClient, url: &str) -> Result<(), Withheld> {
-    let publisher = &client.publisher;
-    let out_of_reach = core.answers.out_of_reach.lock().get(&publisher.id).copied();
-    let offering = match out_of_reach.filter(|at| at.elapsed() < OUT_OF_REACH_FOR) {
-        Some(_) => Offering::OutOfReach,
-        None => {
-            let offering = ask_as_stranger(client, &core.settings.hub_url, url).await;
-            if matches!(offering, Offering::OutOfReach) {
-                let mut out_of_reach = core.answers.out_of_reach.lock();
-                out_of_reach.insert(publisher.id, Instant::now());
-            }
-            offering
-        }
-    };
-    if publisher.has_login() {
-        return judge_with_login(core, client, url, offering).await;
+fn known(core: &Core, url: &str, evidence: Evidence) -> Option<Result<(), Withheld>> {
+    let offers = &core.answers.offers;
+    let mut served = offers.served.lock();
+    let mut good_for = lifetime(core, served.len());
+    if let Evidence::Recent = evidence {
+        good_for = good_for.min(RECENT);
     }
-    let without_store = |_| Withheld::Unanswered("its store is unavailable".to_owned());
-    let guarded_roots = core.store.guarded_roots();
-    match offering {
-        Offering::NamesHub | Offering::Serves => Ok(()),
-        Offering::Refuses => {
-            let noted = guarded_roots.add(&publisher.root).await;
-            noted.map_err(without_store)?;
-            Err(Refusal::RootRefusesStrangers.into())
-        }
-        Offering::Unavailable(reason) => Err(Withheld::Unanswered(reason)),
-        // An outage of its gateway must not open it.
-        Offering::OutOfReach
-            if guarded_roots
-                .has(&publisher.root)
-                .await
-                .map_err(without_store)? =>
-        {
-            let reason = "the publisher's public root does not answer";
-            Err(Withheld::Unanswered(reason.to_owned()))
-        }
-        Offering::OutOfReach => Ok(()),
-    }
-}
-
-async fn judge_with_login(
-    core: &Core,
-    client: &PublisherClient,
-    url: &str,
-    mut offering: Offering,
-) -> Result<(), Withheld> {
-    if let Offering::OutOfReach = offering
-        && let Some(inner_url) = client.locate(url)
+    if let Some(offer) = served
+        .get_mut(url)
+        .filter(|it| it.asked_at.elapsed() < good_for)
     {
-        offering = match fetch(client, &inner_url).await {
-            Ok(reply) => offering_in(&reply, &core.settings.hub_url, &[url, &inner_url]),
-            Err(reason) => Offering::Unavailable(reason),
+        offer.is_used |= matches!(evidence, Evidence::After(_));
+        return Some(Ok(()));
+    }
+    let withheld = offers.withheld.lock();
+    let (at, reason) = withheld.get(url)?;
+    (at.elapsed() < RECENT).then(|| Err(reason.clone()))
+}
+
+async fn ask(core: &Core, publisher: PublisherId, url: &Arc<str>) -> Result<(), Withheld> {
+    let offers = &core.answers.offers;
+    let asked_at = Instant::now();
+    let outcome = judge(core, core.client(publisher), url).await;
+    let Err(reason) = &outcome else {
+        let offer = Offer {
+            publisher,
+            asked_at,
+            is_used: false,
+        };
+        offers.served.lock().insert(Arc::clone(url), offer);
+        return outcome;
+    };
+    if let Withheld::Refused(_) = reason {
+        offers.served.lock().remove(url);
+    }
+    let withheld = (Instant::now(), reason.clone());
+    offers.withheld.lock().insert(Arc::clone(url), withheld);
+    outcome
+}
+
+async fn judge(core: &Core, client: &PublisherClient, url: &Arc<str>) -> Result<(), Withheld> {
+    let publisher = &client.publisher;
+    let mut offering = offering_of(core, client, url).await?;
+    if publisher.has_login() && matches!(offering, Offering::Fails | Offering::Silent(_)) {
+        // That is a refusal only from a server that is up, such as one that wants a certificate.
+        if !is_up(client).await {
+            return Err(Withheld::Unanswered("the publisher is not up".to_owned()));
+        }
+        offering = offering_of(core, client, url).await?;
+    } else if matches!(offering, Offering::Fails) && may_be_hidden(core, client, url).await {
+        // The publisher may have come up in between.
+        offering = match offering_of(core, client, url).await? {
+            Offering::Fails => Offering::Refuses,
+            other => other,
         };
     }
     match offering {
         Offering::NamesHub => Ok(()),
-        // The root of a bare broker only names its topics, and will never answer.
-        Offering::Unavailable(reason) if client.publisher.discovery != Discovery::None => {
+        Offering::Unavailable(status) => Err(Withheld::Unanswered(format!(
+            "the publisher answered {}",
+            status_text(status)
+        ))),
+        Offering::Silent(reason) if publisher.tls.identity.is_none() => {
             Err(Withheld::Unanswered(reason))
         }
-        _ => Err(Refusal::ReadWithLogin.into()),
+        // The root of a bare broker only names its topics, and will never answer.
+        Offering::OutOfReach if publisher.has_login() && publisher.is_sensorthings => Err(
+            Withheld::Unanswered("the publisher cannot be reached".to_owned()),
+        ),
+        _ if publisher.has_login() => Err(Refusal::ReadWithLogin.into()),
+        Offering::Refuses => Err(Refusal::RootRefusesStrangers.into()),
+        _ => Ok(()),
     }
 }
 
-/// `url` lies below the publisher's public root.
-pub async fn ask_as_stranger(client: &PublisherClient, hub_url: &Root, url: &str) -> Offering {
-    let ask = async {
-        let reply = fetch(client, url).await?;
-        match moved_to(&reply, url) {
-            Some(location) => fetch(client, location).await,
-            None => Ok(reply),
-        }
+/// At the public root. If that is out of reach, a hub with a login asks at its own address for it.
+async fn offering_of(
+    core: &Core,
+    client: &PublisherClient,
+    url: &Arc<str>,
+) -> Result<Offering, Withheld> {
+    let publisher = &client.publisher;
+    let hub_url = &core.settings.hub_url;
+    let out_of_reach = &core.answers.offers.out_of_reach;
+    let guarded_roots = core.store.guarded_roots();
+    let without_store = |_| Withheld::Unanswered("its store is unavailable".to_owned());
+    if publisher.http_root == publisher.root && publisher.has_login() {
+        return Ok(ask_as_stranger(client, hub_url, &[url]).await);
+    }
+    if !out_of_reach.lock().contains_key(&publisher.id) {
+        match ask_as_stranger(client, hub_url, &[url]).await {
+            Offering::OutOfReach => out_of_reach.lock().insert(publisher.id, Arc::clone(url)),
+            Offering::Refuses => {
+                guarded_roots
+                    .add(&publisher.root)
+                    .await
+                    .map_err(without_store)?;
+                return Ok(Offering::Refuses);
+            }
+            offering => return Ok(offering),
+        };
+    }
+    // An outage of a gateway must not open what it guards.
+    if guarded_roots
+        .has(&publisher.root)
+        .await
+        .map_err(without_store)?
+    {
+        let reason = "the publisher's public root does not answer";
+        return Err(Withheld::Unanswered(reason.to_owned()));
+    }
+    match client.locate(url).filter(|_| publisher.has_login()) {
+        Some(inner_url) => Ok(ask_as_stranger(client, hub_url, &[&inner_url, url]).await),
+        None => Ok(Offering::OutOfReach),
+    }
+}
+
+/// For a URL that fails at the public root: whether that serves strangers otherwise, and the hub could
+/// still get the URL's events.
+async fn may_be_hidden(core: &Core, client: &PublisherClient, url: &str) -> bool {
+    let topic = core.settings.key_of(url).ok();
+    let Some(path) = topic.and_then(|topic| client.publisher.path_of(&topic)) else {
+        return false;
     };
-    match timeout(PUBLIC_ROOT_WITHIN, ask).await {
-        Ok(Ok(reply)) => offering_in(&reply, hub_url, &[url]),
-        Ok(Err(_)) | Err(_) => Offering::OutOfReach,
+    let landing_page = format!("{}/{}", client.publisher.root, path.version().as_str());
+    let offering = ask_as_stranger(client, &core.settings.hub_url, &[&landing_page]).await;
+    if !matches!(offering, Offering::Serves | Offering::NamesHub) {
+        return false;
     }
+    // A broker goes by a path's last id alone.
+    if path.segments().iter().filter(|it| it.id.is_some()).count() > 1 {
+        return true;
+    }
+    let Some(inner_url) = client.locate(url) else {
+        return false;
+    };
+    let reply = client.fetch(Method::GET, &inner_url, 0).await;
+    reply.is_ok_and(|reply| reply.status.is_success())
 }
 
-async fn fetch(client: &PublisherClient, url: &str) -> Result<Fetched, String> {
-    let fetching = client.fetch_as(Account::Stranger, Priority::Ordinary, Method::GET, url, 0);
-    let reply = fetching.await;
-    reply.map_err(|error| format!("the publisher cannot be reached: {error}"))
+async fn is_up(client: &PublisherClient) -> bool {
+    if !client.publisher.is_sensorthings {
+        return true;
+    }
+    for version in Version::ALL {
+        let url = format!("{}/{}", client.publisher.http_root, version.as_str());
+        match client.fetch(Method::GET, &url, 0).await {
+            Ok(reply) if reply.status.is_success() => return true,
+            Ok(_) => {}
+            Err(_) => break,
+        }
+    }
+    false
 }
 
-/// `urls` are the spellings of what was asked for, the public one first.
-fn offering_in(reply: &Fetched, hub_url: &Root, urls: &[&str]) -> Offering {
-    let status = reply.status;
-    if reply.is_transient_failure() {
-        return Offering::Unavailable(format!("the publisher answered {}", status_text(status)));
+/// It asks for the first of `urls`. The others are spellings that a `self` link may have.
+pub async fn ask_as_stranger(client: &PublisherClient, hub_url: &Root, urls: &[&str]) -> Offering {
+    let mut fetched = client.fetch_as_stranger(urls[0]).await;
+    if let Ok(Some(reply)) = &fetched
+        && let Some(location) = moved_to(reply, urls[0]).map(str::to_owned)
+    {
+        fetched = client.fetch_as_stranger(&location).await;
     }
-    let needs_login = [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&status);
-    // A redirect is taken to lead to a page for signing in.
-    if needs_login || status.is_redirection() {
-        return Offering::Refuses;
+    let reply = match fetched {
+        Ok(Some(reply)) => reply,
+        Ok(None) => return Offering::OutOfReach,
+        Err(error) => return Offering::Silent(format!("the publisher cannot be reached: {error}")),
+    };
+    let offer = || Links::read(&reply.headers, urls[0]).check_offer(hub_url, urls);
+    match reply.status.as_u16() {
+        _ if reply.is_transient_failure() => Offering::Unavailable(reply.status),
+        200..=299 if offer().is_ok() => Offering::NamesHub,
+        200..=299 => Offering::Serves,
+        // A redirect is taken to lead to a page for signing in.
+        300..=399 | 401 | 403 => Offering::Refuses,
+        _ => Offering::Fails,
     }
-    let offer = Links::read(&reply.headers, urls[0]).check_offer(hub_url, urls);
-    if status.is_success() && offer.is_ok() {
-        return Offering::NamesHub;
-    }
-    Offering::Serves
 }
 
 /// Where a redirect leads that changes only the origin, as from http to https.
@@ -193,43 +248,56 @@ fn moved_to<'r>(reply: &'r Fetched, url: &str) -> Option<&'r str> {
     (reply.status.is_redirection() && has_same_target).then_some(location)
 }
 
-/// Whether a publisher's public root refuses strangers now, or has ever.
-pub async fn has_refused_strangers(core: &Core, publisher: &Publisher) -> store::Result<bool> {
+/// Whether a publisher keeps anything from the strangers of an open hub.
+pub async fn is_guarded(core: &Core, publisher: &Publisher) -> store::Result<bool> {
+    if publisher.has_login() {
+        return Ok(true);
+    }
     let observations = publisher.root.join("v1.1/Observations");
     if let Ok(Verdict::If(Condition::Offered(url))) =
         decide(&core.settings, Party::Stranger, Use::Read, &observations)
     {
-        // It notes a refusal in the store.
-        let _ = confirm(core, &observations, &url, Evidence::Recent).await;
+        match confirm(core, &observations, &url, Evidence::Recent).await {
+            Ok(()) => return Ok(false),
+            Err(Withheld::Refused(_)) => return Ok(true),
+            Err(Withheld::Unanswered(_) | Withheld::Undecidable(_)) => {}
+        }
     }
     core.store.guarded_roots().has(&publisher.root).await
 }
 
-/// Asks each publisher again about one of its answers at a time. A refusal outdates them all. It
-/// never returns.
-pub async fn keep_sampling(core: &Core) {
+/// Renews the answers that are in use before they run out, so that no event waits for that, and tries
+/// the roots that were out of reach. It never returns.
+pub async fn keep_offers_fresh(core: &Core) {
+    let offers = &core.answers.offers;
     loop {
-        sleep(core.settings.publishers.recheck_every()).await;
-        for client in &core.publishers {
-            let id = client.publisher.id;
-            let Some(url) = next_sample(core, id) else {
-                continue;
-            };
-            if let Err(Withheld::Refused(_)) = judge(core, client, &url).await {
-                let mut offers = core.answers.offers.lock();
-                offers.retain(|_, offer| offer.publisher != id);
+        sleep(core.settings.publishers.recheck_every() / 3).await;
+        let out_of_reach = offers.out_of_reach.lock().clone();
+        for (publisher, url) in out_of_reach {
+            let offering =
+                ask_as_stranger(core.client(publisher), &core.settings.hub_url, &[&url]).await;
+            if !matches!(offering, Offering::OutOfReach) {
+                offers.out_of_reach.lock().remove(&publisher);
             }
+        }
+        offers
+            .withheld
+            .lock()
+            .retain(|_, (at, _)| at.elapsed() < RECENT);
+        for (publisher, url) in due_for_renewal(core) {
+            let _ = ask(core, publisher, &url).await;
         }
     }
 }
 
-fn next_sample(core: &Core, publisher: PublisherId) -> Option<Arc<str>> {
-    let offers = core.answers.offers.lock();
-    let in_force = offers.iter().filter(|(_, offer)| {
-        let is_served = matches!(offer.answer.get(), Some(Ok(())));
-        offer.publisher == publisher && is_served && offer.asked_at.elapsed() < KEPT_FOR
-    });
-    let (url, offer) = in_force.min_by_key(|(_, offer)| *offer.sampled_at.lock())?;
-    *offer.sampled_at.lock() = Instant::now();
-    Some(Arc::clone(url))
+/// It also drops those that have run out.
+fn due_for_renewal(core: &Core) -> Vec<(PublisherId, Arc<str>)> {
+    let mut served = core.answers.offers.served.lock();
+    let lifetime = lifetime(core, served.len());
+    served.retain(|_, offer| offer.asked_at.elapsed() < lifetime);
+    let due = served
+        .iter()
+        .filter(|(_, it)| it.is_used && it.asked_at.elapsed() > lifetime / 2);
+    due.map(|(url, offer)| (offer.publisher, Arc::clone(url)))
+        .collect()
 }

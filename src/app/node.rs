@@ -50,7 +50,7 @@ impl Node {
                 core.callbacks.tidy(),
                 core.catalogue.follow(&core.signals),
                 core.keys.follow(&core.signals),
-                admission::keep_sampling(&core)
+                admission::keep_offers_fresh(&core)
             );
         }));
         tasks.spawn(must_not_end(Arc::clone(&self.dispatcher).run()));

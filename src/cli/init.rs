@@ -18,6 +18,7 @@ use crate::outbound::links::Links;
 use crate::settings::text::read_text;
 use crate::settings::{Settings, dotenv};
 use crate::source::mqtt::LinkError;
+use http::StatusCode;
 
 const MAX_REDIRECTS: usize = 5;
 /// What is taken over from the environment, to reach a server that is not open to all.
@@ -274,6 +275,10 @@ async fn find_server(access: &Draft, url: &Url) -> anyhow::Result<(Draft, FoundA
             && root == url.origin().ascii_serialization()
         {
             root.push_str("/FROST-Server");
+        } else if matches!(problem, NoApi::Status(StatusCode::UNAUTHORIZED))
+            && draft.client()?.publisher.has_api_login()
+        {
+            bail!("{root}/v1.1 {problem} to the login that you gave; check it")
         } else {
             bail!(
                 "{root}/v1.1 {problem}; give the URL of the server's landing page, and any login with --user or in STA_HEADERS"
@@ -320,12 +325,12 @@ async fn add_broker(
             }
             Err(LinkError::Refused(reason)) if reason.is_about_credentials() => {
                 let problem = match settings.user {
-                    Some(_) => "refuses the login",
-                    None => "needs a login",
+                    Some(_) => {
+                        "refuses the login that you gave; check it, or give the broker's own"
+                    }
+                    None => "needs a login; give one with --user, or",
                 };
-                bail!(
-                    "{address} {problem}; give one with --user, or in STA_MQTT_USER and STA_MQTT_PASSWORD"
-                )
+                bail!("{address} {problem} in STA_MQTT_USER and STA_MQTT_PASSWORD")
             }
             Err(error) if chosen.is_some() => bail!("{address}: {error}"),
             Err(error) => eprintln!("No broker at {address}: {error}."),

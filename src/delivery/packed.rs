@@ -36,6 +36,7 @@ impl Packed {
             && !subscription.retry_set_aside
             && subscription.shortfall.is_none()
             && subscription.progress.history.is_none()
+            && subscription.progress.obstacle.is_none()
             && !subscription.terms.options.has_filter()
             && !subscription.terms.topic.is_feed()
     }
@@ -102,6 +103,7 @@ impl Packed {
                 last_delivery_at: self.last_delivery_at,
                 failures,
                 history: None,
+                obstacle: None,
             },
         }
     }

@@ -84,11 +84,11 @@ impl Reads {
         };
         match outcome {
             Ok(page) => Input::HistoryPage(Box::new(page)),
-            Err(Interruption::Delayed(reason)) => Input::HistoryDelayed(reason),
+            Err(Interruption::Delayed(reason)) => Input::Delayed(reason),
             Err(Interruption::Failed(reason)) => {
                 // Going on to the live events would hide that a part of the history is missing.
                 deny(core, handle, reason.clone()).await;
-                Input::HistoryDelayed(reason)
+                Input::Delayed(reason)
             }
         }
     }

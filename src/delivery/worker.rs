@@ -14,7 +14,7 @@ use super::batch::Batch;
 use super::checkpoint::Checkpointer;
 use super::denial::deny;
 use super::handle::WorkerHandle;
-use super::machine::{Input, Machine, Note, Now, Phase, Removal, Step, StoreStep, Wait};
+use super::machine::{Input, Machine, Note, Now, Phase, Removal, Step, StoreStep, Urgency, Wait};
 use super::packed::Packed;
 use super::reads::Reads;
 use super::target::Target;
@@ -30,6 +30,9 @@ use crate::model::time::Timestamp;
 use crate::outbound::CallClass;
 use crate::store::{self, retry_transient};
 use crate::telemetry::warn_store_failed;
+
+/// Well before a diagnosis would suspect the callback.
+const SLOW_ANSWER: Duration = Duration::from_secs(2);
 
 /// Longer than a checkpoint takes. Starting a worker again costs about as much as one POST.
 const RETIRE_AFTER: Duration = Duration::from_secs(2);
@@ -240,15 +243,23 @@ impl Worker {
     /// What the machine gets in place of events that may not go out. A message for it cuts the wait
     /// for the publisher short.
     async fn check_pass(&mut self, evidence: Evidence) -> Option<Input> {
+        let note_slowness = async {
+            tokio::time::sleep(SLOW_ANSWER).await;
+            let obstacle = "the publisher has not yet said whether this is granted";
+            self.handle.machine.lock().set_obstacle(obstacle);
+            self.checkpointer.queue(&self.handle, Urgency::Soon);
+            std::future::pending().await
+        };
         let withheld = tokio::select! {
             biased;
             checked = self.pass.as_mut()?.check(&self.core, evidence) => checked.err()?,
+            never = note_slowness => never,
             () = self.handle.has_message.notified() => return Some(Input::Nothing),
         };
-        if let Withheld::Refused(refusal) = withheld {
+        if let Withheld::Refused(refusal) = &withheld {
             deny(&self.core, &self.handle, refusal.to_string()).await;
         }
-        Some(Input::ReadFailed)
+        Some(Input::Delayed(withheld.to_string()))
     }
 
     async fn read(&mut self, after: Position, limit: ReadLimit) -> store::Result<Page> {

@@ -7,11 +7,13 @@ mod header;
 mod layout;
 mod metadata;
 mod selection;
+mod stream_filter;
 mod viewpoint;
 
 pub use condition::Condition;
 pub use header::{Header, Undecided};
 pub use layout::{find_layout, list_one};
 pub use metadata::{Metadata, MetadataCache, described};
-pub use selection::{Selection, filter_for, is_refusal, list_ids};
+pub use selection::{Selection, is_refusal, list_ids};
+pub use stream_filter::StreamFilter;
 pub use viewpoint::Viewpoint;

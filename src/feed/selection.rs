@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use http::StatusCode;
 use rustc_hash::FxHashSet;
 
+use super::StreamFilter;
 use crate::core::Core;
 use crate::memory::Charge;
 use crate::model::sensorthings::{Entity, EntityId, Stream, StreamKind};
 use crate::model::time::Timestamp;
 use crate::outbound::sensorthings::{Api, ApiError, ApiRequest};
 use crate::sensorthings::feed::Layout;
-use crate::sensorthings::odata::{Direction, Expression, Options, Resource, Step, id_batches};
+use crate::sensorthings::odata::{Direction, Expression, Options, Resource, id_batches};
 
 const IDS_PER_PAGE: usize = 5000;
 /// A server whose next links never end must not fill the memory.
@@ -29,23 +30,6 @@ pub struct Selection {
 /// Whether the publisher has found fault with the query itself.
 pub fn is_refusal(error: &ApiError) -> bool {
     matches!(error, ApiError::Refused { status, .. } if *status == StatusCode::BAD_REQUEST)
-}
-
-/// A feed's filter is written for Datastreams. A MultiDatastream has several ObservedProperties, and
-/// is selected if any of them fits.
-pub fn filter_for(kind: StreamKind, filter: Option<&Expression>) -> Option<Expression> {
-    let mut filter = filter?.clone();
-    if kind == StreamKind::MultiDatastream {
-        filter.rewrite(&mut |part| {
-            if let Expression::Member(member) = part
-                && let [Step::Name(first), _, ..] = member.0.as_mut_slice()
-                && first == "ObservedProperty"
-            {
-                "ObservedProperties".clone_into(first);
-            }
-        });
-    }
-    Some(filter)
 }
 
 impl Selection {
@@ -66,7 +50,7 @@ impl Selection {
         core: &Core,
         api: Api<'_>,
         layout: Layout,
-        filter: Option<&Expression>,
+        filter: &StreamFilter,
     ) -> Result<Self, ApiError> {
         let mut streams = FxHashSet::default();
         let mut asked_at = None;
@@ -74,7 +58,7 @@ impl Selection {
         let mut fits_datastreams = false;
         for &kind in layout.kinds() {
             let set = Resource::set(layout.version, kind.set());
-            match list_ids(api, &set, filter_for(kind, filter)).await {
+            match list_ids(api, &set, filter.for_kind(kind)).await {
                 Ok(listed) => {
                     asked_at.get_or_insert(listed.asked_at);
                     fits_datastreams |= kind == StreamKind::Datastream;
@@ -103,12 +87,12 @@ impl Selection {
     pub async fn among(
         api: Api<'_>,
         layout: Layout,
-        filter: Option<&Expression>,
+        filter: &StreamFilter,
         streams: &[Stream],
     ) -> Result<FxHashSet<Stream>, ApiError> {
         let mut selected = FxHashSet::default();
         for (kind, of_ids) in id_conditions(streams) {
-            let conditions = filter_for(kind, filter).into_iter().chain([of_ids]);
+            let conditions = filter.for_kind(kind).into_iter().chain([of_ids]);
             match list_ids(api, &Resource::set(layout.version, kind.set()), conditions).await {
                 Ok(listed) => selected.extend(listed.streams(kind)),
                 Err(error) if is_refusal(&error) => {}

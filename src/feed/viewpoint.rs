@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::StreamFilter;
 use crate::core::Core;
 use crate::model::key::{Key, Viewer};
 use crate::outbound::Account;
@@ -26,6 +27,11 @@ impl Viewpoint {
         Self(Some(key))
     }
 
+    /// It differs once the key has been changed.
+    pub fn revision(&self) -> Option<i64> {
+        self.0.as_ref().map(|key| key.revision)
+    }
+
     pub fn has_own_account(&self) -> bool {
         self.0.as_ref().is_some_and(|key| key.login.is_some())
     }
@@ -39,10 +45,13 @@ impl Viewpoint {
     }
 
     /// What picks those of the key's Datastreams that a feed's own filter does.
-    pub fn filter(&self, own: Option<&str>) -> Option<Expression> {
+    pub fn filter(&self, own: Option<&str>) -> StreamFilter {
         let key = self.0.as_ref();
         let grant = key.and_then(|it| it.definition.datastreams.as_ref());
         let granted = grant.and_then(|grant| grant.filter.as_deref());
-        Expression::all(granted.into_iter().chain(own).map(Expression::of_tidy))
+        StreamFilter {
+            granted: granted.map(Expression::of_tidy),
+            wanted: own.map(Expression::of_tidy),
+        }
     }
 }

@@ -47,7 +47,6 @@ pub async fn begin(
         has_multi_datastreams: lists_datastreams && has_multi_datastreams(api, &scope).await?,
         mark: Mark::default(),
         is_sent: false,
-        obstacle: None,
     });
 
     let listing = Listing {

@@ -49,7 +49,7 @@ impl FeedHistory {
         let mut selection = None;
         if !feed.has_all_datastreams() {
             let api = viewpoint.api(core.api(client, Purpose::Bulk));
-            selection = Some(Selection::list(core, api, layout, filter.as_ref()).await?);
+            selection = Some(Selection::list(core, api, layout, &filter).await?);
         }
         let source = layout.source(&client.publisher.root);
         Ok(Some(Self {
@@ -65,7 +65,9 @@ impl FeedHistory {
                 .map(|when| Condition::new(core, &source, when)),
             // Observations are listed with the hub's account, and that must not answer the filter
             // of a key which may see less.
-            filter: filter.filter(|_| !viewpoint.has_own_account()),
+            filter: filter
+                .for_kind(StreamKind::Datastream)
+                .filter(|_| !viewpoint.has_own_account()),
         }))
     }
 

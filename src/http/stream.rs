@@ -202,7 +202,7 @@ impl Encoder {
                 }
                 continue;
             }
-            let read = self.stream.read(EVENTS_AT_ONCE);
+            let read = self.stream.read(EVENTS_AT_ONCE, keep_alive_at);
             match stop.run_until_cancelled(read).await {
                 Some(Ok(Some(page))) => self.write_page(&page),
                 Some(Ok(None)) => self.wait(keep_alive_at).await,
@@ -218,7 +218,11 @@ impl Encoder {
 
     /// Writes the next events of the history, or says why there are none.
     async fn write_history(&mut self, keep_alive_at: Instant) {
-        match self.stream.read_history(EVENTS_AT_ONCE).await {
+        match self
+            .stream
+            .read_history(EVENTS_AT_ONCE, keep_alive_at)
+            .await
+        {
             Ok(events) => {
                 for Bookmarked { event, bookmark } in events {
                     write_event(&mut self.stream.output, &event, &bookmark);

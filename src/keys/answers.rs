@@ -2,9 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::OnceCell;
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::decide::Refusal;
@@ -14,13 +15,20 @@ use crate::model::sensorthings::EntityId;
 use crate::sensorthings::odata::{Expression, Resource};
 use crate::settings::PublisherId;
 
+/// Of the requests in which the hub asks as a stranger.
+const STRANGERS_AT_ONCE: usize = 4;
+
 #[derive(Default)]
 pub struct Answers {
-    pub memberships: Mutex<HashMap<Collection, Arc<Membership>>>,
-    /// By the URL that was asked for.
-    pub offers: Mutex<HashMap<Arc<str>, Arc<Offer>>>,
-    /// When a publisher's public root was found to be out of the hub's reach.
-    pub out_of_reach: Mutex<HashMap<PublisherId, Instant>>,
+    pub memberships: Mutex<HashMap<(Collection, Asker), Arc<Membership>>>,
+    pub offers: Offers,
+}
+
+/// Each kind has its own turns, so that whoever sends requests holds up no events.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Asker {
+    NewCaller,
+    Reader,
 }
 
 /// Why something may not be read just now.
@@ -68,18 +76,49 @@ pub enum LastRound {
     None,
     Answered {
         ended_at: Instant,
-        ids: usize,
+        head: Position,
     },
     Failed {
         ended_at: Instant,
+        took: Duration,
         reason: Withheld,
     },
 }
 
-/// Whether strangers may have what a URL names. Callers at the same time share one request.
+/// What publishers give to strangers. Both maps go by the URL that was asked for.
+pub struct Offers {
+    pub served: Mutex<HashMap<Arc<str>, Offer>>,
+    pub withheld: Mutex<HashMap<Arc<str>, (Instant, Withheld)>>,
+    /// The publishers to whose public root no connection could be made, with a URL to try again.
+    pub out_of_reach: Mutex<HashMap<PublisherId, Arc<str>>>,
+    for_new_callers: Semaphore,
+    for_readers: Semaphore,
+}
+
 pub struct Offer {
     pub publisher: PublisherId,
     pub asked_at: Instant,
-    pub sampled_at: Mutex<Instant>,
-    pub answer: OnceCell<Result<(), Withheld>>,
+    /// Whether an event has gone out on it since.
+    pub is_used: bool,
+}
+
+impl Default for Offers {
+    fn default() -> Self {
+        Self {
+            served: Mutex::default(),
+            withheld: Mutex::default(),
+            out_of_reach: Mutex::default(),
+            for_new_callers: Semaphore::new(STRANGERS_AT_ONCE),
+            for_readers: Semaphore::new(STRANGERS_AT_ONCE),
+        }
+    }
+}
+
+impl Offers {
+    pub fn turns(&self, asker: Asker) -> &Semaphore {
+        match asker {
+            Asker::NewCaller => &self.for_new_callers,
+            Asker::Reader => &self.for_readers,
+        }
+    }
 }

@@ -172,19 +172,21 @@ fn on_open_hub(settings: &Settings, topic: &TopicKey) -> Result<Verdict, Refusal
         return Ok(Verdict::Allowed);
     };
     let root = &publisher.root;
-    // Without a login its entity set stands for a topic, so that many topics cost one request.
-    let sample_of = |version, set: &str| {
-        let request = ApiRequest::of_set(version, set, Options::only_ids().limited_to(1));
+    let observations = Resource::set(Version::V1_1, "Observations");
+    // Without a login only a gateway can refuse, which goes by the URL. So the answer can be short.
+    let first_of = |resource, options: Options| {
+        let request = ApiRequest::new(resource, options.limited_to(1));
         format!("{root}/{request}")
     };
     let url = match Path::of(root, topic) {
         // Its filter and its metadata reach beyond any topic that the publisher could offer.
         _ if topic.is_feed() && publisher.has_api_login() => return Err(Refusal::ReadWithLogin),
-        _ if topic.is_feed() && publisher.has_login() => format!("{root}/v1.1/Observations"),
-        _ if topic.is_feed() => sample_of(Version::V1_1, "Observations"),
-        _ if publisher.has_login() => topic.to_url(),
-        Some(path) => sample_of(path.version(), &path.segments()[0].name),
-        None => topic.to_url(),
+        _ if topic.is_feed() && publisher.has_login() => format!("{root}/{observations}"),
+        _ if topic.is_feed() => first_of(observations, Options::default()),
+        Some(path) if path.is_collection() && !publisher.has_login() => {
+            first_of(path.resource, path.options)
+        }
+        _ => topic.to_url(),
     };
     Ok(Verdict::If(Condition::Offered(url.into())))
 }

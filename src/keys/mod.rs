@@ -9,7 +9,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use answers::{Answers, Collection, LastRound, MemberAnswer, Membership, Offer, Withheld};
+pub use answers::{
+    Answers, Asker, Collection, LastRound, MemberAnswer, Membership, Offer, Withheld,
+};
 pub use decide::{Condition, Party, Refusal, Use, Verdict, decide};
 use tokio::sync::watch;
 

@@ -372,7 +372,7 @@ fn on_an_open_hub_each_kind_of_login_leaves_strangers_to_the_publisher() {
     let feed = verdict(("STA_HEADERS", "X-Api-Key: a"), "/feeds/default");
     assert_eq!(feed, Err(Refusal::ReadWithLogin));
     let inner = verdict(("PUBLISHER_URL", "http://inner/sta"), topic);
-    assert_eq!(inner, offered("v1.1/Things?$select=id&$top=1"));
+    assert_eq!(inner, offered("v1.1/Things(1)/Datastreams?$top=1"));
     let plain = verdict(("STA_HEADERS", "Accept-Language: de"), topic);
     assert_eq!(plain, Ok(Verdict::Allowed));
 }

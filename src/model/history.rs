@@ -109,9 +109,6 @@ pub struct History {
     pub mark: Mark,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_sent: bool,
-    /// Why the publisher could not be read at the last try.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub obstacle: Option<String>,
 }
 
 /// What a client sends back to go on with a history. Nothing in it is believed before it is opened.
@@ -184,7 +181,6 @@ mod tests {
             has_multi_datastreams: false,
             mark: Mark::default(),
             is_sent: false,
-            obstacle: None,
         };
         let id = EntityId::Text("a\n'b".into());
         let mark = Mark {

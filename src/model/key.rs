@@ -189,6 +189,11 @@ impl Key {
         self.definition.topics.is_some() || self.definition.datastreams.is_some()
     }
 
+    /// Grants limit the other scopes on an open hub too, since nobody has those without a token.
+    pub fn limits_reading(&self, now: Timestamp) -> bool {
+        self.is_limited() && self.has_scope(Scope::Subscribe) && !self.is_expired(now)
+    }
+
     pub fn is_expired(&self, now: Timestamp) -> bool {
         self.definition.expires_at.is_some_and(|end| end <= now)
     }

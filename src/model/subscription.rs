@@ -218,6 +218,8 @@ pub struct Progress {
     pub failures: Vec<FailedAttempt>,
     /// It comes before the events after the cursor, and stays here once it is sent.
     pub history: Option<Box<History>>,
+    /// Why its next events wait for the publisher: for a history, or for its word on a grant.
+    pub obstacle: Option<String>,
 }
 
 impl Progress {

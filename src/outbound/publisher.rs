@@ -20,6 +20,8 @@ use crate::settings::{Publisher, TlsFiles};
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// For each priority.
 const MAX_CONCURRENT_REQUESTS: usize = 16;
+/// A firewall may drop what the hub sends to a public root.
+const STRANGERS_CONNECT_WITHIN: Duration = Duration::from_secs(3);
 const MAX_TOKEN_REPLY_BYTES: usize = 64 << 10;
 
 /// Says why without naming the address, which may be an internal one.
@@ -45,8 +47,6 @@ pub enum Account<'a> {
     Hub,
     /// A key's. None of the hub's own headers go with them, since any may name the hub's account.
     Key(&'a Credentials),
-    /// Nobody's: no header, and no client certificate.
-    Stranger,
 }
 
 impl From<reqwest::Error> for Unreachable {
@@ -86,15 +86,17 @@ pub struct PublisherClient {
 impl PublisherClient {
     pub fn new(publisher: &Arc<Publisher>) -> Result<Self, TlsFileError> {
         let tls = client_config(&publisher.tls)?;
-        let client_with = |tls| {
-            let built = client_builder(tls).timeout(TIMEOUT).build();
+        let build = |builder: reqwest::ClientBuilder| {
+            let built = builder.timeout(TIMEOUT).build();
             built.expect("a client with its own TLS configuration builds")
         };
-        let http = client_with(tls.clone());
-        let http_of_strangers = client_with(client_config(&TlsFiles {
+        let http = build(client_builder(tls.clone()));
+        let without_certificate = client_config(&TlsFiles {
             identity: None,
             ..publisher.tls.clone()
-        })?);
+        })?;
+        let http_of_strangers =
+            build(client_builder(without_certificate).connect_timeout(STRANGERS_CONNECT_WITHIN));
         Ok(Self {
             publisher: Arc::clone(publisher),
             tls: Arc::new(tls),
@@ -119,6 +121,20 @@ impl PublisherClient {
     ) -> Result<Fetched, Unreachable> {
         self.fetch_as(Account::Hub, Priority::Ordinary, method, url, limit)
             .await
+    }
+
+    /// The head of the reply to a GET without any header or certificate of the hub's. `None` if no
+    /// connection can be made.
+    pub async fn fetch_as_stranger(&self, url: &str) -> Result<Option<Fetched>, Unreachable> {
+        match self.http_of_strangers.get(url).send().await {
+            Ok(response) => Ok(Some(Fetched {
+                status: response.status(),
+                headers: response.headers().clone(),
+                body: None,
+            })),
+            Err(error) if error.is_connect() => Ok(None),
+            Err(error) => Err(error.into()),
+        }
     }
 
     /// Gets a key's token ahead of its request, so that a token URL which hangs or fails takes none
@@ -162,10 +178,6 @@ impl PublisherClient {
                 let authorization = login.authorization.as_ref().and_then(secret_header);
                 headers.extend(authorization.map(|value| (AUTHORIZATION, value)));
                 login.oauth2.as_deref()
-            }
-            // It takes none of the hub's turns, since a public root may hang where the API does not.
-            Account::Stranger => {
-                return send(self.http_of_strangers.request(method, url), limit).await;
             }
         };
         let send_with = |headers| {

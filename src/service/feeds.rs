@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 
 use super::obstacle::Obstacle;
 use crate::core::Core;
-use crate::feed::{Condition, Metadata, Viewpoint, described, filter_for, find_layout, is_refusal};
+use crate::feed::{Condition, Metadata, Viewpoint, described, find_layout, is_refusal};
 use crate::model::event::{NewEvent, Position};
 use crate::model::reference::attach;
 use crate::model::sensorthings::{Entity, StreamKind};
@@ -170,7 +170,7 @@ impl Feeds {
             let latest = Options::default().ordered_by("phenomenonTime", Direction::Descending);
             let options = described(kind)
                 .expanding("Observations", latest.limited_to(1))
-                .filtered(filter_for(kind, filter.as_ref()))
+                .filtered(filter.for_kind(kind))
                 .counted(true)
                 .skipping(offset)
                 .limited_to(room);

@@ -16,13 +16,17 @@ const MAX_EDITS: usize = 3;
 /// Call it once every setting has been asked for.
 pub fn reject_mistakes(raw: &RawSettings, settings: &Settings) -> Result<(), SettingsError> {
     if settings.subscribe_token.is_none() {
-        if let Some(origin) = raw.origin_of_blank(SUBSCRIBE_TOKEN) {
+        if let Some(origin) = raw.origin_of(SUBSCRIBE_TOKEN) {
             let origin = origin.to_owned();
             return Err(SettingsError::EmptyToken { origin });
         }
         reject_misspelled(raw, SUBSCRIBE_TOKEN)?;
     }
     if settings.is_open() {
+        if let Some(origin) = raw.origin_of(PUBLIC_TOPICS) {
+            let origin = origin.to_owned();
+            return Err(SettingsError::NoPublicTopics { origin });
+        }
         for setting in OTHERS {
             reject_misspelled(raw, setting)?;
         }

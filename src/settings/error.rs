@@ -35,6 +35,11 @@ pub enum SettingsError {
     Misspelled { origin: String, suggestion: String },
     #[error("{origin} is empty; give it a value, or remove it if the hub is to have no such token")]
     EmptyToken { origin: String },
+    #[error(
+        "{origin} lists nothing, and without it everything would be public; set HUB_SUBSCRIBE_TOKEN, \
+         or remove it to open the hub"
+    )]
+    NoPublicTopics { origin: String },
     #[error("{origin}: {problem}")]
     Invalid { origin: String, problem: String },
 }

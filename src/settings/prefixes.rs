@@ -63,16 +63,11 @@ impl Settings {
         self.subscribe_token.as_ref().map(TokenMark::of)
     }
 
-    /// For a subscription that is taken over with no word on what admitted it. On a public topic it
-    /// counts as a stranger's, so that one without the token can still renew it.
+    /// For a subscription that is taken over with no word on what admitted it. Below a public
+    /// prefix it may well be a stranger's, and must not gain the token's rights.
     pub fn presumed_token_mark(&self, topic: &TopicKey) -> Option<TokenMark> {
-        let covers = |prefix| {
-            matches!(
-                self.cover(prefix, topic),
-                Cover::Whole | Cover::WhileLinked(_)
-            )
-        };
-        let is_public = self.public_prefixes.iter().any(covers);
+        let is_below = |prefix| !matches!(self.cover(prefix, topic), Cover::None);
+        let is_public = self.public_prefixes.iter().any(is_below);
         self.token_mark().filter(|_| !is_public)
     }
 }

@@ -269,10 +269,12 @@ impl RawSettings {
             .map(|(name, origin)| (name.as_str(), origin.as_str()))
     }
 
-    /// Where a setting, or the name of its file, is given without a value.
-    pub fn origin_of_blank(&self, name: &str) -> Option<&str> {
+    /// Where a setting is given, even without a value, or the name of its file is given without one.
+    pub fn origin_of(&self, name: &str) -> Option<&str> {
+        let of_value = self.entries.get(name).map(|entry| &entry.origin);
         let of_file = || self.blanks.get(&format!("{name}_FILE"));
-        self.blanks.get(name).or_else(of_file).map(String::as_str)
+        let origin = of_value.or(self.blanks.get(name)).or_else(of_file);
+        origin.map(String::as_str)
     }
 
     /// Fails on a key in the file that nothing has asked for.

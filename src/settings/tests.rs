@@ -237,6 +237,17 @@ fn an_empty_subscribe_token_is_an_error_wherever_it_is_given() {
 }
 
 #[test]
+fn taking_the_last_public_topic_away_does_not_open_the_hub() {
+    for nothing in ["", " , "] {
+        let public = ("HUB_PUBLIC_TOPICS", nothing);
+        assert!(error_of(&[public]).contains("lists nothing"));
+        assert!(Settings::from_values(&[public, ("HUB_SUBSCRIBE_TOKEN", "x")]).is_ok());
+    }
+    let error = from_toml("[hub]\npublic_topics = []").unwrap_err();
+    assert!(error.to_string().contains("lists nothing"), "{error}");
+}
+
+#[test]
 fn an_empty_variable_leaves_the_token_that_is_given_elsewhere() {
     let values = [("HUB_SUBSCRIBE_TOKEN", "x"), ("HUB_SUBSCRIBE_TOKEN", "")];
     let settings = Settings::from_values(&values).unwrap();

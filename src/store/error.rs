@@ -99,6 +99,11 @@ pub enum OpenError {
          differs; use a released version of the hub, and a database that only those have used"
     )]
     Checksum(i64),
+    #[error(
+        "{0} may subscribe to only some topics, but the hub would be open, so the store has not \
+         been upgraded; set HUB_SUBSCRIBE_TOKEN or HUB_PUBLIC_TOPICS, or revoke such keys with 0.2.0"
+    )]
+    OpenWithLimitedKey(String),
     #[error(transparent)]
     Store(#[from] StoreError),
 }

@@ -35,6 +35,7 @@ impl Store {
         if store.schema().format().await? > 0 {
             store.check_key().await?;
         }
+        store.schema().check_upgrade(settings).await?;
         store.schema().migrate(settings).await?;
         reseal::adopt_current_key(&store).await?;
         Ok(store)

@@ -89,13 +89,14 @@ impl WorkerProgress<'_> {
                 progress.last_delivery_at,
                 json(&progress.failures),
                 json(&progress.history),
+                progress.obstacle.as_deref(),
                 &fence.name,
                 fence.epoch,
             ]
         });
         let statement = sql(
             "WITH moved (id, generation, replays, replayed_after, position, state, failing_since,
-                         last_delivery_at, failures, history, lease, epoch) AS ({rows}),
+                         last_delivery_at, failures, history, obstacle, lease, epoch) AS ({rows}),
                  held AS (SELECT name, epoch FROM hub_leases
                           WHERE name IN (SELECT lease FROM moved) {lock})
              UPDATE hub_subscriptions AS s SET
@@ -113,7 +114,8 @@ impl WorkerProgress<'_> {
                      THEN moved.failing_since ELSE s.failing_since END,
                  last_delivery_at = moved.last_delivery_at,
                  failures = moved.failures,
-                 history = moved.history
+                 history = moved.history,
+                 obstacle = moved.obstacle
              FROM moved
              WHERE s.id = moved.id AND (moved.lease, moved.epoch) IN (SELECT name, epoch FROM held)",
         );

@@ -24,19 +24,20 @@ pub async fn examine(settings: &Settings, client: &PublisherClient, topic: &Topi
         Ok(_) => return open(),
         Err(_) => return Finding::ok(SUBJECT, "that topic needs a key or the subscribe token"),
     };
-    let detail = match ask_as_stranger(client, &settings.hub_url, &url).await {
+    let detail = match ask_as_stranger(client, &settings.hub_url, &[&url]).await {
         Offering::NamesHub => return open(),
-        Offering::Serves if !publisher.has_login() => return open(),
-        Offering::Serves => {
+        Offering::Serves | Offering::Fails if !publisher.has_login() => return open(),
+        Offering::Serves | Offering::Fails => {
             "the hub reads the publisher with a login, so only keys can subscribe".to_owned()
         }
         Offering::Refuses => {
-            "the publisher refuses strangers, so only keys can subscribe".to_owned()
+            "the publisher refuses strangers that topic, so only keys can subscribe to it"
+                .to_owned()
         }
         Offering::OutOfReach if !publisher.is_sensorthings && !publisher.has_login() => {
             return open();
         }
-        Offering::OutOfReach | Offering::Unavailable(_) => format!(
+        Offering::OutOfReach | Offering::Silent(_) | Offering::Unavailable(_) => format!(
             "the hub has no token, and cannot find out at {} what strangers may read",
             publisher.root
         ),

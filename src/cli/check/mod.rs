@@ -77,7 +77,7 @@ async fn examine(settings: &Settings, topic_url: Option<&str>) -> Vec<Finding> {
     });
     let (endpoint, store, publishers) = tokio::join!(
         endpoint::examine(settings),
-        store::examine(&settings.store),
+        store::examine(settings),
         join_all(publishers),
     );
     findings.extend([endpoint, store]);

@@ -7,13 +7,13 @@ use rustix::fs::Access;
 
 use super::finding::Finding;
 use crate::log::{Unwritable, probe_commits, probe_database};
-use crate::settings::{Database, StoreSettings};
+use crate::settings::{Database, Settings};
 use crate::store::fitness::Unfit;
 use crate::store::migrate::{Condition, FORMAT};
 use crate::store::{OpenError, SQLITE_FILE, Store, StoreError};
 
-pub async fn examine(settings: &StoreSettings) -> Finding {
-    let database = &settings.database;
+pub async fn examine(settings: &Settings) -> Finding {
+    let database = &settings.store.database;
     if let Database::Sqlite(folder) = database
         && !folder.join(SQLITE_FILE).exists()
     {
@@ -53,6 +53,9 @@ pub async fn examine(settings: &StoreSettings) -> Finding {
         Err(error @ OpenError::NewerSchema { .. }) => {
             Finding::failed("store", error, "Upgrade this binary.")
         }
+        Err(error @ OpenError::OpenWithLimitedKey(_)) => {
+            Finding::failed("store", error, "CHANGELOG.md has the steps of the upgrade.")
+        }
         Err(error) => Finding::failed("store", error, "Use the binary that last ran on it."),
     }
 }
@@ -85,13 +88,14 @@ struct Examined {
 }
 
 /// Fails for a store that this binary, with these keys, could not start on.
-async fn read_condition(settings: &StoreSettings) -> Result<Examined, OpenError> {
-    let store = Store::connect(settings).await?;
+async fn read_condition(settings: &Settings) -> Result<Examined, OpenError> {
+    let store = Store::connect(&settings.store).await?;
     let condition = store.schema().condition().await?;
     store.schema().check().await?;
     if condition.format > 0 {
         store.check_key().await?;
     }
+    store.schema().check_upgrade(settings).await?;
     let unwritable = if condition.format >= FORMAT {
         probe_commits(&store).await?
     } else {

@@ -22,7 +22,6 @@ impl Machine {
     }
 
     pub(super) fn take_history_page(&mut self, read: HistoryPage, turn: &mut Turn) -> LogState {
-        self.note_obstacle(None, turn);
         for mark in read.marks {
             // Events that were let go of are read a second time.
             if self.marks.back().is_none_or(|last| last.count < mark.count) {
@@ -30,16 +29,6 @@ impl Machine {
             }
         }
         self.take_page(read.page, turn)
-    }
-
-    /// For the status URL.
-    pub(super) fn note_obstacle(&mut self, obstacle: Option<String>, turn: &mut Turn) {
-        if let Some(history) = self.unsent_history_mut()
-            && history.obstacle != obstacle
-        {
-            history.obstacle = obstacle;
-            turn.checkpoint(Urgency::Soon);
-        }
     }
 
     pub(super) fn update_mark(&mut self) {

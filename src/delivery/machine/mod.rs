@@ -176,7 +176,7 @@ impl Machine {
             Input::ReadFailed => log = LogState::Unavailable,
             Input::Page(page) => log = self.take_page(page, &mut turn),
             Input::HistoryPage(page) => log = self.take_history_page(*page, &mut turn),
-            Input::HistoryDelayed(reason) => {
+            Input::Delayed(reason) => {
                 self.note_obstacle(Some(reason), &mut turn);
                 log = LogState::Unavailable;
             }
@@ -258,7 +258,21 @@ impl Machine {
         self.next_batch(log, turn.now)
     }
 
+    /// For the status URL, while a read is under way. The next page takes it back.
+    pub fn set_obstacle(&mut self, obstacle: &str) {
+        let progress = &mut self.subscription.progress;
+        progress.obstacle.get_or_insert_with(|| obstacle.to_owned());
+    }
+
+    fn note_obstacle(&mut self, obstacle: Option<String>, turn: &mut Turn) {
+        if self.subscription.progress.obstacle != obstacle {
+            self.subscription.progress.obstacle = obstacle;
+            turn.checkpoint(Urgency::Soon);
+        }
+    }
+
     fn take_page(&mut self, mut page: Page, turn: &mut Turn) -> LogState {
+        self.note_obstacle(None, turn);
         let skipped_through = self.subscription.skipped_through;
         if skipped_through > self.backlog.scanned() && !self.is_in_history() {
             page.keep(|event| event.position > skipped_through);

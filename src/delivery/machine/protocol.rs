@@ -74,8 +74,8 @@ pub enum Input {
     Nothing,
     Page(Page),
     HistoryPage(Box<HistoryPage>),
-    /// With the reason.
-    HistoryDelayed(String),
+    /// The events wait for the publisher, for this reason.
+    Delayed(String),
     Posted {
         batch: Batch,
         result: Result<(), Failure>,

@@ -383,6 +383,7 @@ fn subscription(now: Timestamp, lifetime: Duration) -> Subscription {
             health: Health::ACTIVE,
             last_delivery_at: None,
             failures: Vec::new(),
+            obstacle: None,
             history: None,
         },
     }

@@ -46,6 +46,8 @@ pub enum Purpose {
     Refresh,
     /// Asks which feeds a new Datastream belongs to.
     Lookup,
+    /// Asks whether a grant still has what an event is about.
+    Confirm,
     /// For a subscriber's history, or for an operator.
     Bulk,
     /// Tries again what has failed. Its failure says nothing about the publisher as a whole.
@@ -54,7 +56,7 @@ pub enum Purpose {
 
 impl Purpose {
     /// In the order of their declaration.
-    const ALL: [Self; 11] = [
+    const ALL: [Self; 12] = [
         Self::Poll,
         Self::Watch,
         Self::Compare,
@@ -64,13 +66,14 @@ impl Purpose {
         Self::Begin,
         Self::Refresh,
         Self::Lookup,
+        Self::Confirm,
         Self::Bulk,
         Self::Retry,
     ];
 
     fn at_once(self) -> usize {
         match self {
-            Self::Repair | Self::Begin => 3,
+            Self::Repair | Self::Begin | Self::Confirm => 3,
             Self::Poll | Self::Refresh | Self::Lookup | Self::Bulk => 2,
             Self::Watch | Self::Compare | Self::Recount | Self::Search | Self::Retry => 1,
         }
@@ -179,6 +182,7 @@ impl Budget {
             | Purpose::Begin
             | Purpose::Refresh
             | Purpose::Lookup
+            | Purpose::Confirm
             | Purpose::Bulk => None,
         }
     }

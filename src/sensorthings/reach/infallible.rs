@@ -106,7 +106,7 @@ fn remedy_for(part: &Expression) -> Option<&'static str> {
             Some("use another function")
         }
         Expression::Literal(Literal::Geography(text)) if !is_valid(text) => {
-            Some("give points, a line, or closed rings that neither cross nor touch")
+            Some("give points, a line, or closed rings that neither cross nor touch, with no SRID")
         }
         _ => None,
     }

@@ -195,7 +195,7 @@ impl Grants {
         let viewpoint = Viewpoint::of_key(Arc::clone(key));
         let api = viewpoint.api(api);
         let layout = find_layout(api).await?;
-        Selection::list(&self.core, api, layout, viewpoint.filter(None).as_ref()).await
+        Selection::list(&self.core, api, layout, &viewpoint.filter(None)).await
     }
 
     fn is_narrowed(&self, topic: &TopicKey) -> bool {

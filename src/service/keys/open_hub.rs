@@ -1,9 +1,10 @@
 //! An open hub has no key that limits reading, since its holder could simply leave it out.
 
-use crate::admission::has_refused_strangers;
+use crate::admission::is_guarded;
 use crate::core::Core;
-use crate::model::key::{Key, Scope};
+use crate::model::key::Key;
 use crate::model::time::Timestamp;
+use crate::model::topic::TopicKey;
 use crate::store;
 
 #[derive(Debug, thiserror::Error)]
@@ -16,35 +17,55 @@ pub struct OpenHub {
     key: String,
 }
 
-/// Grants limit the other scopes on an open hub too, since nobody has those without a token.
-fn limits_reading(key: &Key) -> bool {
-    key.is_limited() && key.has_scope(Scope::Subscribe) && !key.is_expired(Timestamp::now())
-}
-
-async fn strangers_have_everything(core: &Core) -> store::Result<bool> {
-    if !core.settings.is_open() {
+/// Whether strangers have all that the key has, or all of a part that it has only some of.
+pub(super) async fn is_undermined(key: &Key, core: &Core) -> store::Result<bool> {
+    let settings = &core.settings;
+    if !settings.is_open() || !key.limits_reading(Timestamp::now()) {
         return Ok(false);
     }
-    for publisher in core.settings.publishers.iter() {
-        if publisher.has_login() || has_refused_strangers(core, publisher).await? {
-            return Ok(false);
+    let definition = &key.definition;
+    let prefixes: Vec<_> = definition
+        .topics
+        .iter()
+        .flat_map(|it| &it.prefixes)
+        .collect();
+    if prefixes
+        .iter()
+        .any(|it| it.is_hosted() && it.as_str() != "/")
+    {
+        return Ok(true);
+    }
+    let mut has_guarded_publisher = false;
+    for publisher in settings.publishers.iter() {
+        let root = publisher.root.as_str();
+        let is_within = |it: &&TopicKey| {
+            it.as_str() != root
+                && settings
+                    .publishers
+                    .behind(it)
+                    .is_some_and(|of| of.id == publisher.id)
+        };
+        let has_some_of_it = prefixes.iter().any(is_within)
+            || definition
+                .datastreams
+                .as_ref()
+                .is_some_and(|it| it.publisher == root);
+        if is_guarded(core, publisher).await? {
+            has_guarded_publisher = true;
+        } else if has_some_of_it {
+            return Ok(true);
         }
     }
-    Ok(true)
-}
-
-pub(super) async fn is_undermined(key: &Key, core: &Core) -> store::Result<bool> {
-    Ok(limits_reading(key) && strangers_have_everything(core).await?)
+    Ok(!has_guarded_publisher)
 }
 
 /// For a start, since the settings may have changed since the keys were made.
 pub async fn check_stored_keys(core: &Core) -> anyhow::Result<()> {
-    let keys = core.keys.table();
-    if let Some(key) = keys.iter().find(|key| limits_reading(key))
-        && strangers_have_everything(core).await?
-    {
-        let key = key.to_string();
-        return Err(OpenHub { key }.into());
+    for key in core.keys.table().iter() {
+        if is_undermined(key, core).await? {
+            let key = key.to_string();
+            return Err(OpenHub { key }.into());
+        }
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use open::{Full, OpenStream, OpenStreams, Slot};
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::access::{Depth, Grants, Refusal, Subscriber};
@@ -138,6 +139,7 @@ impl Streams {
             output: Output::new(&core.memory),
             shortfall: None,
             pass: Pass::of(core, subscriber.admission(&core.settings), topic),
+            withheld: None,
             slot,
         };
         let history = match start {
@@ -244,6 +246,8 @@ pub struct Stream {
     /// To be told before anything else.
     pub shortfall: Option<Shortfall>,
     pass: Option<Box<Pass>>,
+    /// It has been read, and waits for the pass.
+    withheld: Option<Page>,
     slot: Slot,
 }
 
@@ -257,11 +261,17 @@ impl Stream {
         self.slot.stream.denial.get()
     }
 
-    /// As [`EventReader::read`]. It does not return for a stream that is denied, so end it at `stop`.
-    pub async fn read(&mut self, limit: usize) -> Result<Option<Page>, StoreError> {
-        let page = self.reader.read(limit).await?;
-        if let Some(last) = page.as_ref().and_then(|page| page.events.last()) {
-            self.until_passed(Evidence::After(last.position)).await;
+    /// As [`EventReader::read`]. It is also `None` if its events are still withheld at `until`.
+    pub async fn read(&mut self, limit: usize, until: Instant) -> Result<Option<Page>, StoreError> {
+        let page = match self.withheld.take() {
+            Some(page) => Some(page),
+            None => self.reader.read(limit).await?,
+        };
+        if let Some(last) = page.as_ref().and_then(|page| page.events.last())
+            && !self.passes(Evidence::After(last.position), until).await
+        {
+            self.withheld = page;
+            return Ok(None);
         }
         if let Some(page) = &page
             && let Some(gap) = page.gap
@@ -274,21 +284,32 @@ impl Stream {
         Ok(page)
     }
 
-    /// Likewise.
-    pub async fn read_history(&mut self, limit: usize) -> Result<Vec<Bookmarked>, Interruption> {
-        self.until_passed(Evidence::Recent).await;
+    /// It has no events if they are still withheld at `until`.
+    pub async fn read_history(
+        &mut self,
+        limit: usize,
+        until: Instant,
+    ) -> Result<Vec<Bookmarked>, Interruption> {
+        if !self.passes(Evidence::Recent, until).await {
+            return Ok(Vec::new());
+        }
         self.reader.read_history(limit).await
     }
 
-    async fn until_passed(&mut self, evidence: Evidence) {
-        while let Some(pass) = &mut self.pass
-            && let Err(withheld) = Box::pin(pass.check(self.slot.core(), evidence)).await
-        {
-            if let Withheld::Refused(refusal) = withheld {
-                self.slot.stream.deny(refusal);
+    /// A refusal denies the stream.
+    async fn passes(&mut self, evidence: Evidence, until: Instant) -> bool {
+        let Some(pass) = &mut self.pass else {
+            return true;
+        };
+        let check = async {
+            while let Err(withheld) = pass.check(self.slot.core(), evidence).await {
+                if let Withheld::Refused(refusal) = withheld {
+                    self.slot.stream.deny(refusal);
+                }
+                tokio::time::sleep(TRY_AGAIN_AFTER).await;
             }
-            tokio::time::sleep(TRY_AGAIN_AFTER).await;
-        }
+        };
+        timeout_at(until, Box::pin(check)).await.is_ok()
     }
 
     fn record_gap(&self, detail: &str) {

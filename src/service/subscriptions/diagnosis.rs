@@ -211,11 +211,7 @@ fn of_pace(facts: &Facts) -> Finding {
     if !matches!(facts.state, Standing::Active | Standing::Updated) {
         return None;
     }
-    if let Some(error) = facts
-        .history
-        .as_ref()
-        .and_then(|history| history.obstacle.as_ref())
-    {
+    if let Some(error) = &facts.obstacle {
         let text = format!("Live events wait, and the hub keeps trying, since {error}.");
         return Some((Concern::NoSource, text));
     }

@@ -41,6 +41,7 @@ fn fine() -> Facts {
         last_failure: None,
         failing_since: None,
         history: None,
+        obstacle: None,
         shortfall: None,
         set_aside: 0,
         gap: None,

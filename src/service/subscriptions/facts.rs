@@ -56,6 +56,7 @@ pub struct Facts {
     pub failing_since: Option<Timestamp>,
     /// While it is being sent.
     pub history: Option<History>,
+    pub obstacle: Option<String>,
     pub shortfall: Option<String>,
 
     pub set_aside: usize,
@@ -158,6 +159,7 @@ fn of_row(
         last_failure: progress.failures.last().cloned(),
         failing_since: progress.health.failing_since,
         history: progress.unsent_history().cloned(),
+        obstacle: progress.obstacle.clone(),
         shortfall: subscription.shortfall.as_ref().map(ToString::to_string),
         set_aside: row.set_aside,
         gap: backlog.gap.or(subscription.untold_gap()),

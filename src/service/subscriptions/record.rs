@@ -9,10 +9,9 @@ use super::facts::{self, Facts};
 use crate::core::Core;
 use crate::model::change::Changes;
 use crate::model::event::{Gap, Position};
-use crate::model::history::History;
 use crate::model::key::KeyId;
 use crate::model::state::Standing;
-use crate::model::subscription::{FailedAttempt, Format, SubscriptionId};
+use crate::model::subscription::{FailedAttempt, Format, Progress, SubscriptionId};
 use crate::model::time::Timestamp;
 use crate::service::callback_view::CallbackView;
 use crate::service::count::EventCount;
@@ -127,13 +126,14 @@ pub struct HistoryRecord {
 }
 
 impl HistoryRecord {
-    fn of(history: &History) -> Self {
-        Self {
+    fn of(progress: &Progress) -> Option<Self> {
+        let history = progress.history.as_ref()?;
+        Some(Self {
             from: history.wanted.to_string(),
             observations: history.mark.count,
             complete: history.is_sent,
-            error: history.obstacle.clone(),
-        }
+            error: progress.obstacle.clone().filter(|_| !history.is_sent),
+        })
     }
 }
 
@@ -163,7 +163,7 @@ fn record(core: &Core, view: CallbackView<'_>, row: Listed, facts: Facts) -> Sub
     let owner = terms.owner();
     let pace = settings.pace(&terms);
     let publisher = settings.publishers.behind(&terms.topic);
-    let history = progress.history.as_deref().map(HistoryRecord::of);
+    let history = HistoryRecord::of(&progress);
     let mut failures = progress.failures;
     failures.reverse();
 

@@ -17,6 +17,7 @@ use super::router::{Router, Sorted};
 use crate::cluster::Lease;
 use crate::compute::Cache;
 use crate::core::Core;
+use crate::feed::StreamFilter;
 use crate::feed::{MetadataCache, Selection, Viewpoint, list_one};
 use crate::log::{ReadLimit, Selector};
 use crate::model::event::{Event, EventId};
@@ -179,7 +180,13 @@ impl Directory {
     /// every feed would ask about it.
     async fn list_all_once(&self, purpose: Purpose) -> Result<(), ApiError> {
         let list = || async {
-            let all = Selection::list(&self.core, self.api(purpose), self.layout, None).await?;
+            let all = Selection::list(
+                &self.core,
+                self.api(purpose),
+                self.layout,
+                &StreamFilter::default(),
+            )
+            .await?;
             let mut existed_at = self.existed_at.lock();
             for stream in &all.streams {
                 self.note_kind(stream.kind);

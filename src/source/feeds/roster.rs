@@ -34,6 +34,8 @@ struct Answer {
 /// A listing, with what the publisher has said since of Datastreams that came after it.
 pub struct Listed {
     pub selection: Selection,
+    /// Of the key that its feeds are narrowed to.
+    pub revision: Option<i64>,
     later: RwLock<HashMap<Stream, Answer>>,
 }
 
@@ -41,7 +43,11 @@ impl Listed {
     #[cfg(test)]
     pub fn of(selection: Selection) -> Arc<Self> {
         let later = RwLock::default();
-        Arc::new(Self { selection, later })
+        Arc::new(Self {
+            selection,
+            revision: None,
+            later,
+        })
     }
 
     /// `None` if the publisher has to be asked.
@@ -97,7 +103,7 @@ impl Roster {
         self.latest.lock().clone()
     }
 
-    /// A listing that was asked for after a time. `in_use` lacks the kinds of which the publisher
+    /// A listing that was asked for after a time, and after its key's last change. `in_use` lacks the kinds of which the publisher
     /// has none, which saves most publishers half of the requests.
     pub async fn asked_after(
         &self,
@@ -106,28 +112,38 @@ impl Roster {
         in_use: Layout,
         time: Timestamp,
     ) -> Result<Arc<Listed>, ApiError> {
-        let is_fresh = |listed: &Arc<Listed>| listed.selection.asked_at > time;
+        let is_fresh = |listed: &Arc<Listed>| {
+            let viewpoint = Viewpoint::of(core, self.question.viewer);
+            let is_outdated = viewpoint.is_ok_and(|it| it.revision() != listed.revision);
+            listed.selection.asked_at > time && !is_outdated
+        };
         if let Some(listed) = self.latest().filter(is_fresh) {
             return Ok(listed);
         }
         let _turn = self.listing.lock().await;
-        let layout = match self.latest() {
-            Some(listed) if is_fresh(&listed) => return Ok(listed),
+        if let Some(listed) = self.latest().filter(is_fresh) {
+            return Ok(listed);
+        }
+        let viewpoint = Viewpoint::of(core, self.question.viewer)?;
+        let revision = viewpoint.revision();
+        let earlier = self.latest().filter(|listed| listed.revision == revision);
+        let layout = match &earlier {
             Some(listed) if listed.selection.fits_datastreams => in_use,
             _ => self.layout,
         };
-        let viewpoint = Viewpoint::of(core, self.question.viewer)?;
         let filter = viewpoint.filter(self.question.filter.as_deref());
-        let selection = Selection::list(core, viewpoint.api(api), layout, filter.as_ref()).await?;
+        let selection = Selection::list(core, viewpoint.api(api), layout, &filter).await?;
 
         let mut latest = self.latest.lock();
-        let earlier = latest.as_ref().map(|listed| listed.later.read().clone());
+        let earlier = earlier.map(|listed| listed.later.read().clone());
         let mut later = earlier.unwrap_or_default();
         later.retain(|stream, answer| !selection.speaks_of(stream, answer.existed_at));
         let later = RwLock::new(later);
-        Ok(Arc::clone(
-            latest.insert(Arc::new(Listed { selection, later })),
-        ))
+        Ok(Arc::clone(latest.insert(Arc::new(Listed {
+            selection,
+            revision,
+            later,
+        }))))
     }
 
     /// Asks about those that it has no answer for, and only about them.
@@ -146,13 +162,13 @@ impl Roster {
         let streams: Vec<_> = open.iter().map(|it| it.stream.clone()).collect();
         let viewpoint = Viewpoint::of(core, self.question.viewer)?;
         let filter = viewpoint.filter(self.question.filter.as_deref());
-        let takes_all = filter.is_none() && !viewpoint.has_own_account();
+        let takes_all = filter.selects_all() && !viewpoint.has_own_account();
         let selected = if takes_all || streams.is_empty() {
             streams.into_iter().collect()
         } else {
             sleep_until(*not_before).await;
             *not_before = Instant::now() + LEAST_PAUSE;
-            Selection::among(viewpoint.api(api), self.layout, filter.as_ref(), &streams).await?
+            Selection::among(viewpoint.api(api), self.layout, &filter, &streams).await?
         };
         if let Some(listed) = &*self.latest.lock() {
             for Newcomer { stream, existed_at } in open {

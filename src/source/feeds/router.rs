@@ -180,12 +180,16 @@ impl Inbox {
 }
 
 impl Route {
-    /// It holds for the events from now on.
+    /// It holds for the events from now on. After a change of the key it holds for all that the feed
+    /// has yet to read, since the key may have been widened.
     pub fn set_listing(&self, listed: &Arc<Listed>) {
-        let mut state = self.router.0.lock();
+        let state = &mut *self.router.0.lock();
         let inbox = state.inboxes.get_mut(&self.id);
         let inbox = inbox.expect("an inbox lasts as long as its route");
         let earlier = std::mem::replace(&mut inbox.listed, Arc::clone(listed));
+        if earlier.revision != listed.revision {
+            inbox.skip_to(state.through);
+        }
         if earlier.selection.streams != listed.selection.streams {
             state.unindex(self.id, &earlier);
             state.index(self.id, listed);

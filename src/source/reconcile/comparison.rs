@@ -83,7 +83,7 @@ enum Next {
     /// By id, from the highest or from below this one.
     ById(Option<i64>),
     ByTime(Option<TimeMark>),
-    Link(ApiRequest),
+    Link(Box<ApiRequest>),
     Ended(Extent),
 }
 
@@ -147,7 +147,7 @@ impl Comparison {
                 listing.by_id(self.conditions(listing, *below), Direction::Descending)
             }
             Next::ByTime(mark) => self.request_by_time(listing, *mark),
-            Next::Link(request) => request.clone(),
+            Next::Link(request) => ApiRequest::clone(request),
         };
         let mut page = listing.page(&request).await?;
         let next = match (&self.next, page.numbers()) {
@@ -248,7 +248,7 @@ impl Comparison {
         let has_more = page.has_more();
         let further = match self.next {
             Next::ByTime(mark) => Some(Next::ByTime(TimeMark::after(page, mark)?)),
-            _ => page.next.take().map(Next::Link),
+            _ => page.next.take().map(Box::new).map(Next::Link),
         };
         page.items
             .retain(|it| floor.covers(&it.id, it.phenomenon_time));

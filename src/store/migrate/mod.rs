@@ -14,6 +14,7 @@ use super::Store;
 use super::error::{OpenError, Result};
 use super::lane::{Dialect, Transaction};
 use super::sql::{Rows, sql};
+use crate::model::time::Timestamp;
 use crate::settings::Settings;
 
 /// The format that this binary writes.
@@ -189,6 +190,19 @@ impl<'s> Schema<'s> {
             format: row.get("version")?,
             oldest_reader: oldest_reader.unwrap_or_else(|| "that version".to_owned()),
         })
+    }
+
+    /// The upgrade goes by the settings for what admitted each subscription. So it must not be made by a
+    /// start that then fails for want of the subscribe token.
+    pub async fn check_upgrade(self, settings: &Settings) -> Result<(), OpenError> {
+        if !settings.is_open() || self.format().await? != 2 {
+            return Ok(());
+        }
+        let keys = self.0.keys().all().await?.readable;
+        match keys.iter().find(|key| key.limits_reading(Timestamp::now())) {
+            Some(key) => Err(OpenError::OpenWithLimitedKey(key.to_string())),
+            None => Ok(()),
+        }
     }
 
     pub(super) async fn migrate(self, settings: &Settings) -> Result<(), OpenError> {

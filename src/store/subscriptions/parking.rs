@@ -107,6 +107,7 @@ fn read(store: &Store, row: &Row) -> Result<Subscription> {
             // Deliveries can do without past failures, and the next checkpoint replaces them.
             failures: row.json("failures").unwrap_or_default(),
             history: row.json("history")?,
+            obstacle: row.get("obstacle")?,
         },
     })
 }
@@ -157,6 +158,7 @@ fn salvage(row: &Row) -> Result<Subscription> {
             last_delivery_at: row.optional_time("last_delivery_at").unwrap_or_default(),
             failures: Vec::new(),
             history: None,
+            obstacle: None,
         },
     })
 }

@@ -1,6 +1,7 @@
 //! Grants of Datastreams, by a filter or by an account at the publisher.
 
 use super::*;
+use crate::support::frost::{Kind, bodies};
 
 on_both_stores!(
     async fn feeds_previews_history_and_replay_are_narrowed(world: World) {
@@ -101,7 +102,7 @@ async fn a_datastream_that_leaves_the_filter_takes_its_subscription_with_it() {
 #[tokio::test]
 async fn widening_keeps_a_feed_and_narrowing_ends_it_with_its_past() {
     let mut world = World::new(Store::Sqlite).await;
-    let frost = frost(&mut world);
+    let frost = unhurried_frost(&mut world);
     let west = frost.datastream("west");
     let east = frost.datastream("east");
     let _hub = world.start().await;
@@ -111,19 +112,50 @@ async fn widening_keeps_a_feed_and_narrowing_ends_it_with_its_past() {
 
     let both = format!("{WEST} or Thing/name eq 'east'");
     world.change_key(&key, json!({"datastreams": both})).await;
-    until("the feed has the second Datastream", async || {
-        frost.observe(&east, -1);
-        !subscriber.accepted().is_empty()
-    })
-    .await;
+    frost.announce(&frost.observe(&east, -1), &[SOURCE]).await;
+    receives_results(&subscriber, &[-1]).await;
 
     world.change_key(&key, json!({"datastreams": WEST})).await;
     assert_mentions(subscriber.is_denied().await, "narrowed");
     let again = world
         .subscribe(&feed, &[key.field(), ("hub.since", "0")])
         .await;
-    frost.observe(&west, 1);
+    frost.announce(&frost.observe(&west, 1), &[SOURCE]).await;
     receives_results(&again, &[1]).await;
+}
+
+#[tokio::test]
+async fn a_grant_by_id_or_by_observed_property_has_only_the_multi_datastreams_that_it_names() {
+    let mut world = World::new(Store::Sqlite).await;
+    world.close();
+    let frost = world.frost(Options {
+        multi_datastreams: true,
+        ..Options::default()
+    });
+    let station = frost.station("west", 1);
+    let mut body = bodies::multi_datastream("level", &station.thing);
+    body["ObservedProperties"][1]["name"] = json!("occupancy");
+    let multi = frost.create(Kind::MultiDatastream, body);
+    let _hub = world.start().await;
+    for (filter, status) in [
+        ("ObservedProperty/name eq 'level'", 403),
+        ("not (ObservedProperty/name eq 'occupancy')", 403),
+        ("id eq 1", 403),
+        (WEST, 202),
+        ("ObservedProperties/name eq 'level' and id eq 1", 202),
+    ] {
+        let key = world.key(filter, json!({"datastreams": filter})).await;
+        let asked = ask(&world, &key, &observations(&multi)).await;
+        assert_eq!(asked.status, status, "{filter}");
+        let preview = world
+            .with_key(&key, Method::GET, "/feeds/default", None)
+            .await;
+        assert_eq!(
+            preview.text.contains("occupancy"),
+            status == 202,
+            "{filter}"
+        );
+    }
 }
 
 #[tokio::test]

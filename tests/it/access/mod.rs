@@ -57,6 +57,7 @@ fn assert_refused(reply: &Reply, status: u16, reason: &str) {
     assert_mentions(&reply.text, reason);
 }
 
+const SOURCE: &str = "v1.1/Observations?$expand=Datastream($select=id)";
 const WEST: &str = "Thing/name eq 'west'";
 
 fn frost(world: &mut World) -> Frost {
@@ -87,4 +88,10 @@ async fn receives_results(subscriber: &Subscriber, expected: &[i64]) {
     })
     .await;
     assert_eq!(results(), expected);
+}
+
+/// With the default intervals, so that no round of checks comes between the move and the event.
+fn unhurried_frost(world: &mut World) -> Frost {
+    world.close();
+    world.frost(Options::default())
 }

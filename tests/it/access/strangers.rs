@@ -1,7 +1,6 @@
 //! What a caller with neither a token nor a key gets, and cannot do to others.
 
 use super::*;
-use crate::support::process::free_port;
 use crate::support::proxy::Proxy;
 use crate::support::server::Server;
 use crate::support::world::OPS_TOKEN;
@@ -35,6 +34,9 @@ async fn what_the_hub_reads_with_a_login_needs_a_key() {
         assert_refused(&refused, 401, "with a login");
     }
     world.subscribe(&world.hosted("/air"), &[]).await;
+    let pointless = json!({"name": "a", "scopes": ["subscribe"], "topics": [world.hosted("/air")]});
+    let refused = world.ops(Method::POST, "/ops/keys", Some(pointless)).await;
+    assert_refused(&refused, 400, "would limit nothing");
     assert_mentions(world.run_ok(&["check"]).await, "only keys can subscribe");
 
     let key = world.key("company", json!({"datastreams": WEST})).await;
@@ -55,6 +57,19 @@ async fn a_topic_for_which_the_publisher_names_the_hub_to_strangers_stays_open_w
     let subscriber = world.subscribe(TOPIC, &[]).await;
     world.broker.publish(TOPIC, numbered(0..1)).await;
     subscriber.receives_numbers(0..1).await;
+
+    // As a FROST does that is starting.
+    world.publisher.on_get(|_| Answer::status(404));
+    until("the hub has asked whether it is up", async || {
+        world.broker.publish(TOPIC, numbered(1..2)).await;
+        let gets = world.publisher.gets();
+        gets.iter()
+            .any(|get| get.status == 404 && get.target.ends_with("v2.0"))
+    })
+    .await;
+    world.offer_every_topic(&world.publisher);
+    world.broker.publish(TOPIC, numbered(2..3)).await;
+    subscriber.receives_numbers(0..3).await;
 
     let links = format!(
         "<{}>; rel=hub, <{}>; rel=self",
@@ -85,7 +100,9 @@ async fn a_public_root_that_refuses_strangers_is_not_opened_by_an_inner_address(
     let root = format!("http://127.0.0.1:{}/sta", proxy.port);
     world.set(&[("PUBLISHER_URL", &world.topic("")), ("STA_ROOT_URL", &root)]);
     gateway.on_get(|get| match get.target.split('?').next() {
-        Some("/sta/v1.1/Things") => Answer::status(200),
+        _ if get.target.contains("expand") => Answer::status(403),
+        Some("/sta/v1.1" | "/sta/v1.1/Things") => Answer::status(200),
+        Some("/sta/v1.1/Locations" | "/sta/v1.1/Things(7)/Datastreams(9)") => Answer::status(404),
         Some("/sta/v1.1/Sensors") => Answer::status(302).header("location", "/sign-in"),
         _ => Answer::status(401),
     });
@@ -95,6 +112,9 @@ async fn a_public_root_that_refuses_strangers_is_not_opened_by_an_inner_address(
     for refused in [
         &topic,
         &format!("{root}/v1.1/Sensors"),
+        &format!("{root}/v1.1/Locations"),
+        &format!("{root}/v1.1/Things(7)/Datastreams(9)"),
+        &format!("{root}/v1.1/Things?$expand=Datastreams/Observations"),
         &world.url("/feeds/default"),
     ] {
         assert_refused(
@@ -107,7 +127,10 @@ async fn a_public_root_that_refuses_strangers_is_not_opened_by_an_inner_address(
     world.subscribe(&topic, &[key.field()]).await;
     hub.stop().await;
 
-    proxy.point_at(free_port());
+    // The inner address names this hub to anyone, which counts only where there is no gateway.
+    proxy.close().await;
+    world.offer_every_topic(&world.publisher);
+    world.set(&[("STA_MQTT_USER", "hub")]);
     let _hub = world.start().await;
     assert_refused(
         &Reply::to(world.streaming(&topic)).await,

@@ -5,7 +5,6 @@ use crate::support::frost::Station;
 use crate::support::received::Received;
 
 const TOPIC: &str = "v1.1/Observations";
-const SOURCE: &str = "v1.1/Observations?$expand=Datastream($select=id)";
 const TOKEN: (&str, &str) = ("hub.token", SUBSCRIBE_TOKEN);
 
 on_both_stores!(
@@ -45,12 +44,6 @@ on_both_stores!(
         assert!(insider.posts().is_empty() && leaving.posts().is_empty());
     }
 );
-
-/// With the default intervals, so that no round of checks comes between the move and the event.
-fn unhurried_frost(world: &mut World) -> Frost {
-    world.close();
-    world.frost(Options::default())
-}
 
 #[tokio::test]
 async fn the_first_observation_after_a_move_reaches_no_reader_of_the_old_place() {
@@ -113,8 +106,46 @@ async fn while_the_publisher_cannot_confirm_a_grant_events_wait_and_nobody_is_de
     let before = looks();
     until("the hub has asked again", async || looks() > before + 2).await;
     assert!(subscriber.posts().is_empty());
+    let diagnosis = async || world.record(&subscriber).await["diagnosis"].to_string();
+    let says = async |text: &str| until(text, async || diagnosis().await.contains(text)).await;
+    says("cannot find out whether this is granted").await;
     frost.recover();
     receives_results(&subscriber, &[1]).await;
+    until("the hub no longer says so", async || {
+        !diagnosis().await.contains("granted")
+    })
+    .await;
+
+    let hanging = frost.hang("Datastreams?");
+    frost.announce(&frost.observe(gauge, 2), &[&topic]).await;
+    says("has not yet said whether this is granted").await;
+    hanging.cancel();
+    receives_results(&subscriber, &[1, 2]).await;
+}
+
+#[tokio::test]
+async fn a_request_that_the_publisher_refuses_costs_no_event_and_no_access() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world);
+    let gauges = frost.station("west", 2).datastreams;
+    let _hub = world.start().await;
+    let key = world.key("company", json!({"datastreams": WEST})).await;
+    let feed = world.url("/feeds/default");
+    let subscriber = world.subscribe(&feed, &[key.field()]).await;
+
+    // As a gateway may that finds a URL too long.
+    frost.fail("'west') and (id eq 1 or", 400);
+    frost.fail("'west') and (id eq 2 or", 400);
+    let mut observed = 0;
+    until("a request about both is refused", async || {
+        for gauge in &gauges {
+            frost.observe(gauge, 1);
+            observed += 1;
+        }
+        frost.requests(" or ").iter().any(|it| it.status == 400)
+    })
+    .await;
+    subscriber.receives(observed).await;
 }
 
 #[tokio::test]

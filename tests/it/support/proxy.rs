@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
+use tokio::task::JoinHandle;
 
 const BUFFER_BYTES: usize = 1 << 16;
 const DRIP_PAUSE: Duration = Duration::from_millis(50);
@@ -54,6 +55,7 @@ pub struct Proxy {
     upstream: Arc<AtomicU16>,
     mode: watch::Sender<Mode>,
     trap: Arc<Mutex<Option<ArmedTrap>>>,
+    accepting: Arc<Mutex<Option<JoinHandle<()>>>>,
 }
 
 impl Proxy {
@@ -64,14 +66,23 @@ impl Proxy {
             upstream: Arc::new(AtomicU16::new(upstream)),
             mode: watch::Sender::new(Mode::Pass),
             trap: Arc::default(),
+            accepting: Arc::default(),
         };
         let serving = proxy.clone();
-        tokio::spawn(async move {
+        let accepting = tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
                 tokio::spawn(serving.clone().relay(client));
             }
         });
+        *proxy.accepting.lock() = Some(accepting);
         proxy
+    }
+
+    /// Connections to its port are refused from now on.
+    pub async fn close(self) {
+        let accepting = self.accepting.lock().take().unwrap();
+        accepting.abort();
+        accepting.await.unwrap_err();
     }
 
     /// New connections go to this port. Those that are open stay where they are.

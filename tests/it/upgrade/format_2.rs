@@ -113,3 +113,21 @@ on_both_stores!(
         }
     }
 );
+
+#[tokio::test]
+async fn a_start_that_forgets_the_token_leaves_the_store_as_it_was() {
+    let mut world = World::new(Store::Sqlite).await;
+    fill(&frost(&mut world, Options::default()));
+    let fixture = Fixture::load_format_2(&mut world).await;
+    for arguments in [&["check"][..], &[]] {
+        let mut command = tokio::process::Command::from(world.command());
+        command.env_remove("HUB_SUBSCRIBE_TOKEN").args(arguments);
+        let output = command.output().await.unwrap();
+        assert!(!output.status.success());
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(said.contains("has not been upgraded"), "{said}");
+    }
+    let _hub = world.start().await;
+    assert!(world.log().contains("upgraded the store from format 2"));
+    until_checked(&world, &fixture.subscribers["mirror"]).await;
+}

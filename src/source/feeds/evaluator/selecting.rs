@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::{EVENTS_AT_ONCE, Evaluator, Selected, bytes_for, read_after};
 use crate::admission::{Evidence, GrantedStreams};
-use crate::feed::{Selection, Undecided};
+use crate::feed::{Selection, StreamFilter, Undecided};
 use crate::log::{ReadLimit, Selector};
 use crate::model::event::{Event, Page};
 use crate::model::sensorthings::Stream;
@@ -89,7 +89,8 @@ impl Evaluator {
         let mut attempts = Attempts::default();
         loop {
             let api = directory.api(attempts.purpose(Purpose::Lookup));
-            match Selection::among(api, directory.layout, None, &streams).await {
+            match Selection::among(api, directory.layout, &StreamFilter::default(), &streams).await
+            {
                 Ok(existing) => {
                     streams.retain(|stream| !existing.contains(stream));
                     return streams;
