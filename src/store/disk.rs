@@ -20,6 +20,8 @@ const WAL_FILE: &str = "hub.sqlite-wal";
 const MIB: u64 = 1 << 20;
 /// For small writes, such as cursors and the steps of retention.
 const WORKING_ROOM: u64 = MIB / 2;
+/// The WAL can hold 4 MiB that have yet to go into the file, and takes that room first.
+const LEAST_RESERVE: u64 = 6 * MIB;
 
 /// The file system of SQLite's folder. Where it does not tell its size, it counts as having room.
 pub struct Disk {
@@ -37,7 +39,7 @@ struct Space {
 
 impl Space {
     fn full_reserve(self) -> u64 {
-        (self.total / 20).clamp(MIB, 16 * MIB)
+        (self.total / 20).clamp(LEAST_RESERVE, 16 * MIB)
     }
 
     fn has_room_for(self, bytes: u64) -> bool {
