@@ -21,13 +21,14 @@ use hyper::body::{Body, Incoming};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 
+use super::bounded::Bounded;
 use super::dial::Socket;
 use crate::memory::SMALL;
 
 /// Bounds a reply's headers.
 const MAX_BUFFER: usize = 64 << 10;
 
-type Driver = http1::Connection<TokioIo<Box<dyn Socket>>, Full<Bytes>>;
+type Driver = http1::Connection<TokioIo<Bounded>, Full<Bytes>>;
 
 /// How a connection writes bodies. hyper fixes that when the connection is made.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -75,7 +76,7 @@ impl Connection {
             .ignore_invalid_headers_in_responses(true)
             .max_buf_size(MAX_BUFFER)
             .writev(writing == Writing::InPlace)
-            .handshake(TokioIo::new(socket))
+            .handshake(TokioIo::new(Bounded::new(socket)))
             .await
             .map_err(io::Error::other)?;
         Ok(Self {

@@ -5,6 +5,7 @@
 //! guarded.
 
 mod authentication;
+mod bounded;
 mod call_error;
 mod callbacks;
 mod connection;

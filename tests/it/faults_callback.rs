@@ -57,7 +57,7 @@ async fn a_callback_that_hangs_resets_drips_or_babbles_is_retried_and_loses_noth
         ),
         (
             Some(Trap::Repeat(b"HTTP/1.1 100 Continue\r\n\r\n")),
-            "did not answer within 2s",
+            "did not answer in HTTP",
         ),
         (
             Some(Trap::Flood(b"HTTP/1.1 200 OK\r\nendless: ")),
