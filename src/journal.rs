@@ -11,7 +11,7 @@ use crate::model::incident::{Incident, IncidentKind};
 use crate::model::outcome::Rejection;
 use crate::model::subscription::Subscription;
 use crate::model::topic::TopicKey;
-use crate::store::{Store, retry_transient};
+use crate::store::{Store, retry_transient, write_or_drop};
 use crate::telemetry::Throttle;
 use crate::telemetry::metrics::Metrics;
 
@@ -108,7 +108,7 @@ async fn write(store: Arc<Store>, mut queued: mpsc::Receiver<Incident>, stop: Ca
         .run_until_cancelled(queued.recv_many(&mut incidents, STORED_AT_ONCE))
         .await
     {
-        retry_transient("recording incidents", || store.incidents().add(&incidents)).await;
+        add(&store, &incidents).await;
         incidents.clear();
         stop.run_until_cancelled(tokio::time::sleep(PAUSE_BETWEEN_COMMITS))
             .await;
@@ -116,5 +116,11 @@ async fn write(store: Arc<Store>, mut queued: mpsc::Receiver<Incident>, stop: Ca
     while let Ok(incident) = queued.try_recv() {
         incidents.push(incident);
     }
-    retry_transient("recording incidents", || store.incidents().add(&incidents)).await;
+    add(&store, &incidents).await;
+}
+
+async fn add(store: &Store, incidents: &[Incident]) {
+    let what = "recording incidents";
+    let add = || write_or_drop(what, incidents, |some| store.incidents().add(some));
+    retry_transient(what, add).await;
 }

@@ -15,6 +15,9 @@ ALTER TABLE hub_subscriptions ADD COLUMN token_mark BIGINT;
 -- Why a subscription's next events wait for the publisher.
 ALTER TABLE hub_subscriptions ADD COLUMN obstacle TEXT;
 
+-- Whether a node's commits of events keep failing.
+ALTER TABLE hub_nodes ADD COLUMN is_failing BOOLEAN NOT NULL DEFAULT FALSE;
+
 -- How far format 1 had got with repairing each topic. The conversion makes that the topic's start,
 -- and drops this table.
 CREATE TABLE hub_old_sweeps (
@@ -31,3 +34,6 @@ CREATE TABLE hub_senders (
     senders   TEXT NOT NULL,
     PRIMARY KEY (publisher, version)
 );
+
+-- Format 2 kept a row for each Datastream that a feed had forgotten.
+DELETE FROM hub_feed_states WHERE state = '{}';

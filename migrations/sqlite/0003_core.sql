@@ -8,6 +8,8 @@ ALTER TABLE hub_subscriptions ADD COLUMN token_mark INTEGER;
 
 ALTER TABLE hub_subscriptions ADD COLUMN obstacle TEXT;
 
+ALTER TABLE hub_nodes ADD COLUMN is_failing BOOLEAN NOT NULL DEFAULT FALSE;
+
 CREATE TABLE hub_old_sweeps (
     topic_hash INTEGER PRIMARY KEY,
     progress   TEXT NOT NULL
@@ -21,3 +23,5 @@ CREATE TABLE hub_senders (
     senders   TEXT NOT NULL,
     PRIMARY KEY (publisher, version)
 );
+
+DELETE FROM hub_feed_states WHERE state = '{}';

@@ -253,16 +253,18 @@ async fn ask(
         None => Viewpoint::OF_HUB,
     };
     let api = viewpoint.api(core.api(core.client(collection.publisher), purpose));
-    let members = find(api, collection, &ids).await.map_err(|error| {
-        // A refusal of the hub's own account says nothing about a key.
-        if viewpoint.has_own_account() && error.is_unauthorized() {
-            return Refusal::LoginRefused.into();
-        }
-        if error.is_transient() {
-            return Withheld::Unanswered(error.to_string());
-        }
-        Withheld::Undecidable(error.to_string())
-    })?;
+    let members = find(api.for_grants(), collection, &ids)
+        .await
+        .map_err(|error| {
+            // A refusal of the hub's own account says nothing about a key.
+            if viewpoint.has_own_account() && error.is_unauthorized() {
+                return Refusal::LoginRefused.into();
+            }
+            if error.is_transient() {
+                return Withheld::Unanswered(error.to_string());
+            }
+            Withheld::Undecidable(error.to_string())
+        })?;
 
     let mut known = membership.known.lock();
     if known.len() + ids.len() > known.capacity() {

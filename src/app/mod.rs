@@ -212,16 +212,8 @@ impl Process {
         if let Some(remembered) = before_rewind {
             lost_events = remembered.commits.record_loss(&store).await?;
         }
-        let cluster = Cluster::join(Arc::clone(&store), settings).await?;
+        let mut cluster = Cluster::new(Arc::clone(&store), settings);
         let signals = &cluster.signals;
-        let (log, log_task) = Log::open(
-            &store,
-            signals,
-            &self.metrics,
-            &self.memory,
-            settings.tail_bytes,
-        )
-        .await?;
         let stop_journal = CancellationToken::new();
         let (journal, journal_task) = Journal::new(
             Arc::clone(&store),
@@ -229,6 +221,15 @@ impl Process {
             stop_journal.clone(),
         );
         let journal = Arc::new(journal);
+        let (log, log_task) = Log::open(
+            &store,
+            signals,
+            &self.metrics,
+            &journal,
+            &self.memory,
+            settings.tail_bytes,
+        )
+        .await?;
         let publishers = settings.publishers.iter();
         let budgets = publishers.map(|it| (it.id, Budget::new(it))).collect();
         let core = Arc::new(Core {
@@ -258,7 +259,11 @@ impl Process {
                 () = recover(&core, lost_events, &remembered.subscriptions) => {}
                 () = core.store.continuity().broken() => return Err(StoreError::Rewound.into()),
             }
+            cluster.wait_for_other_holders();
         }
+        // Only now, since it frees this node's earlier leases, and their next holders must find the
+        // renewals that it has stored again.
+        cluster.join().await?;
         Ok(Started {
             core,
             cluster,

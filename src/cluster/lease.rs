@@ -160,6 +160,7 @@ mod tests {
                 epoch: 1,
             },
             holder: None,
+            has_lapsed: false,
             vacant_since: None,
             source_status: None,
         };

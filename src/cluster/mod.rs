@@ -67,6 +67,14 @@ enum Membership {
     Leaving,
 }
 
+/// What a node does about leases that have run out.
+#[derive(Clone, Copy)]
+enum LapsedLeases {
+    Take,
+    WaitForDatabase,
+    WaitUntil(Instant),
+}
+
 pub struct Cluster {
     store: Arc<Store>,
     node: Node,
@@ -77,11 +85,12 @@ pub struct Cluster {
     held: HashMap<String, Arc<Lease>>,
     /// Leases whose work has ended, and which the store does not yet know to be free.
     to_release: Vec<Fence>,
+    lapsed_leases: LapsedLeases,
     pub signals: Arc<Signals>,
 }
 
 impl Cluster {
-    pub async fn join(store: Arc<Store>, settings: &Settings) -> store::Result<Self> {
+    pub fn new(store: Arc<Store>, settings: &Settings) -> Self {
         let node = Node {
             id: random_token(),
             name: settings.node_name.clone(),
@@ -92,11 +101,7 @@ impl Cluster {
         let publishers = settings.publishers.iter().cloned().map(Duty::Publisher);
         let duties = shards.chain(publishers).chain([Duty::Upkeep]);
         let duties: HashMap<_, _> = duties.map(|duty| (duty.lease_name(), duty)).collect();
-        let mut names: Vec<_> = duties.keys().cloned().collect();
-        // Nodes that start together then lock the rows in one order.
-        names.sort();
-        store.leases().join(&node, &names).await?;
-        Ok(Self {
+        Self {
             signals: Signals::new(Arc::clone(&store), node.id.clone()),
             timing: if store.is_shared() { SHARED } else { ALONE },
             store,
@@ -105,7 +110,21 @@ impl Cluster {
             duties,
             held: HashMap::new(),
             to_release: Vec::new(),
-        })
+            lapsed_leases: LapsedLeases::Take,
+        }
+    }
+
+    pub async fn join(&self) -> store::Result<()> {
+        let mut names: Vec<_> = self.duties.keys().cloned().collect();
+        // Nodes that start together then lock the rows in one order.
+        names.sort();
+        self.store.leases().join(&self.node, &names).await
+    }
+
+    /// For when the database has been away. All leases have then run out, with their holders alive. After
+    /// a failover only those know of renewals that it lost, so they get a term to come back.
+    pub fn wait_for_other_holders(&mut self) {
+        self.lapsed_leases = LapsedLeases::WaitForDatabase;
     }
 
     /// Holds this node's share until `stop`, then hands everything over. `start` is given each new
@@ -136,6 +155,7 @@ impl Cluster {
                         Ok(surplus) => to_hand_over = surplus,
                         Err(OpenError::Store(error)) => {
                             warn_store_failed("renewing this node's leases", &error);
+                            self.wait_for_other_holders();
                             next_beat = Instant::now() + RETRY_AFTER;
                         }
                         Err(outdated) => {
@@ -192,6 +212,12 @@ impl Cluster {
         // Any that it did not know of were taken by a statement whose reply was lost.
         self.start_new(renewed, valid_until, start);
 
+        let now = Instant::now();
+        self.lapsed_leases = match self.lapsed_leases {
+            LapsedLeases::WaitForDatabase => LapsedLeases::WaitUntil(now + SHARED.term),
+            LapsedLeases::WaitUntil(end) if now < end => LapsedLeases::WaitUntil(end),
+            _ => LapsedLeases::Take,
+        };
         let census = leases.census().await?;
         self.signals.set_has_peers(census.nodes.len() > 1);
         let plan = self.plan(&census);
@@ -260,7 +286,9 @@ impl Cluster {
     /// Shuffled, so that nodes seldom reach for the same ones.
     fn free<'c>(&self, census: &'c Census, kind: DutyKind) -> impl Iterator<Item = &'c str> {
         let mut free = Vec::new();
-        for row in census.leases.iter().filter(|row| row.holder.is_none()) {
+        let takes_lapsed = matches!(self.lapsed_leases, LapsedLeases::Take);
+        let is_free = |row: &&LeaseRow| row.holder.is_none() && (takes_lapsed || !row.has_lapsed);
+        for row in census.leases.iter().filter(is_free) {
             let name = row.fence.name.as_str();
             if self.duties.get(name).map(DutyKind::of) == Some(kind) {
                 free.push(name);

@@ -89,7 +89,8 @@ impl Checkpointer {
 
     /// The attempts go first, so that a trace finds those of every event before a stored cursor.
     async fn store_attempts(&self, attempts: &mut Vec<TaggedAttempt>) -> store::Result<()> {
-        self.core.store.attempts().add(attempts).await?;
+        let add = |some| self.core.store.attempts().add(some);
+        store::write_or_drop("recording attempts", attempts, add).await?;
         *attempts = Vec::new();
         Ok(())
     }
@@ -112,7 +113,9 @@ impl Checkpointer {
             take_attempts(&mut machine, attempts);
         }
         self.store_attempts(attempts).await?;
-        self.core.store.progress().checkpoint(&checkpoints).await?;
+        // A cursor that is not stored only makes events come again.
+        let write = |some| self.core.store.progress().checkpoint(some);
+        store::write_or_drop("storing a cursor", &checkpoints, write).await?;
         let has_replay = checkpoints
             .iter()
             .any(|(it, _)| it.replayed_after.is_some());

@@ -1,6 +1,6 @@
 //! What Datastreams are: their units, their ObservedProperty, and their Thing with its Locations.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::Hasher;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -43,6 +43,10 @@ impl Metadata {
             digest: hasher.finish().cast_signed(),
             member: member.into(),
         }
+    }
+
+    fn cached_bytes(&self) -> usize {
+        self.member.len() + ENTRY_BYTES
     }
 }
 
@@ -184,18 +188,22 @@ impl MetadataCache {
     }
 
     /// Reads all that it has again. If it has many, or is `expected` to need many, it lists all, which
-    /// also brings those that it will need next.
+    /// also brings those that it will need next. It drops those that the publisher no longer has.
     pub async fn refresh(&self, api: Api<'_>, expected: usize) -> Result<(), ApiError> {
         let cached: Vec<_> = self.entries.lock().by_stream.keys().cloned().collect();
         if cached.len().max(expected) <= MOST_BY_ID {
-            for (stream, metadata) in self.fetch(api, &cached).await? {
+            let fetched = self.fetch(api, &cached).await?;
+            self.remove(cached.iter().filter(|it| !fetched.contains_key(it)));
+            for (stream, metadata) in fetched {
                 self.put(stream, metadata);
             }
             return Ok(());
         }
+        let mut gone = HashSet::<_>::from_iter(cached);
         for &kind in self.layout.kinds() {
             let request = self.request(kind, None);
             let take = |stream, metadata| {
+                gone.remove(&stream);
                 let entries = self.entries.lock();
                 let has_room = entries.bytes < self.share.bytes() / 4 * 3;
                 let is_wanted = has_room || entries.by_stream.contains_key(&stream);
@@ -206,7 +214,17 @@ impl MetadataCache {
             };
             self.read_all(api, kind, request, take).await?;
         }
+        self.remove(&gone);
         Ok(())
+    }
+
+    fn remove<'s>(&self, streams: impl IntoIterator<Item = &'s Stream>) {
+        let mut entries = self.entries.lock();
+        for stream in streams {
+            if let Some(entry) = entries.by_stream.remove(stream) {
+                entries.bytes -= entry.metadata.cached_bytes();
+            }
+        }
     }
 
     fn request(&self, kind: StreamKind, condition: Option<Expression>) -> ApiRequest {
@@ -279,20 +297,19 @@ impl MetadataCache {
     }
 
     fn put(&self, stream: Stream, metadata: Arc<Metadata>) {
-        let size = |metadata: &Metadata| metadata.member.len() + ENTRY_BYTES;
         let mut entries = self.entries.lock();
         let earlier = entries.by_stream.get(&stream);
         if earlier.is_some_and(|entry| entry.metadata.digest == metadata.digest) {
             return;
         }
-        entries.bytes += size(&metadata);
+        entries.bytes += metadata.cached_bytes();
         let entry = Entry {
             metadata,
             used_at: Instant::now(),
             stored_at: None,
         };
         if let Some(earlier) = entries.by_stream.insert(stream, entry) {
-            entries.bytes -= size(&earlier.metadata);
+            entries.bytes -= earlier.metadata.cached_bytes();
         }
         if entries.bytes > self.share.bytes() {
             let mut times: Vec<_> = entries.by_stream.values().map(|it| it.used_at).collect();
@@ -302,7 +319,7 @@ impl MetadataCache {
             entries.bytes = entries
                 .by_stream
                 .values()
-                .map(|it| size(&it.metadata))
+                .map(|it| it.metadata.cached_bytes())
                 .sum();
         }
     }

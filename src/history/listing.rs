@@ -3,6 +3,9 @@
 //! Each page is asked for by the key of the entity before it. A `$skip`, as in a next link, would
 //! pass over an Observation for each earlier one that is deleted meanwhile, and costs the publisher
 //! more with every page.
+//!
+//! A key need not be exact: istSOS sorts by fractions of a second that it does not print. So the
+//! condition only leaves out what is sure to be earlier, and the page is cut after the key's own entity.
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -23,6 +26,11 @@ pub struct Listed {
     pub key: Key,
     /// `None` for a Datastream that has no Observation.
     pub payload: Option<String>,
+}
+
+struct ObservationPage {
+    listed: Vec<Listed>,
+    has_more: bool,
 }
 
 #[derive(Deserialize)]
@@ -61,7 +69,9 @@ impl Listing<'_> {
         let listed = match (self.history.wanted, &self.scope.datastreams) {
             (Wanted::From(_), _) => self.oldest_after(key, size).await?,
             (Wanted::Latest, Datastreams::One) if key.is_some() => Vec::new(),
-            (Wanted::Latest, Datastreams::One) => self.read_observations(self.latest(None)).await?,
+            (Wanted::Latest, Datastreams::One) => {
+                self.read_observations(self.latest(None)).await?.listed
+            }
             (Wanted::Latest, Datastreams::All { .. }) => self.latest_after(key, size).await?,
         };
         // Such a server would send the same page for ever.
@@ -72,16 +82,52 @@ impl Listing<'_> {
     }
 
     async fn oldest_after(&self, key: Option<&Key>, size: usize) -> Result<Vec<Listed>, ApiError> {
-        let mut later = None;
-        if let Some(Key::Observation(time, id)) = key {
-            later = Some(is_after(self.scope.version(), *time, id));
+        let Some(key @ Key::Observation(time, id)) = key else {
+            let options = self.ordered(self.observations(None), Direction::Ascending);
+            let options = self.shaped(options).limited_to(size);
+            return Ok(self.read_observations(options).await?.listed);
+        };
+        let from_key = is_not_before(self.scope.version(), *time, id);
+        let options = self.ordered(self.observations(Some(from_key)), Direction::Ascending);
+        let options = self.shaped(options).limited_to(size + 1);
+        let starts_with_key = |it: &Listed| matches!(&it.key, Key::Observation(other, _) if other.start == time.start);
+
+        let mut if_deleted = None;
+        let mut earlier_first = None;
+        let mut skip = 0;
+        loop {
+            let mut options = options.clone();
+            options.skip = (skip > 0).then_some(skip);
+            let ObservationPage {
+                mut listed,
+                has_more,
+            } = self.read_observations(options).await?;
+            let first = listed.first().map(|it| it.key.clone());
+            if first.is_some() && first == earlier_first {
+                return Err(ApiError::Disobedient);
+            }
+            earlier_first = first;
+            // The pages overlap, so that what follows the key comes in one answer with it.
+            skip += listed.len().saturating_sub(1).max(1);
+            let is_alone = listed.len() == 1;
+            match listed.iter().position(|it| it.key == *key) {
+                Some(place) if place + 1 < listed.len() || !has_more => {
+                    return Ok(listed.split_off(place + 1));
+                }
+                Some(_) if is_alone => if_deleted = None,
+                Some(_) => {}
+                None => {
+                    let may_follow = has_more && listed.last().is_some_and(starts_with_key);
+                    let first_page = if_deleted.get_or_insert(listed);
+                    if !may_follow {
+                        return Ok(std::mem::take(first_page));
+                    }
+                }
+            }
         }
-        let options = self.ordered(self.observations(later), Direction::Ascending);
-        self.read_observations(self.shaped(options).limited_to(size))
-            .await
     }
 
-    async fn read_observations(&self, options: Options) -> Result<Vec<Listed>, ApiError> {
+    async fn read_observations(&self, options: Options) -> Result<ObservationPage, ApiError> {
         // A key needs these, and the topic's `$select` may leave them out.
         let added: Vec<_> = ["id", TIME]
             .into_iter()
@@ -90,8 +136,11 @@ impl Listing<'_> {
         let options = options.selecting(added.iter().copied());
         let request = ApiRequest::new(self.scope.resource.clone(), options);
 
+        let page = self.api.page(&request).await?;
+        let is_full = page.is_shortened || Some(page.entities.len()) >= request.options.top;
+        let has_more = page.next.is_some() || (is_full && !page.entities.is_empty());
         let mut listed = Vec::new();
-        for entity in self.api.page(&request).await?.entities {
+        for entity in page.entities {
             let identity = Identity::of(entity.get().as_bytes());
             let (Some(id), Some(time)) = (identity.id, identity.time) else {
                 return Err(ApiError::NotSensorThings);
@@ -102,7 +151,7 @@ impl Listing<'_> {
             });
             tokio::task::consume_budget().await;
         }
-        Ok(listed)
+        Ok(ObservationPage { listed, has_more })
     }
 
     /// The Datastreams come first, and then the MultiDatastreams.
@@ -164,7 +213,10 @@ impl Listing<'_> {
     }
 
     fn latest(&self, further_condition: Option<Expression>) -> Options {
-        let options = self.ordered(self.observations(further_condition), Direction::Descending);
+        let mut options = self.ordered(self.observations(further_condition), Direction::Descending);
+        // istSOS ends a nested filter at its first closing parenthesis.
+        let conditions = options.filter.iter().flat_map(Expression::conjuncts);
+        options.filter = Expression::all(conditions.cloned());
         self.shaped(options).limited_to(1)
     }
 
@@ -218,19 +270,17 @@ impl Listing<'_> {
     }
 }
 
-/// The condition for the Observations that are listed after one.
+/// The condition for an Observation and those that are listed after it, and for few others.
 ///
 /// Version 1 has no names for the ends of a time, and FROST sorts by start, end and id. Against an
 /// instant, `ge` and `gt` look at an interval's start, and `le` at its end.
-fn is_after(version: Version, time: PhenomenonTime, id: &EntityId) -> Expression {
+fn is_not_before(version: Version, time: PhenomenonTime, id: &EntityId) -> Expression {
     let name = version.phenomenon_time();
-    let has_higher_id = Expression::compare("id", Operator::Gt, id);
-    let mut later = vec![Expression::compare(name, Operator::Gt, time.start)];
-    if version == Version::V2_0 {
-        later.push(has_higher_id);
-    } else {
-        let has_same_time = Expression::compare(name, Operator::Eq, time);
-        later.push(Expression::And(vec![has_same_time, has_higher_id]).grouped());
+    let mut later = vec![
+        Expression::compare(name, Operator::Gt, time.start),
+        Expression::compare("id", Operator::Ge, id),
+    ];
+    if version != Version::V2_0 {
         later.push(Expression::compare(name, Operator::Le, time.end).negated());
     }
     let is_not_earlier = Expression::compare(name, Operator::Ge, time.start);

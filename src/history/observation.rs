@@ -6,6 +6,7 @@ use sha2::{Digest, Sha256};
 
 use crate::model::phenomenon_time::PhenomenonTime;
 use crate::model::sensorthings::{Entity, EntityId, Version};
+use crate::model::time::Timestamp;
 use crate::store::fingerprints::Fingerprint;
 
 /// The members that place an entity. A `$select` may have left either out.
@@ -39,7 +40,7 @@ impl Identity {
     pub fn rank(&self) -> Option<i64> {
         match self.id.as_ref()? {
             EntityId::Number(number) => Some(*number),
-            EntityId::Text(_) => Some(self.time.map_or(0, |time| time.start.as_millisecond())),
+            EntityId::Text(_) => Some(self.time.map_or(0, |time| Timestamp::from(time.start).0)),
         }
     }
 }

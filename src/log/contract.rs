@@ -289,13 +289,12 @@ async fn a_selector_is_one_topic_a_prefix_or_a_set(store: &Store) {
         &beside_long,
     ];
     append(store, &events_on(&names)).await;
-    let set = Selector::Set(Arc::new([key("/a"), key("http://a"), key("none")].into()));
     for (selector, expected) in [
         (topic("/a"), vec![1]),
         (Selector::Prefix(key("/a")), vec![1, 2, 6]),
         (Selector::Prefix(key("/")), vec![1, 2, 3, 4, 6, 7, 8, 9]),
         (Selector::Prefix(key(&long)), vec![8]),
-        (set, vec![1, 5]),
+        (topic("http://a"), vec![5]),
     ] {
         let all = span(0, 9);
         assert_eq!(page(store, &selector, all, 20).await.0, expected);

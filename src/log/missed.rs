@@ -11,7 +11,6 @@ use parking_lot::RwLock;
 
 use super::selector::{Selector, Span};
 use crate::model::event::{Missed, Position};
-use crate::model::topic::TopicKey;
 
 pub struct MissedNote {
     pub missed: Missed,
@@ -25,10 +24,8 @@ impl MissedNote {
     }
 
     pub fn concerns(&self, selector: &Selector) -> bool {
-        let names = |topic: &TopicKey| self.topics.binary_search(&topic.hash64()).is_ok();
         match selector {
-            Selector::Topic(topic) => names(topic),
-            Selector::Set(topics) => topics.iter().any(names),
+            Selector::Topic(topic) => self.topics.binary_search(&topic.hash64()).is_ok(),
             // These are of hosted topics, whose senders get a receipt for each event.
             Selector::Prefix(_) => false,
         }

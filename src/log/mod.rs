@@ -24,6 +24,7 @@ mod losses;
 mod missed;
 mod page_cache;
 mod reader;
+mod refusals;
 mod repeats;
 mod resume;
 mod retention;
@@ -54,9 +55,10 @@ use tables::Tables;
 pub use tables::{Unwritable, probe_commits, probe_database};
 use tokio::sync::{mpsc, oneshot};
 pub use writer::AppendError;
-use writer::{CommitFailure, Stored, Submission, Writer};
+use writer::{Stored, Submission, Writer};
 
 use crate::cluster::{Signal, Signals};
+use crate::journal::Journal;
 use crate::memory::Memory;
 use crate::model::event::{Event, NewEvent, Position, Since};
 use crate::model::time::Timestamp;
@@ -82,7 +84,6 @@ pub struct Log {
     shared: Arc<Shared>,
     signals: Arc<Signals>,
     submissions: mpsc::Sender<Submission>,
-    commit_failure: Arc<CommitFailure>,
 }
 
 /// The last position in a store, for use without a running log.
@@ -96,6 +97,7 @@ impl Log {
         store: &Arc<Store>,
         signals: &Arc<Signals>,
         metrics: &Arc<Metrics>,
+        journal: &Arc<Journal>,
         memory: &Arc<Memory>,
         tail_bytes: usize,
     ) -> store::Result<(Self, impl Future<Output = ()> + use<>)> {
@@ -104,13 +106,12 @@ impl Log {
             shared: Shared::open(store, memory, tail_bytes).await?,
             signals: Arc::clone(signals),
             submissions,
-            commit_failure: Arc::default(),
         };
         let writer = Writer {
             shared: Arc::clone(&log.shared),
             signals: Arc::clone(signals),
             metrics: Arc::clone(metrics),
-            failure: Arc::clone(&log.commit_failure),
+            journal: Arc::clone(journal),
         };
         let follower = Follower {
             shared: Arc::clone(&log.shared),
@@ -122,11 +123,6 @@ impl Log {
         Ok((log, task))
     }
 
-    /// Why events cannot be committed, if this node has just tried and failed.
-    pub fn commit_failure(&self) -> Option<String> {
-        self.commit_failure.get()
-    }
-
     /// The commits that this node has seen, for when the store turns out to have been rewound.
     pub fn history(&self) -> History {
         self.shared.historian.history()
@@ -135,7 +131,7 @@ impl Log {
     /// Returns once the event is committed. Like the other appends it waits out an outage of the
     /// store, and if it is dropped meanwhile the event may or may not be in the log.
     pub async fn append(&self, event: NewEvent) -> Result<Position, AppendError> {
-        Ok(self.submit(vec![event], None, None, None).await?.through)
+        Ok(self.append_once(event, None).await?.position)
     }
 
     /// Returns how many of the events were no repeats, and so were stored.
@@ -165,18 +161,19 @@ impl Log {
         Search(self.tables())
     }
 
-    /// Commits a source's events and its progress together, if it still holds its lease. Events
-    /// about entities must come without progress, which would be lost if all were repeats.
+    /// Commits a source's events and its progress together, if it still holds its lease. Progress that
+    /// the database refuses holds up only this caller.
     pub async fn append_from(
         &self,
         fence: &Fence,
         events: Vec<NewEvent>,
-        progress: Option<SourceProgress>,
+        mut progress: Option<SourceProgress>,
     ) -> Result<(), AppendError> {
         if !events.is_empty() {
             let fence = Some(fence.clone());
-            self.submit(events, fence, progress, None).await?;
-        } else if let Some(progress) = progress {
+            progress = self.submit(events, fence, progress, None).await?.unsaved;
+        }
+        if let Some(progress) = progress {
             let save = || self.tables().save_progress(fence, &progress);
             if !retry_transient("storing a source's progress", save).await {
                 return Err(AppendError::Fenced);
@@ -194,10 +191,12 @@ impl Log {
         let id = event.id;
         let appended = self.submit(vec![event], None, None, key).await;
         let (Err(AppendError::KeyReused), Some(key)) = (&appended, key) else {
-            return appended.map(|stored| Receipt {
-                id,
-                position: stored.through,
-            });
+            let stored = appended?;
+            if stored.events == 0 {
+                return Err(AppendError::Refused);
+            }
+            let position = stored.through;
+            return Ok(Receipt { id, position });
         };
         let keys = [key];
         let look_up = || self.tables().used_keys(&keys);
@@ -221,6 +220,7 @@ impl Log {
             events,
             fence,
             progress,
+            refused_progress: None,
             key,
             done,
         };

@@ -1,8 +1,5 @@
 //! Which events a reader wants: of which topics, and between which positions.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
-
 use crate::model::event::Position;
 use crate::model::topic::TopicKey;
 
@@ -11,8 +8,6 @@ pub enum Selector {
     Topic(TopicKey),
     /// A topic and all below it, by whole segments.
     Prefix(TopicKey),
-    #[cfg_attr(not(test), expect(dead_code, reason = "no use case reads a set yet"))]
-    Set(Arc<BTreeSet<TopicKey>>),
 }
 
 impl Selector {

@@ -1,6 +1,6 @@
 //! The recent end of the log, in memory, for the topics that somebody on this node is reading.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -84,14 +84,11 @@ impl Tail {
         let floor = inner.head;
         inner.channels_made += 1;
         let id = ChannelId(inner.channels_made);
-        let (channels, keys) = match &selector {
-            Selector::Topic(topic) => (&mut inner.by_topic, vec![topic.clone()]),
-            Selector::Prefix(prefix) => (&mut inner.by_prefix, vec![prefix.clone()]),
-            Selector::Set(topics) => (&mut inner.by_topic, topics.iter().cloned().collect()),
+        let (channels, key) = match &selector {
+            Selector::Topic(topic) => (&mut inner.by_topic, topic.clone()),
+            Selector::Prefix(prefix) => (&mut inner.by_prefix, prefix.clone()),
         };
-        if let Some(key) = keys.first()
-            && let Some(shared) = channels.of(key.as_str()).find(|it| it.selector == selector)
-        {
+        if let Some(shared) = channels.of(key.as_str()) {
             return shared;
         }
         let channel = Arc::new(Channel {
@@ -100,9 +97,7 @@ impl Tail {
             recent: watch::Sender::new(Recent::empty(floor)),
             catching_up: tokio::sync::Mutex::default(),
         });
-        for key in keys {
-            channels.add(key, &channel);
-        }
+        channels.add(key, &channel);
         channel
     }
 
@@ -141,9 +136,8 @@ impl Tail {
         inner.head = position;
         let channels: Vec<_> = inner.by_topic.all().collect();
         drop(inner);
-        let mut seen = HashSet::new();
         for channel in channels {
-            if seen.insert(channel.id) && concerns(&channel.selector) {
+            if concerns(&channel.selector) {
                 channel
                     .recent
                     .send_modify(|recent| recent.passed = position);
@@ -170,8 +164,8 @@ impl Inner {
     fn hold(&mut self, event: Event, to_wake: &mut Vec<Arc<Channel>>) {
         let event = Arc::new(event);
         let key = event.topic.as_str();
-        let by_prefix = prefixes(key).flat_map(|prefix| self.by_prefix.of(prefix));
-        for channel in self.by_topic.of(key).chain(by_prefix) {
+        let by_prefix = prefixes(key).filter_map(|prefix| self.by_prefix.of(prefix));
+        for channel in self.by_topic.of(key).into_iter().chain(by_prefix) {
             channel.change_quietly(|recent| recent.events.push_back(Arc::clone(&event)));
             self.held.push_back(Held {
                 channel: Arc::downgrade(&channel),
@@ -199,31 +193,26 @@ fn prefixes(key: &str) -> impl Iterator<Item = &str> {
     above.filter(move |prefix| *prefix != key).chain([key])
 }
 
-/// The channels under each key. Those whose readers have all gone are swept out now and then.
+/// Those whose readers have all gone are swept out now and then.
 #[derive(Default)]
-struct Channels(HashMap<TopicKey, Vec<Weak<Channel>>>);
+struct Channels(HashMap<TopicKey, Weak<Channel>>);
 
 impl Channels {
-    fn of(&self, key: &str) -> impl Iterator<Item = Arc<Channel>> {
-        let channels = self.0.get(key).into_iter().flatten();
-        channels.filter_map(Weak::upgrade)
+    fn of(&self, key: &str) -> Option<Arc<Channel>> {
+        self.0.get(key)?.upgrade()
     }
 
     fn all(&self) -> impl Iterator<Item = Arc<Channel>> {
-        self.0.values().flatten().filter_map(Weak::upgrade)
+        self.0.values().filter_map(Weak::upgrade)
     }
 
     fn add(&mut self, key: TopicKey, channel: &Arc<Channel>) {
-        let is_read = |channel: &Weak<Channel>| channel.strong_count() > 0;
         // Sweeping only when the map would grow keeps the cost for each channel constant.
         if self.0.len() == self.0.capacity() {
-            self.0.retain(|_, channels| channels.iter().any(is_read));
+            self.0.retain(|_, channel| channel.strong_count() > 0);
             self.0.reserve(self.0.len());
         }
-        let channels = self.0.entry(key).or_default();
-        channels.retain(is_read);
-        channels.reserve_exact(1);
-        channels.push(Arc::downgrade(channel));
+        self.0.insert(key, Arc::downgrade(channel));
     }
 }
 
@@ -350,12 +339,10 @@ mod tests {
         let root = tail.channel(Selector::Prefix(key("/")));
         let below = tail.channel(Selector::Prefix(key("/a")));
         let exact = tail.channel(Selector::Topic(key("/a")));
-        let set = tail.channel(Selector::Set(Arc::new([key("/a"), key("x")].into())));
         let events = ["/a", "/a/b", "/ab", "x", "/"].into_iter().zip(1..);
         tail.extend(events.map(|(topic, position)| event(topic, position)));
         assert_eq!(held(&root), [1, 2, 3, 5]);
         assert_eq!(held(&below), [1, 2]);
         assert_eq!(held(&exact), [1]);
-        assert_eq!(held(&set), [1, 4]);
     }
 }

@@ -4,18 +4,20 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use super::idempotency::IdempotencyKey;
+use super::refusals::{self, Refusals};
 use super::repeats::{Sifted, sift};
 use super::shared::Shared;
 use super::tables::{Appended, Commit, KeyedEvent, Lookup, SeenCommit};
 use super::tail::Extended;
 use crate::cluster::{Signal, Signals};
+use crate::journal::Journal;
 use crate::model::event::{EventId, NewEvent, Position};
+use crate::model::outcome::Rejection;
 use crate::model::time::Backoff;
 use crate::store::leases::Fence;
 use crate::store::retry_transient;
@@ -32,16 +34,19 @@ pub enum AppendError {
     Fenced,
     #[error("the idempotency key was used with another body")]
     KeyReused,
+    #[error("the hub's database refuses it")]
+    Refused,
     /// As when the hub stops. The events may or may not be in the log.
     #[error("the append was interrupted")]
     Interrupted,
 }
 
 pub struct Submission {
-    /// Never empty.
     pub events: Vec<NewEvent>,
     pub fence: Option<Fence>,
     pub progress: Option<SourceProgress>,
+    /// Its progress, once the database has refused that.
+    pub refused_progress: Option<SourceProgress>,
     /// For its first event.
     pub key: Option<IdempotencyKey>,
     pub done: oneshot::Sender<Result<Stored, AppendError>>,
@@ -51,8 +56,10 @@ pub struct Submission {
 pub struct Stored {
     /// No event of it is later.
     pub through: Position,
-    /// Without those that repeat a version of an entity.
+    /// Without those that repeat a version of an entity, and those that the database refuses.
     pub events: usize,
+    /// It is left to the sender, since no event was left to commit it with, or since it is refused.
+    pub unsaved: Option<SourceProgress>,
 }
 
 impl Submission {
@@ -62,25 +69,6 @@ impl Submission {
 
     fn refuse(self, error: AppendError) {
         let _ = self.done.send(Err(error));
-    }
-}
-
-/// The latest commit, if it failed.
-#[derive(Default)]
-pub struct CommitFailure(Mutex<Option<(Instant, String)>>);
-
-impl CommitFailure {
-    /// While events are waiting, a commit is tried more often than this. An older failure is of
-    /// events whose senders have given up, and says nothing about the present.
-    const LASTS: Duration = Duration::from_secs(15);
-
-    pub fn get(&self) -> Option<String> {
-        let (at, error) = self.0.lock().clone()?;
-        (at.elapsed() < Self::LASTS).then_some(error)
-    }
-
-    fn set(&self, error: Option<String>) {
-        *self.0.lock() = error.map(|error| (Instant::now(), error));
     }
 }
 
@@ -95,7 +83,7 @@ pub struct Writer {
     pub shared: Arc<Shared>,
     pub signals: Arc<Signals>,
     pub metrics: Arc<Metrics>,
-    pub failure: Arc<CommitFailure>,
+    pub journal: Arc<Journal>,
 }
 
 impl Writer {
@@ -119,12 +107,15 @@ impl Writer {
                 if before < known_head {
                     self.shared.store.continuity().declare_broken();
                 }
-                self.failure.set(None);
+                self.shared.store.latest_commit.succeeded();
                 self.publish(submissions, before, count);
             } else {
                 for submission in submissions {
-                    let through = known_head;
-                    let _ = submission.done.send(Ok(Stored { through, events: 0 }));
+                    let _ = submission.done.send(Ok(Stored {
+                        through: known_head,
+                        events: 0,
+                        unsaved: submission.progress.or(submission.refused_progress),
+                    }));
                 }
             }
             // Only now, since a key's first use may have been in this very commit.
@@ -176,7 +167,14 @@ impl Writer {
                 }
                 Ok(Appended::Nothing) => self.refuse_fenced(submissions).await,
                 Err(error) => {
-                    self.failure.set(Some(error.to_string()));
+                    if error.is_refusal()
+                        && let Ok(refusals) = Box::pin(refusals::find(tables, &commit)).await
+                        && !refusals.is_empty()
+                    {
+                        self.take_out(submissions, &refusals);
+                        continue;
+                    }
+                    self.shared.store.latest_commit.failed(error.to_string());
                     warn_store_failed("committing events", &error);
                     tokio::time::sleep(backoff.next_wait()).await;
                     let look_up = || tables.find_appended(last_event, known_head);
@@ -184,6 +182,30 @@ impl Writer {
                         return outcome(Some(last));
                     }
                 }
+            }
+        }
+    }
+
+    fn take_out(&self, submissions: &mut [Submission], refusals: &Refusals) {
+        // The rehearsals have shown that the database takes events.
+        self.shared.store.latest_commit.succeeded();
+        for submission in submissions.iter_mut() {
+            submission.events.retain(|event| {
+                let Some(reason) = refusals.events.get(&event.id) else {
+                    return true;
+                };
+                let detail = format!("the database refuses it, and takes others: {reason}");
+                self.journal.reject(&event.topic, Rejection::Store, &detail);
+                false
+            });
+            if submission.events.is_empty() {
+                submission.key = None;
+            }
+        }
+        let with_progress = submissions.iter_mut().filter(|it| it.progress.is_some());
+        for (place, submission) in with_progress.enumerate() {
+            if refusals.progress.contains(&place) {
+                submission.refused_progress = submission.progress.take();
             }
         }
     }
@@ -231,8 +253,12 @@ impl Writer {
                 position = position.next();
                 committed.push(self.shared.charged(event.committed_at(position)));
             }
-            let through = position;
-            replies.push((submission.done, Stored { through, events }));
+            let stored = Stored {
+                through: position,
+                events,
+                unsaved: submission.refused_progress,
+            };
+            replies.push((submission.done, stored));
         }
         self.shared.own_head.store(position.0, Ordering::Release);
         self.shared.historian.note(SeenCommit {

@@ -9,6 +9,8 @@ word_enum! {
         TooLarge = "too_large",
         BadTopic = "bad_topic",
         Schema = "schema",
+        /// The database refuses this event, and takes others.
+        Store = "store",
     }
 }
 

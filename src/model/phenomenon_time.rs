@@ -3,17 +3,16 @@
 use std::fmt;
 use std::str::FromStr;
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::time::BadTime;
+use super::time::{BadTime, ExactTime};
 
-/// An instant is an interval without length. As text it is an OData literal.
+/// An instant is an interval without length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Written", into = "String")]
 pub struct PhenomenonTime {
-    pub start: Timestamp,
-    pub end: Timestamp,
+    pub start: ExactTime,
+    pub end: ExactTime,
 }
 
 #[derive(Deserialize)]
@@ -30,8 +29,8 @@ enum Written {
 impl PhenomenonTime {
     fn between(start: &str, end: &str) -> Result<Self, BadTime> {
         Ok(Self {
-            start: start.parse().map_err(|_| BadTime)?,
-            end: end.parse().map_err(|_| BadTime)?,
+            start: start.parse()?,
+            end: end.parse()?,
         })
     }
 }

@@ -51,11 +51,9 @@ impl FromStr for RetryFor {
     }
 }
 
-/// What can change a state.
+/// How a POST ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
-    #[cfg_attr(not(test), expect(dead_code, reason = "the store renews, in SQL"))]
-    Renewed,
     Delivered,
     Failed(Timestamp, RetryFor),
 }
@@ -73,15 +71,15 @@ impl Health {
         failing_since: None,
     };
 
+    /// What the store sets at a renewal, from any state.
     pub const RENEWED: Self = Self {
         state: State::Updated,
         failing_since: None,
     };
 
-    /// Every transition but removal, which a 410 or a verified unsubscribe causes from any state.
+    /// Every transition but a renewal and a removal.
     pub fn after(self, cause: Cause) -> Self {
         match (self.state, cause) {
-            (_, Cause::Renewed) => Self::RENEWED,
             (State::Disabled, _) => self,
             (_, Cause::Delivered) => Self::ACTIVE,
             (State::Active | State::Updated, Cause::Failed(now, _)) => Self {
@@ -125,24 +123,18 @@ mod tests {
             failed(20),
             failed(3619),
             failed(3620),
-            Renewed,
             Delivered,
         ];
         assert_eq!(
             states(&causes),
-            [
-                Inactive, Active, Inactive, Inactive, Disabled, Updated, Active
-            ]
+            [Inactive, Active, Inactive, Inactive, Disabled, Disabled]
         );
     }
 
     fn causes(retry_for: &str) -> impl Strategy<Value = Vec<Cause>> {
         let retry_for = retry_for.parse().unwrap();
         let failed = (0..1_i64 << 40).prop_map(move |at| Cause::Failed(Timestamp(at), retry_for));
-        prop::collection::vec(
-            prop_oneof![1 => Just(Cause::Renewed), 1 => Just(Cause::Delivered), 2 => failed],
-            1..40,
-        )
+        prop::collection::vec(prop_oneof![1 => Just(Cause::Delivered), 2 => failed], 1..40)
     }
 
     proptest! {
@@ -154,7 +146,7 @@ mod tests {
         }
 
         #[test]
-        fn retrying_for_zero_disables_at_exactly_two_failures_until_a_renewal(causes in causes("0")) {
+        fn retrying_for_zero_disables_at_exactly_two_failures(causes in causes("0")) {
             let mut failures = 0;
             for (cause, state) in causes.iter().zip(states(&causes)) {
                 failures = match cause {

@@ -4,7 +4,12 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use jiff::SignedDuration;
+use jiff::civil::DateTime;
+use jiff::fmt::temporal::Pieces;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+const EPOCH: DateTime = jiff::civil::datetime(1970, 1, 1, 0, 0, 0, 0);
 
 /// Milliseconds since the Unix epoch. As text it is RFC 3339.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, utoipa::ToSchema)]
@@ -34,8 +39,11 @@ impl Timestamp {
 
     /// For a sentence.
     pub fn readable(self) -> String {
-        let time = jiff::Timestamp::from_millisecond(self.0).unwrap_or(jiff::Timestamp::MAX);
-        time.strftime("%F %T UTC").to_string()
+        self.in_utc().strftime("%F %T UTC").to_string()
+    }
+
+    fn in_utc(self) -> DateTime {
+        EPOCH.saturating_add(SignedDuration::from_millis(self.0))
     }
 
     /// Zero if `earlier` is not earlier.
@@ -46,8 +54,7 @@ impl Timestamp {
 
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let time = jiff::Timestamp::from_millisecond(self.0).unwrap_or(jiff::Timestamp::MAX);
-        write!(f, "{time:.3}")
+        write!(f, "{:.3}Z", self.in_utc())
     }
 }
 
@@ -59,8 +66,36 @@ impl FromStr for Timestamp {
     type Err = BadTime;
 
     fn from_str(text: &str) -> Result<Self, BadTime> {
-        let time: jiff::Timestamp = text.trim().parse().map_err(|_| BadTime)?;
-        Ok(Self(time.as_millisecond()))
+        Ok(text.trim().parse::<ExactTime>()?.into())
+    }
+}
+
+impl From<ExactTime> for Timestamp {
+    fn from(ExactTime(time): ExactTime) -> Self {
+        Self(time.duration_since(EPOCH).as_millis() as i64)
+    }
+}
+
+/// An instant with every digit, in UTC. `jiff::Timestamp` ends a day before 9999-12-31, which real data
+/// has for "no end".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ExactTime(DateTime);
+
+impl FromStr for ExactTime {
+    type Err = BadTime;
+
+    fn from_str(text: &str) -> Result<Self, BadTime> {
+        let pieces = Pieces::parse(text).map_err(|_| BadTime)?;
+        let local = pieces.date().to_datetime(pieces.time().ok_or(BadTime)?);
+        let offset = pieces.to_numeric_offset().ok_or(BadTime)?;
+        let ahead = SignedDuration::from_secs(offset.seconds().into());
+        Ok(Self(local.saturating_sub(ahead)))
+    }
+}
+
+impl fmt::Display for ExactTime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}Z", self.0)
     }
 }
 
@@ -134,6 +169,17 @@ impl Backoff {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_last_day_of_9999_is_a_time_like_any_other() {
+        for text in ["9999-12-31T23:59:59.999Z", "0001-01-01T00:00:00.001Z"] {
+            assert_eq!(text.parse::<Timestamp>().unwrap().to_string(), text);
+            assert_eq!(text.parse::<ExactTime>().unwrap().to_string(), text);
+        }
+        for text in ["2026-01-01", "2026-01-01T00:00:00"] {
+            assert!(text.parse::<Timestamp>().is_err());
+        }
+    }
 
     #[test]
     fn a_time_with_an_offset_is_shown_in_utc() {

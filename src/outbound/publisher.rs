@@ -16,8 +16,11 @@ use super::tls::{TlsFileError, client_config};
 use crate::model::certificate::CertificateProblem;
 use crate::model::credentials::Credentials;
 use crate::settings::{Publisher, TlsFiles};
+use http::header::{CACHE_CONTROL, HeaderValue};
 
-const TIMEOUT: Duration = Duration::from_secs(15);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(15);
+/// For a request whose end the hub wants to see. TCP's keepalive finds a dead server much sooner.
+const PATIENCE: Duration = Duration::from_secs(900);
 /// For each priority.
 const MAX_CONCURRENT_REQUESTS: usize = 16;
 /// A firewall may drop what the hub sends to a public root.
@@ -73,14 +76,23 @@ impl Fetched {
     }
 }
 
+#[derive(Clone)]
 pub struct PublisherClient {
     pub publisher: Arc<Publisher>,
     /// For the publisher's broker too.
     pub tls: Arc<rustls::ClientConfig>,
     http: reqwest::Client,
     http_of_strangers: reqwest::Client,
-    tokens: TokenSources,
-    request_permits: ByPriority<Semaphore>,
+    tokens: Arc<TokenSources>,
+    manner: Manner,
+}
+
+#[derive(Clone)]
+enum Manner {
+    /// It waits for a permit, and gives up after [`TIMEOUT`].
+    InTurn(Arc<ByPriority<Semaphore>>),
+    /// Its caller bounds how many there are.
+    Patient,
 }
 
 impl PublisherClient {
@@ -97,14 +109,23 @@ impl PublisherClient {
         })?;
         let http_of_strangers =
             build(client_builder(without_certificate).connect_timeout(STRANGERS_CONNECT_WITHIN));
+        let permits = ByPriority::new(|| Semaphore::new(MAX_CONCURRENT_REQUESTS));
         Ok(Self {
             publisher: Arc::clone(publisher),
             tls: Arc::new(tls),
             http,
             http_of_strangers,
-            tokens: TokenSources::default(),
-            request_permits: ByPriority::new(|| Semaphore::new(MAX_CONCURRENT_REQUESTS)),
+            tokens: Arc::default(),
+            manner: Manner::InTurn(Arc::new(permits)),
         })
+    }
+
+    /// The same, for requests that are to run to their end.
+    pub(super) fn patient(&self) -> Self {
+        Self {
+            manner: Manner::Patient,
+            ..self.clone()
+        }
     }
 
     /// Where the hub reaches a URL that lies under the publisher's public root.
@@ -180,6 +201,9 @@ impl PublisherClient {
                 login.oauth2.as_deref()
             }
         };
+        // A cached answer would undo corrections, and pass new entities off as deleted.
+        let no_cache = HeaderValue::from_static("no-cache");
+        headers.entry(CACHE_CONTROL).or_insert(no_cache);
         let send_with = |headers| {
             let request = self.http.request(method.clone(), url).headers(headers);
             self.send_in_turn(request, priority, limit)
@@ -204,7 +228,10 @@ impl PublisherClient {
         priority: Priority,
         limit: usize,
     ) -> Result<Fetched, Unreachable> {
-        let _permit = self.request_permits.of(priority).acquire().await;
+        let Manner::InTurn(permits) = &self.manner else {
+            return send(request.timeout(PATIENCE), limit).await;
+        };
+        let _permit = permits.of(priority).acquire().await;
         send(request, limit).await
     }
 }

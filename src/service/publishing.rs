@@ -144,6 +144,7 @@ impl Publishing {
                 sequence: receipt.position,
             }),
             Ok(Err(AppendError::KeyReused)) => Err(SendError::KeyReused),
+            Ok(Err(error @ AppendError::Refused)) => Err(SendError::Rejected(error.to_string())),
             Ok(Err(_)) | Err(_) => Err(SendError::Unconfirmed),
         }
     }
@@ -171,6 +172,7 @@ impl Publishing {
         event.archive = push.keeping != Keeping::UntilTrimmed;
         match timeout(COMMIT_WITHIN, self.core.log.append(event)).await {
             Ok(Ok(_)) => Ok(()),
+            Ok(Err(error @ AppendError::Refused)) => Err(PushError::Rejected(error.to_string())),
             Ok(Err(_)) | Err(_) => Err(PushError::Unconfirmed),
         }
     }

@@ -40,6 +40,7 @@ pub struct BrokerAbilities {
 
 #[derive(Debug, Default)]
 pub struct LandingPage {
+    pub is_frost: bool,
     pub abilities: BrokerAbilities,
     /// Whether clients can create Observations by publishing them at the broker.
     pub creates_over_mqtt: bool,
@@ -130,6 +131,7 @@ impl LandingPage {
         let settings = &page["serverSettings"];
         let conformance: Vec<_> = texts(&settings["conformance"]).collect();
         let mut page = Self {
+            is_frost: is_frost(&conformance),
             abilities: BrokerAbilities::of(&conformance),
             creates_over_mqtt: conformance.iter().any(|uri| uri.ends_with(CREATION_IN_1_1)),
             ..Self::default()
@@ -160,9 +162,7 @@ impl LandingPage {
 impl BrokerAbilities {
     fn of(conformance: &[&str]) -> Self {
         let lists = |end: &str| conformance.iter().any(|uri| uri.ends_with(end));
-        let is_frost = conformance
-            .iter()
-            .any(|uri| uri.starts_with(FROST_EXTENSIONS));
+        let is_frost = is_frost(conformance);
         let is_2_0 = lists(UPDATES_IN_2_0) || lists(MQTT_IN_2_0);
         let support = |option: &str, is_listed_by_1_1: bool, would_be_listed: bool| {
             if is_listed_by_1_1 || lists(&format!("{UPDATES_IN_2_0}/{option}")) {
@@ -179,6 +179,12 @@ impl BrokerAbilities {
             select: support("select", lists(UPDATES_IN_1_1), is_2_0),
         }
     }
+}
+
+fn is_frost(conformance: &[&str]) -> bool {
+    conformance
+        .iter()
+        .any(|uri| uri.starts_with(FROST_EXTENSIONS))
 }
 
 fn texts(list: &Value) -> impl Iterator<Item = &str> {

@@ -62,6 +62,22 @@ impl StoreError {
         matches!(self.sqlstate().as_deref(), Some("40P01" | "55P03"))
     }
 
+    /// Whether the database finds fault with the values, so that sending them again cannot help.
+    pub fn is_refusal(&self) -> bool {
+        let Self::Database(sqlx::Error::Database(error)) = self else {
+            return false;
+        };
+        match self.sqlstate() {
+            // Data, a constraint, a limit of the program, and an exception that a trigger raises.
+            Some(code) => matches!(&code[..2], "22" | "23" | "54" | "P0"),
+            None => {
+                let code = error.code().and_then(|code| code.parse::<u32>().ok());
+                // TOOBIG, CONSTRAINT and MISMATCH, in the low byte of an extended code.
+                code.is_some_and(|code| matches!(code & 0xff, 18..=20))
+            }
+        }
+    }
+
     pub fn is_about_tls(&self) -> bool {
         match self {
             Self::Database(sqlx::Error::Tls(_)) => true,
@@ -115,7 +131,48 @@ impl OpenError {
     }
 }
 
-/// Tries a store operation until it works. For work that has nothing better to do during an outage.
+/// Writes items together, and halves them while the database refuses some. Returns the places of those
+/// that it refuses alone, so that one party's row costs no other's.
+pub async fn write_or_single_out<'i, T, F>(
+    items: &'i [T],
+    write: impl Fn(&'i [T]) -> F,
+) -> Result<Vec<(usize, StoreError)>>
+where
+    F: Future<Output = Result<()>>,
+{
+    let mut refused = Vec::new();
+    let mut parts = vec![(0, items)];
+    while let Some((start, part)) = parts.pop() {
+        match write(part).await {
+            Ok(()) => {}
+            Err(error) if !error.is_refusal() => return Err(error),
+            Err(error) if part.len() < 2 => refused.push((start, error)),
+            Err(_) => {
+                let (first, second) = part.split_at(part.len() / 2);
+                parts.extend([(start + first.len(), second), (start, first)]);
+            }
+        }
+    }
+    Ok(refused)
+}
+
+/// The same, for records that the hub can do without. It logs those that are refused.
+pub async fn write_or_drop<'i, T, F>(
+    what: &str,
+    items: &'i [T],
+    write: impl Fn(&'i [T]) -> F,
+) -> Result<()>
+where
+    F: Future<Output = Result<()>>,
+{
+    for (_, error) in write_or_single_out(items, write).await? {
+        warn_store_failed(what, &error);
+    }
+    Ok(())
+}
+
+/// Tries a store operation until it works, for work that has nothing better to do during an outage.
+/// If the operation writes rows of several parties, it must single out those that are refused.
 pub async fn retry_transient<T, F>(what: &'static str, mut operation: impl FnMut() -> F) -> T
 where
     F: Future<Output = Result<T>>,

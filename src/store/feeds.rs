@@ -15,6 +15,8 @@ use crate::model::topic::TopicKey;
 
 /// The name of the row that is about the feed as a whole.
 pub const HEADER: &str = "";
+/// Of a Datastream that a feed has forgotten.
+pub const EMPTY_STATE: &str = "{}";
 const STATES_AT_ONCE: usize = 5000;
 const PRUNED_AT_ONCE: usize = 10_000;
 
@@ -73,6 +75,13 @@ impl<'s> Feeds<'s> {
             transaction.commit().await?;
             Ok(Vec::new())
         })
+    }
+
+    /// Such a row says no more than its absence, so this needs no fence.
+    pub async fn drop_empty_states(self, feed: &TopicKey) -> Result<()> {
+        let statement = sql("DELETE FROM hub_feed_states WHERE topic_hash = $1 AND state = $2");
+        let statement = statement.bind(feed.hash64()).bind(EMPTY_STATE);
+        self.0.lanes.write.execute(statement).await
     }
 
     /// Without the header.

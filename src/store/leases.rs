@@ -54,6 +54,8 @@ pub struct LeaseRow {
     pub fence: Fence,
     /// The id of the node that holds it, unless it is free or has run out.
     pub holder: Option<String>,
+    /// Whether it ran out, and was not given up.
+    pub has_lapsed: bool,
     /// When its previous holder was last heard of.
     pub vacant_since: Option<Timestamp>,
     pub source_status: Option<SourceStatus>,
@@ -67,6 +69,7 @@ pub struct Census {
 }
 
 const LEASE_COLUMNS: &str = "name, epoch, vacant_since, source_status,
+    (holder IS NOT NULL AND expires_at <= {now}) AS has_lapsed,
     CASE WHEN expires_at > {now} THEN holder END AS holder";
 
 #[derive(Clone, Copy)]
@@ -109,16 +112,18 @@ impl Leases<'_> {
     async fn renew(self, node: &Node, term: Duration) -> Result<Vec<LeaseRow>> {
         let lane = &self.0.lanes.heartbeat;
         let renew_node = sql(
-            "INSERT INTO hub_nodes (id, name, version, format, started_at, expires_at)
-             VALUES ($1, $2, $3, $4, $5, {now} + $6)
-             ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at",
+            "INSERT INTO hub_nodes (id, name, version, format, started_at, expires_at, is_failing)
+             VALUES ($1, $2, $3, $4, $5, {now} + $6, $7)
+             ON CONFLICT (id) DO UPDATE
+             SET expires_at = excluded.expires_at, is_failing = excluded.is_failing",
         )
         .bind(&node.id)
         .bind(&node.name)
         .bind(&node.version)
         .bind(FORMAT)
         .bind(node.started_at)
-        .bind(term);
+        .bind(term)
+        .bind(self.0.latest_commit.keeps_failing());
         lane.execute(renew_node).await?;
 
         let renew_leases = sql(format!(
@@ -128,6 +133,16 @@ impl Leases<'_> {
         .bind(&node.id)
         .bind(term);
         lane.run(renew_leases).await?.each(read_lease)
+    }
+
+    /// Whether some node's commits of events keep failing.
+    pub async fn has_failing_node(self) -> Result<bool> {
+        let is_failing_here = self.0.latest_commit.keeps_failing();
+        if is_failing_here || !self.0.is_shared() {
+            return Ok(is_failing_here);
+        }
+        let statement = sql("SELECT 1 FROM hub_nodes WHERE is_failing AND expires_at > {now}");
+        Ok(!self.0.lanes.read.run(statement).await?.is_empty())
     }
 
     /// For sharing out the work.
@@ -209,6 +224,7 @@ fn read_lease(row: &Row) -> Result<LeaseRow> {
             epoch: row.get("epoch")?,
         },
         holder: row.get("holder")?,
+        has_lapsed: row.get("has_lapsed")?,
         vacant_since: row.optional_time("vacant_since")?,
         // Its holder writes it again within seconds.
         source_status: row.json("source_status").unwrap_or_default(),

@@ -25,6 +25,7 @@ pub mod incidents;
 mod keyring;
 pub mod keys;
 pub mod lane;
+mod latest_commit;
 pub mod leases;
 pub mod migrate;
 pub mod notices;
@@ -58,7 +59,9 @@ pub mod unused_topics;
 use std::fs::File;
 use std::time::Duration;
 
-pub use error::{OpenError, Result, StoreError, retry_transient};
+pub use error::{
+    OpenError, Result, StoreError, retry_transient, write_or_drop, write_or_single_out,
+};
 use keyring::Keyring;
 use lane::{Dialect, Lanes};
 pub use open::SQLITE_FILE;
@@ -74,6 +77,7 @@ pub struct Store {
     pub lanes: Lanes,
     /// Set while this node's latest heartbeat has failed.
     heartbeat_failure: parking_lot::Mutex<Option<String>>,
+    pub latest_commit: latest_commit::LatestCommit,
     /// Two reports of one unreadable row would not see each other's incident.
     turn_to_report: tokio::sync::Mutex<()>,
     process_lock: Option<File>,

@@ -12,6 +12,7 @@ use super::disk::RESERVE_FILE;
 use super::error::{OpenError, Result, StoreError};
 use super::keyring::Keyring;
 use super::lane::{Dialect, Lanes, POSTGRES_SETTINGS};
+use super::latest_commit::LatestCommit;
 use super::pool::Target;
 use super::{Store, private_files, reseal};
 use crate::settings::{Database, Settings, StoreSettings};
@@ -52,6 +53,7 @@ impl Store {
             keyring: Keyring::new(settings),
             lanes: Lanes::new(dialect, &target),
             target,
+            latest_commit: LatestCommit::default(),
             heartbeat_failure: parking_lot::Mutex::default(),
             turn_to_report: tokio::sync::Mutex::default(),
             process_lock: None,

@@ -264,20 +264,16 @@ async fn loses_requests(nodes: usize, lost_events: u64) {
     site.records_the_rewind().await;
     site.every_node_is_back().await;
     site.world.shows(&renewed, "expires_at", expiry).await;
-    // The node that delivers may be another one, which hears of the renewal after its commit.
-    let mut latest = next - 1;
-    until("the renewed secret signs", async || {
-        latest += 1;
-        site.delivers(latest..latest + 1).await;
-        delivery_of(&renewed, latest).is_signed_with("renewed")
-    })
-    .await;
+    site.delivers(next..next + 5).await;
+    for number in next..next + 5 {
+        assert!(delivery_of(&renewed, number).is_signed_with("renewed"));
+    }
     assert_eq!(site.world.record(&lost).await, Value::Null);
     assert!(!site.subscribers.iter().any(is_denied));
 
     // Its id may be given out again, and must bring nothing of the lost subscription along.
     let newcomer = site.world.subscribe(TOPIC, &[]).await;
-    let first = latest + 1;
+    let first = next + 5;
     site.delivers(first..first + 1).await;
     newcomer.receives_numbers([first]).await;
     assert_eq!(delivery_of(&newcomer, first).gap(), None);

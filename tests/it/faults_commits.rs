@@ -6,7 +6,10 @@ use std::process::Command;
 
 use crate::support::database::Database;
 use crate::support::postgres::Postgres;
+use crate::support::process::free_port;
 use crate::support::process::{Process, open_log};
+use crate::support::reply::Reply;
+use crate::support::world::OPS_TOKEN;
 use crate::support::*;
 
 async fn is_unready_for(world: &World, cause: &str) {
@@ -99,13 +102,68 @@ async fn failing_appends_make_the_hub_unready_until_one_succeeds() {
         .await;
     world.broker.publish(TOPIC, numbered(0..1)).await;
     is_unready_for(&world, "no_events").await;
+    // Another node, which has tried no commit, says so too.
+    let port = free_port();
+    let _other = world.start_node(port, "/healthz").await;
+    for port in [world.port, port] {
+        until("the subscription is failing", async || {
+            let url = format!("http://127.0.0.1:{port}/ops/subscriptions");
+            let listed = Reply::to(world.client.get(url).bearer_auth(OPS_TOKEN)).await;
+            listed.text.contains("The hub cannot store events")
+        })
+        .await;
+    }
 
     world
         .query("ALTER TABLE hub_events DROP CONSTRAINT no_events")
         .await;
     subscriber.receives_numbers(0..1).await;
     becomes_ready(&world).await;
+    assert!(world.items("/ops/incidents?kind=rejected").await.is_empty());
 }
+
+/// Has the database refuse the rows of a table for which a condition holds.
+async fn refuse(world: &World, table: &str, column: &str, text: &str) {
+    let statement = match world.database {
+        Some(_) => format!(
+            "ALTER TABLE {table} ADD CONSTRAINT trial CHECK (position('{text}' IN {column}) = 0)"
+        ),
+        None => format!(
+            "CREATE TRIGGER trial_{table} BEFORE INSERT ON {table}
+             WHEN instr(CAST(NEW.{column} AS TEXT), '{text}') BEGIN SELECT RAISE(ABORT, 'trial'); END"
+        ),
+    };
+    world.query(&statement).await;
+}
+
+on_both_stores!(
+    async fn a_row_that_the_database_refuses_costs_only_itself(world: World) {
+        world.allow_publishing();
+        world.start().await.stop().await;
+        refuse(&world, "hub_events", "payload", "odd").await;
+        refuse(&world, "hub_incidents", "topic", "/untold").await;
+        let _hub = world.start().await;
+        for source in ["untold", "told"] {
+            let message = json!({"source": source, "text": "odd"}).to_string();
+            let reply = Reply::to(world.sending(message)).await;
+            assert_eq!(reply.status, 400, "{reply:?}");
+            assert!(reply.text.contains("database refuses it"), "{reply:?}");
+        }
+
+        let subscriber = world.subscribe(TOPIC, &[]).await;
+        let event = |n: u64| json!({"n": n, "text": if n % 10 == 3 { "odd" } else { "" }});
+        let events = (0..30).map(|n| event(n).to_string());
+        world.broker.publish(TOPIC, events).await;
+        subscriber
+            .receives_numbers((0..30).filter(|n| n % 10 != 3))
+            .await;
+        let incidents = world.lists(4, "/ops/incidents?kind=rejected").await;
+        assert!(incidents[0]["detail"].to_string().contains("trial"));
+        let record = world.record(&subscriber).await;
+        assert_eq!(record["concerns"][0], "rejected", "{record}");
+        assert_eq!(world.get("/readyz").await.status, 200);
+    }
+);
 
 #[tokio::test]
 async fn a_trim_that_a_backup_blocks_reports_no_gap() {
@@ -137,9 +195,9 @@ async fn a_trim_that_a_backup_blocks_reports_no_gap() {
     assert!(world.items("/ops/incidents?kind=gap").await.is_empty());
 }
 
-/// Runs a program with a disk of 12 MiB at `disk`, which only that process sees.
+/// Runs a program with a disk of 18 MiB at `disk`, which only that process sees.
 fn on_small_disk(world: &World, program: &str) -> Command {
-    let script = r#"mkdir -p disk && mount -t tmpfs -o size=12m tmpfs disk && exec "$0""#;
+    let script = r#"mkdir -p disk && mount -t tmpfs -o size=18m tmpfs disk && exec "$0""#;
     let mut command = Command::new("unshare");
     command
         .args(["--map-root-user", "--mount", "sh", "-c", script, program])

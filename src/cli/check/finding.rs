@@ -28,6 +28,14 @@ impl Finding {
         }
     }
 
+    /// For what `check` cannot see.
+    pub fn with_advice(self, advice: &str) -> Self {
+        Self {
+            remedy: Some(advice.to_owned()),
+            ..self
+        }
+    }
+
     pub fn warning(part: &'static str, detail: impl ToString, remedy: impl ToString) -> Self {
         Self {
             part,

@@ -15,6 +15,9 @@ use crate::settings::{Publisher, Settings};
 use crate::websub::discovery::{self, DiscoveryError, Findings, ReplyProblem};
 use crate::websub::terms::served_topic;
 
+const FOR_FROST: &str = "If you have not, set FROST's persistence.queryTimeout, such as to 60. By default \
+    a slow filter runs without end.";
+
 /// Without a `topic_url`, it finds a topic itself.
 pub async fn examine(
     settings: &Settings,
@@ -36,10 +39,12 @@ pub async fn examine(
         match api::find(&client).await {
             Ok(found) => {
                 let version = found.version.as_str();
-                findings.push(Finding::ok(
-                    "publisher",
-                    format!("{root} serves SensorThings {version}"),
-                ));
+                let mut finding =
+                    Finding::ok("publisher", format!("{root} serves SensorThings {version}"));
+                if found.page.is_frost {
+                    finding = finding.with_advice(FOR_FROST);
+                }
+                findings.push(finding);
                 advertised = found.page.broker_endpoints;
                 if topics.is_empty() {
                     topics = api::sample_topics(&client, found.version).await;

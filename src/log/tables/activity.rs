@@ -34,7 +34,6 @@ impl Tables<'_> {
                 Selector::Prefix(prefix) => {
                     prefixes.push(values![index, prefix.as_str().trim_end_matches('/')]);
                 }
-                Selector::Set(set) => topics.extend(set.iter().map(|it| values![index, it])),
             }
         }
         let is_below = super::selection::is_at_or_below("name");

@@ -69,14 +69,31 @@ impl Commit<'_> {
     }
 }
 
-impl Tables<'_> {
+impl<'t> Tables<'t> {
     pub async fn append(self, commit: &Commit<'_>) -> Result<Appended> {
         let lane = &self.0.lanes.append;
         if self.0.is_shared() && commit.progress.is_empty() && commit.keys.is_empty() {
             return read_appended(&lane.run(append_on_postgres(commit)).await?);
         }
+        let (mut transaction, appended) = self.begin_append(commit).await?;
+        let Appended::Through(last) = appended else {
+            transaction.roll_back().await?;
+            return Ok(appended);
+        };
+        transaction.run(use_keys(commit, last)).await?;
+        transaction.commit().await?;
+        Ok(appended)
+    }
+
+    /// Fails as `append` would, and commits nothing.
+    pub async fn rehearse(self, commit: &Commit<'_>) -> Result<()> {
+        let (transaction, _) = self.begin_append(commit).await?;
+        transaction.roll_back().await
+    }
+
+    async fn begin_append(self, commit: &Commit<'_>) -> Result<(Transaction<'t>, Appended)> {
         self.0.make_room_for_events(commit.bytes()).await?;
-        let mut transaction = lane.begin().await?;
+        let mut transaction = self.0.lanes.append.begin().await?;
         // Before the events, so that other nodes do not wait for the head meanwhile.
         for statement in SourceProgress::statements(&commit.progress) {
             transaction.run(statement).await?;
@@ -86,13 +103,7 @@ impl Tables<'_> {
         } else {
             append_on_sqlite(&mut transaction, commit).await?
         };
-        let Appended::Through(last) = appended else {
-            transaction.roll_back().await?;
-            return Ok(appended);
-        };
-        transaction.run(use_keys(commit, last)).await?;
-        transaction.commit().await?;
-        Ok(appended)
+        Ok((transaction, appended))
     }
 
     /// For a source that has no events to go with its progress. False if the fence does not hold.

@@ -5,6 +5,7 @@
 //! none of its events, one look-up of each topic says where the next is, and the rest is skipped.
 
 use super::Tables;
+use super::selection::is_selected;
 use super::selection::{Order, Table, bind_selection, bind_selector};
 use crate::log::limit::ReadLimit;
 use crate::log::selector::{Selector, Span};
@@ -151,9 +152,8 @@ impl Tables<'_> {
     async fn has_few_topics(self, selector: &Selector) -> Result<bool> {
         match selector {
             Selector::Topic(_) => Ok(true),
-            Selector::Set(topics) => Ok(topics.len() <= FEW_TOPICS),
             Selector::Prefix(_) => {
-                let is_selected = self.is_selected(selector);
+                let is_selected = is_selected(selector);
                 let one_more = sql(format!(
                     "SELECT id FROM hub_log_topics WHERE {is_selected} LIMIT 1 OFFSET {FEW_TOPICS}"
                 ));

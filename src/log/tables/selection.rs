@@ -5,7 +5,7 @@
 
 use super::Tables;
 use crate::log::selector::{Selector, Span};
-use crate::store::sql::{Sql, Value};
+use crate::store::sql::Sql;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Table {
@@ -37,15 +37,11 @@ impl Order {
     }
 }
 
-/// Binds what `Tables::is_selected` needs, which are a statement's first values.
+/// Binds what `is_selected` needs, which are a statement's first values.
 pub fn bind_selector(statement: Sql, selector: &Selector) -> Sql {
     match selector {
         Selector::Topic(topic) => statement.bind(topic),
         Selector::Prefix(prefix) => statement.bind(prefix.as_str().trim_end_matches('/')),
-        Selector::Set(topics) => {
-            let topics = topics.iter().map(ToString::to_string).collect();
-            statement.bind(Value::Texts(topics))
-        }
     }
 }
 
@@ -65,17 +61,15 @@ pub fn is_at_or_below(prefix: &str) -> String {
     )
 }
 
-impl Tables<'_> {
-    /// A condition on a column `topic`, over `$1`.
-    pub(super) fn is_selected(self, selector: &Selector) -> String {
-        match selector {
-            Selector::Topic(_) => "topic = $1".to_owned(),
-            Selector::Prefix(_) => is_at_or_below("$1"),
-            Selector::Set(_) if self.0.is_shared() => "topic = ANY ($1)".to_owned(),
-            Selector::Set(_) => "topic IN (SELECT value FROM json_each($1))".to_owned(),
-        }
+/// A condition on a column `topic`, over `$1`.
+pub fn is_selected(selector: &Selector) -> String {
+    match selector {
+        Selector::Topic(_) => "topic = $1".to_owned(),
+        Selector::Prefix(_) => is_at_or_below("$1"),
     }
+}
 
+impl Tables<'_> {
     /// The first `limit` events, by looking up each selected topic in the index. The cost follows
     /// the number of topics, whatever else the log holds.
     pub(super) fn by_topic(
@@ -87,7 +81,7 @@ impl Tables<'_> {
     ) -> String {
         let name = table.name();
         let in_span = self.is_in_span(table);
-        let is_selected = self.is_selected(selector);
+        let is_selected = is_selected(selector);
         let order = order.keyword();
         let events_of_each = if self.0.is_shared() {
             // With a plain "topic_id = t.id" the index on positions would give the same order.
@@ -117,7 +111,7 @@ impl Tables<'_> {
         limit: usize,
     ) -> String {
         let name = table.name();
-        let is_selected = self.is_selected(selector);
+        let is_selected = is_selected(selector);
         // The sum hides the span, which Postgres would take for short and walk by position.
         let in_span = "position > $2 AND position + 0 <= $3";
         let events_of_each = if self.0.is_shared() {
@@ -145,7 +139,7 @@ impl Tables<'_> {
     ) -> String {
         let name = table.name();
         let in_span = self.is_in_span(table);
-        let is_selected = selector.map_or("TRUE".to_owned(), |selector| self.is_selected(selector));
+        let is_selected = selector.map_or("TRUE".to_owned(), is_selected);
         let order = order.keyword();
         format!(
             "SELECT e.*, (SELECT topic FROM hub_log_topics WHERE id = e.topic_id) AS topic

@@ -1,6 +1,7 @@
 //! The log's topics, with the marks that retention leaves on them.
 
 use super::selection::bind_selector;
+use super::selection::is_selected;
 use super::{GIVE_WAY, Tables};
 use crate::log::selector::{Selector, Span};
 use crate::model::event::Position;
@@ -54,7 +55,7 @@ impl Tables<'_> {
     }
 
     async fn read_marks(self, selector: &Selector, lane: &Lane) -> Result<TrimMarks> {
-        let is_selected = self.is_selected(selector);
+        let is_selected = is_selected(selector);
         let statement = sql(format!(
             "SELECT COALESCE(max(dropped_through), 0) AS dropped,
                     COALESCE(max(archived_through), 0) AS archived

@@ -99,6 +99,8 @@ impl Shape {
     /// `None` for a member that does not count.
     fn inside(self, name: &str) -> Option<Self> {
         match self {
+            // FROST adds it to a custom link over HTTP, and not over MQTT.
+            Self::Data if name.ends_with("@iot.navigationLink") => None,
             Self::Data => Some(Self::Data),
             Self::Datastreams if DERIVED.contains(&name) => None,
             _ if is_link(name) => None,
@@ -195,6 +197,15 @@ mod tests {
             ("result", r#"{ "b": [ 2e0 ], "\u0061": 1 }"#),
         ]);
         assert_eq!(by_mqtt, by_http);
+    }
+
+    #[test]
+    fn a_custom_link_counts_only_by_its_id() {
+        let with = |link: &str| {
+            observation(&[("parameters", &format!(r#"{{"by.Thing@iot.id":{link}}}"#))])
+        };
+        assert_eq!(with("1"), with(r#"1,"by.Thing@iot.navigationLink":"x""#));
+        assert_ne!(with("1"), with("2"));
     }
 
     #[test]

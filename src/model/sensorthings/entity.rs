@@ -44,6 +44,14 @@ impl<'j> Entity<'j> {
         EntityId::from_json(self.member(self.version.id_member())?)
     }
 
+    /// Whether it has a value besides its id, its links and what is expanded.
+    pub fn has_properties(&self) -> bool {
+        self.members.iter().any(|Member { name, json }| {
+            let is_own = name.starts_with(char::is_lowercase) && !name.contains('@');
+            is_own && name != self.version.id_member() && *json != "null"
+        })
+    }
+
     /// When its phenomenon time starts.
     pub fn phenomenon_time(&self) -> Option<Timestamp> {
         let mut json = self.member("phenomenonTime")?;

@@ -5,6 +5,7 @@
 //! has. Each purpose has its own few places in that queue: thousands of histories, or of topics
 //! that fail, thus cannot stand in front of a repair.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::RETRY_AFTER;
@@ -12,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep_until};
 
+use super::filters::Filters;
 use crate::model::time::Backoff;
 use crate::outbound::publisher::{Fetched, Unreachable};
 use crate::settings::Publisher;
@@ -119,13 +121,14 @@ pub struct Budget {
     /// One for each purpose.
     places: [Semaphore; Purpose::ALL.len()],
     state: Mutex<State>,
+    pub(super) filters: Arc<Mutex<Filters>>,
 }
 
 pub(super) struct Turn<'b> {
     budget: &'b Budget,
     purpose: Purpose,
     began: Instant,
-    _place: Option<SemaphorePermit<'b>>,
+    place: Option<SemaphorePermit<'b>>,
 }
 
 impl Budget {
@@ -143,6 +146,7 @@ impl Budget {
         Self {
             places: Purpose::ALL.map(|purpose| Semaphore::new(purpose.at_once())),
             state: Mutex::new(state),
+            filters: Arc::default(),
         }
     }
 
@@ -166,7 +170,7 @@ impl Budget {
             budget: self,
             purpose,
             began: Instant::now(),
-            _place: place,
+            place,
         }
     }
 
@@ -189,6 +193,10 @@ impl Budget {
 }
 
 impl Turn<'_> {
+    pub fn give_up_place(&mut self) {
+        self.place = None;
+    }
+
     pub fn end(self, outcome: &Result<Fetched, Unreachable>) {
         let now = Instant::now();
         let mut state = self.budget.state.lock();

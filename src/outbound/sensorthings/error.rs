@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use crate::model::incident::one_line;
 use crate::outbound::http_client::status_text;
-use crate::outbound::publisher::{Fetched, Unreachable};
+use crate::outbound::publisher::{Fetched, TIMEOUT, Unreachable};
 
 const MAX_REASON_CHARACTERS: usize = 200;
 
@@ -20,6 +20,15 @@ pub enum ApiError {
         status: StatusCode,
         reason: Option<String>,
     },
+    #[error(
+        "the filter is too slow for the publisher, which has not answered it within {} s",
+        TIMEOUT.as_secs()
+    )]
+    TooSlow,
+    #[error("the publisher is busy with slow filters")]
+    Crowded,
+    #[error("a cache in front of the publisher has given an answer that is {0} s old")]
+    Cached(u64),
     #[error("the publisher's answer is too large")]
     TooLarge,
     #[error("the publisher's answer is not a SensorThings collection")]
@@ -62,7 +71,14 @@ impl ApiError {
     }
 
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Unreachable(_) | Self::Unavailable(_))
+        matches!(
+            self,
+            Self::Unreachable(_)
+                | Self::Unavailable(_)
+                | Self::TooSlow
+                | Self::Crowded
+                | Self::Cached(_)
+        )
     }
 }
 

@@ -2,17 +2,19 @@
 
 mod budget;
 mod error;
+mod filters;
 mod request;
+mod sending;
 
 pub use budget::{Budget, Purpose};
 pub use error::ApiError;
-use http::Method;
+use filters::Author;
 pub use request::ApiRequest;
+use sending::Answered;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use super::priority::Priority;
 use super::publisher::{Account, PublisherClient};
 use crate::model::time::Timestamp;
 
@@ -51,6 +53,8 @@ pub struct Api<'c> {
     pub budget: &'c Budget,
     pub purpose: Purpose,
     pub account: Account<'c>,
+    /// Of the filters in its requests.
+    pub author: Author,
 }
 
 impl<'c> Api<'c> {
@@ -61,6 +65,14 @@ impl<'c> Api<'c> {
             budget,
             purpose,
             account: Account::Hub,
+            author: Author::Subscriber,
+        }
+    }
+
+    pub fn for_grants(self) -> Self {
+        Self {
+            author: Author::Operator,
+            ..self
         }
     }
 
@@ -114,23 +126,10 @@ impl<'c> Api<'c> {
         self,
         request: &ApiRequest,
     ) -> Result<(T, Timestamp), ApiError> {
-        let url = format!("{}/{request}", self.client.publisher.http_root);
-        let Self {
-            client, account, ..
-        } = self;
-        client.prepare(account).await?;
-        let turn = self.budget.turn(self.purpose).await;
-        let asked_at = Timestamp::now();
-        let fetching = client.fetch_as(
-            account,
-            Priority::Ordinary,
-            Method::GET,
-            &url,
-            MAX_REPLY_BYTES,
-        );
-        let fetched = fetching.await;
-        turn.end(&fetched);
-        let fetched = fetched?;
+        let Answered {
+            reply: fetched,
+            asked_at,
+        } = self.send(request).await?;
         if !fetched.status.is_success() {
             return Err(ApiError::of_reply(&fetched));
         }

@@ -1,11 +1,12 @@
 //! A GET below a publisher's root. It is printed from a tree, and does its own escaping.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::model::sensorthings::Version;
-use crate::sensorthings::odata::{Options, Resource};
+use crate::sensorthings::odata::{Expansion, Expression, Options, Resource};
 
 /// Punctuation that means nothing to a URL stays, since servers limit a request's length.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
@@ -26,6 +27,8 @@ pub struct ApiRequest {
     /// The options of a next link. They are the publisher's own, so they go back as they came,
     /// unless `options` has one of the same name.
     continuation: Vec<String>,
+    /// The foreign conditions of the request that it continues.
+    inherited: Option<String>,
 }
 
 impl ApiRequest {
@@ -34,12 +37,33 @@ impl ApiRequest {
             resource,
             options,
             continuation: Vec::new(),
+            inherited: None,
         }
     }
 
     /// For an entity set, such as `Observations`.
     pub fn of_set(version: Version, set: &str, options: Options) -> Self {
         Self::new(Resource::set(version, set), options)
+    }
+
+    /// Its set with those of its conditions that the hub would not write, and whose cost it cannot know.
+    pub(super) fn foreign_conditions(&self) -> Option<String> {
+        let mut conditions = BTreeSet::new();
+        collect_foreign(&self.options, &mut conditions);
+        if conditions.is_empty() {
+            return self.inherited.clone();
+        }
+        let set = &self.resource.segments.last()?.name;
+        Some(format!(
+            "{set}: {}",
+            Vec::from_iter(conditions).join(" and ")
+        ))
+    }
+
+    /// The least that can be asked of the same collection.
+    pub(super) fn without_options(&self) -> Self {
+        let options = Options::only_ids().counted(false).limited_to(1);
+        Self::new(self.resource.clone(), options)
     }
 
     pub(super) fn wants_none(&self) -> bool {
@@ -57,6 +81,7 @@ impl ApiRequest {
     pub(super) fn continued_by(&self, next_link: &str) -> Self {
         let (_, query) = next_link.split_once('?').unwrap_or_default();
         let mut next = Self::new(self.resource.clone(), Options::default());
+        next.inherited = self.foreign_conditions();
         next.continuation = query.split('&').map(str::to_owned).collect();
         let mut options = next.continuation.iter();
         next.options.top = options.find_map(|it| it.strip_prefix("$top=")?.parse().ok());
@@ -72,6 +97,31 @@ impl ApiRequest {
         self.options.top = shape.top;
         self
     }
+}
+
+fn collect_foreign(options: &Options, conditions: &mut BTreeSet<String>) {
+    let all = options.filter.iter().flat_map(Expression::conjuncts);
+    let foreign = all.filter(|condition| !is_by_index(condition));
+    conditions.extend(foreign.map(|condition| condition.without_group().to_string()));
+    for expansion in &options.expand {
+        match expansion {
+            Expansion::Relation(_, options) => collect_foreign(options, conditions),
+            Expansion::Foreign(text) => conditions.extend([text.clone()]),
+        }
+    }
+}
+
+/// Whether it only compares ids and phenomenon times with values.
+fn is_by_index(condition: &Expression) -> bool {
+    condition.parts().into_iter().all(|part| match part {
+        Expression::Member(member) => {
+            let names = Vec::from_iter(member.names());
+            matches!(names[..], ["id"] | [_, "id"] | ["phenomenonTime", ..])
+        }
+        Expression::Binary(_, operator, _) => !operator.is_arithmetic(),
+        Expression::Call(..) | Expression::Any { .. } | Expression::Foreign(_) => false,
+        _ => true,
+    })
 }
 
 impl fmt::Display for ApiRequest {
@@ -99,7 +149,24 @@ impl fmt::Display for ApiRequest {
 mod tests {
     use super::*;
     use crate::model::topic::TopicKey;
-    use crate::sensorthings::odata::{Expression, Path};
+    use crate::sensorthings::odata::Path;
+
+    #[test]
+    fn a_filter_is_the_same_whatever_the_hub_adds_and_on_every_page() {
+        let request = |conditions: &[&str]| {
+            let options =
+                Options::default().filtered(conditions.iter().copied().map(Expression::of_tidy));
+            ApiRequest::of_set(Version::V1_1, "Observations", options)
+        };
+        let own =
+            "(id gt 1 or Datastream/id eq 2) and not (phenomenonTime ge 2026-01-01T00:00:00Z)";
+        assert_eq!(request(&[own]).foreign_conditions(), None);
+        for foreign in ["result gt 1", "id mod 2 eq 0", "Datastream/Thing/id eq 1"] {
+            let later_page = request(&[own, foreign]).continued_by("x?$skip=5");
+            let expected = format!("Observations: {foreign}");
+            assert_eq!(later_page.foreign_conditions(), Some(expected));
+        }
+    }
 
     #[test]
     fn a_value_cannot_add_an_option_and_a_link_cannot_change_the_path() {

@@ -2,9 +2,8 @@
 
 use std::fmt;
 
-use crate::model::phenomenon_time::PhenomenonTime;
 use crate::model::sensorthings::EntityId;
-use crate::model::time::Timestamp;
+use crate::model::time::{ExactTime, Timestamp};
 
 /// Tomcat takes 8 KiB for a request's line and headers, and escaping can triple this.
 const MAX_ID_CONDITION_BYTES: usize = 1600;
@@ -190,6 +189,15 @@ impl Expression {
         }
     }
 
+    /// The conditions that must all hold, in their order. A comparison comes without its parentheses.
+    pub fn conjuncts(&self) -> Vec<&Self> {
+        match self.without_group() {
+            Self::And(operands) => operands.iter().flat_map(Self::conjuncts).collect(),
+            comparison @ Self::Binary(..) => vec![comparison],
+            _ => vec![self],
+        }
+    }
+
     /// Itself and all that is in it, the outermost first.
     pub fn parts(&self) -> Vec<&Self> {
         let mut parts = vec![self];
@@ -352,14 +360,8 @@ impl From<Timestamp> for Literal {
     }
 }
 
-impl From<jiff::Timestamp> for Literal {
-    fn from(time: jiff::Timestamp) -> Self {
-        Self::Time(time.to_string())
-    }
-}
-
-impl From<PhenomenonTime> for Literal {
-    fn from(time: PhenomenonTime) -> Self {
+impl From<ExactTime> for Literal {
+    fn from(time: ExactTime) -> Self {
         Self::Time(time.to_string())
     }
 }

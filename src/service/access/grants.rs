@@ -193,7 +193,7 @@ impl Grants {
     pub async fn list(&self, key: &Arc<Key>) -> Result<Selection, ApiError> {
         let api = self.core.api(self.publisher_of(key)?, Purpose::Begin);
         let viewpoint = Viewpoint::of_key(Arc::clone(key));
-        let api = viewpoint.api(api);
+        let api = viewpoint.api(api).for_grants();
         let layout = find_layout(api).await?;
         Selection::list(&self.core, api, layout, &viewpoint.filter(None)).await
     }

@@ -58,6 +58,6 @@ async fn find_cause(core: &Core) -> Result<Option<Unwritable>, StoreError> {
         return Ok(Some(cause));
     }
     let heartbeat_failure = core.store.leases().heartbeat_failure();
-    let failure = core.log.commit_failure().or(heartbeat_failure);
+    let failure = core.store.latest_commit.error().or(heartbeat_failure);
     Ok(failure.map(Unwritable::Failing))
 }

@@ -251,6 +251,10 @@ fn of_pace(facts: &Facts) -> Finding {
 }
 
 fn of_source(facts: &Facts) -> Finding {
+    if facts.source == SourceState::Unstored {
+        let text = "The hub cannot store events, so no new ones arrive. It keeps trying. Ask its operator.";
+        return Some((Concern::NoSource, text.to_owned()));
+    }
     let coverage = &facts.coverage;
     if let Some(obstacle) = &coverage.obstacle {
         let text = format!("The feed may be behind, since {obstacle}. The hub keeps trying.");
@@ -285,7 +289,7 @@ fn of_source(facts: &Facts) -> Finding {
             Concern::Incomplete,
             "The hub's connection to the publisher is broken, so events may be late. It keeps trying.",
         ),
-        SourceState::Hosted | SourceState::Connected => return None,
+        SourceState::Hosted | SourceState::Connected | SourceState::Unstored => return None,
     };
     Some((concern, text.to_owned()))
 }
@@ -327,8 +331,8 @@ fn of_losses(facts: &Facts) -> Finding {
 fn of_rejections(facts: &Facts) -> Finding {
     let at = facts.unseen(facts.rejected_at)?.readable();
     let text = format!(
-        "The hub has rejected events of this topic, last at {at}: they were not JSON, too large or \
-         against its schema. Its operator can see which, and the publisher has to mend them."
+        "The hub has rejected events of this topic, last at {at}: they were not JSON, too large, \
+         against its schema or refused by the hub's database. Its operator can see which."
     );
     Some((Concern::Rejected, text))
 }

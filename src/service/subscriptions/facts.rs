@@ -31,6 +31,8 @@ pub enum SourceState {
     Disconnected,
     /// No publisher in the settings has the topic.
     Unconfigured,
+    /// Whatever it brings, the hub cannot commit.
+    Unstored,
 }
 
 #[derive(Clone, Debug)]
@@ -102,6 +104,7 @@ pub async fn gather(
     let coverages = read_coverages(core, rows).await?;
     let backlogs = backlog::measure(core, rows, effort).await?;
     let connections = sources.connections().await?;
+    let is_failing = core.store.leases().has_failing_node().await?;
     let losses = Losses::read(core, rows, &coverages).await?;
     let mut all = Vec::new();
     for row in rows {
@@ -111,13 +114,12 @@ pub async fn gather(
             .copied()
             .unwrap_or_default();
         let coverage = coverages.get(topic).cloned().unwrap_or_default();
-        let mut facts = of_row(
-            core,
-            row,
-            backlog,
-            source_state(topic, core, &connections),
-            coverage,
-        );
+        let source = if is_failing {
+            SourceState::Unstored
+        } else {
+            source_state(topic, core, &connections)
+        };
+        let mut facts = of_row(core, row, backlog, source, coverage);
         losses.add_to(&mut facts, core, &row.subscription);
         all.push(facts);
     }
@@ -273,7 +275,10 @@ impl Losses {
             .as_ref()
             .unwrap_or(&subscription.terms.topic);
         facts.lost_at = self.own.get(&subscription.id).copied();
-        facts.rejected_at = latest(topic, IncidentKind::Rejected);
+        let topics = [topic, &subscription.terms.topic].into_iter();
+        facts.rejected_at = topics
+            .filter_map(|it| latest(it, IncidentKind::Rejected))
+            .max();
         if subscription.terms.options.changes != Changes::ALL {
             facts.retracted_at = latest(&subscription.terms.topic, IncidentKind::Retracted);
         }

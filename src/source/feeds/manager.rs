@@ -60,7 +60,7 @@ enum StartError {
 
 impl From<ApiError> for StartError {
     fn from(error: ApiError) -> Self {
-        if error.is_transient() {
+        if error.is_transient() && !matches!(error, ApiError::TooSlow) {
             Self::Transient
         } else {
             Self::Refused(error.to_string())

@@ -316,7 +316,7 @@ impl<'s> Connection<'s> {
             let raw_messages = self.inlet.publisher.following.raw_messages;
             match self.inlet.reconciler.sight(&topic, payload, offered.change) {
                 Sighted::Entity(sighting) => offered.sighting = Some(sighting),
-                Sighted::Foreign => return,
+                Sighted::Foreign | Sighted::Hollow => return,
                 Sighted::Raw if raw_messages == RawMessages::Drop => return,
                 Sighted::Raw | Sighted::Other => {}
             }

@@ -16,6 +16,8 @@ pub enum Sighted {
     Raw,
     /// Anyone can publish, and the server would not have sent this.
     Foreign,
+    /// It lacks the properties that every entity has, as FROST's does when only links have changed.
+    Hollow,
     Other,
 }
 
@@ -67,6 +69,10 @@ pub fn on_query(query: &Query, topic_hash: i64, heard: Heard<'_>) -> Sighted {
     {
         return Sighted::Foreign;
     }
+    let is_gone = heard.stated == Some(Change::Delete);
+    if !is_gone && entity.as_ref().is_some_and(|it| is_hollow(query, it)) {
+        return Sighted::Hollow;
+    }
     let id = entity.as_ref().and_then(Entity::id);
     let (Some(entity), Some(id)) = (entity, id) else {
         if query.path.is_observations() && query.selects("id") {
@@ -74,7 +80,6 @@ pub fn on_query(query: &Query, topic_hash: i64, heard: Heard<'_>) -> Sighted {
         }
         return Sighted::Other;
     };
-    let is_gone = heard.stated == Some(Change::Delete);
     Sighted::Entity(Box::new(Sighting {
         key: EntryKey {
             query: query.id,
@@ -87,6 +92,18 @@ pub fn on_query(query: &Query, topic_hash: i64, heard: Heard<'_>) -> Sighted {
         via: Via::Broker(heard.stated),
         if_unknown: None,
     }))
+}
+
+fn is_hollow(query: &Query, entity: &Entity<'_>) -> bool {
+    let path = &query.path;
+    let should_have_some = if path.options.select.is_empty() {
+        entity.member(path.version().self_link_member()).is_some()
+    } else if path.is_observations() {
+        query.selects("phenomenonTime")
+    } else {
+        query.selects("name")
+    };
+    should_have_some && !entity.has_properties()
 }
 
 /// Also says what kind of change it is for the topic, should the ledger not have the entity.
@@ -126,6 +143,10 @@ mod tests {
     use crate::settings::Settings;
 
     fn is_foreign(below_root: &str, payload: &str, senders: Senders) -> bool {
+        matches!(sight(below_root, payload, senders), Sighted::Foreign)
+    }
+
+    fn sight(below_root: &str, payload: &str, senders: Senders) -> Sighted {
         let settings = Settings::from_values(&[("STA_ROOT_URL", "http://a.example")]).unwrap();
         let publisher = settings.publishers.iter().next().unwrap();
         let topic = publisher.root.join(below_root);
@@ -134,11 +155,10 @@ mod tests {
             stated: None,
             senders,
         };
-        let sighted = match Placement::of(publisher, &topic) {
+        match Placement::of(publisher, &topic) {
             Ok(placement) => on_query(&placement.query, 0, heard),
             Err(_) => on_path(&publisher.path_of(&topic).unwrap(), heard),
-        };
-        matches!(sighted, Sighted::Foreign)
+        }
     }
 
     const WHOLE: &str = r#"{"@iot.selfLink":"x","@iot.id":1,"result":1}"#;
@@ -161,6 +181,26 @@ mod tests {
             ("v1.1/Datastreams(1)/Thing", WHOLE),
         ] {
             assert!(!is_foreign(topic, payload, Senders::Anyone), "{topic}");
+        }
+    }
+
+    #[test]
+    fn a_message_without_properties_is_no_version_unless_the_topic_selects_none() {
+        let linked = r#"{"@iot.selfLink":"x","@iot.id":1,"name":null,"Locations":[{"name":"a"}]}"#;
+        for (topic, payload, is_hollow) in [
+            ("v1.1/Things", linked, true),
+            ("v1.1/Things(1)?$expand=Locations", linked, true),
+            ("v1.1/Things?$select=name", "{}", true),
+            ("v1.1/Things?$select=id,properties", linked, false),
+            (
+                "v1.1/Observations?$select=result",
+                r#"{"result":null}"#,
+                false,
+            ),
+            ("v1.1/Observations", WHOLE, false),
+        ] {
+            let sighted = sight(topic, payload, Senders::Anyone);
+            assert_eq!(matches!(sighted, Sighted::Hollow), is_hollow, "{topic}");
         }
     }
 

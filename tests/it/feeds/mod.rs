@@ -1,6 +1,7 @@
 //! Feeds, over a stand-in for FROST.
 
 mod events;
+mod hard_cases;
 mod readers;
 mod requests;
 mod rules;

@@ -62,6 +62,28 @@ async fn equal_times_and_intervals_span_pages_with_any_ids_in_either_version() {
 }
 
 #[tokio::test]
+async fn a_server_that_prints_whole_seconds_gives_each_observation_once() {
+    for page_size in [1, 2, 5] {
+        let mut world = World::new(Store::Sqlite).await;
+        let site = Site::new(&mut world, Options::with_pages_of(page_size));
+        for result in (0..12).rev() {
+            let time = format!("2020-01-01T00:00:0{}.{}00Z", result / 6, result % 6);
+            site.frost.observe_at(&site.gauge, result, &time);
+        }
+        let fraction = regex::Regex::new(r"\.\d+Z").unwrap();
+        site.frost.interfere(move |request, answer| {
+            if request.target.contains("Observations($filter%3D(") {
+                return Answer::status(400);
+            }
+            answer.rewritten(|body| fraction.replace_all(body, "Z").into_owned())
+        });
+        let _hub = world.start().await;
+        gets(&world.subscribe(ALL, &[EVERYTHING]).await, 0..12).await;
+        gets(&world.subscribe(ALL, &[LATEST]).await, [11]).await;
+    }
+}
+
+#[tokio::test]
 async fn a_long_history_comes_in_full_batches_from_few_requests() {
     let mut world = World::new(Store::Sqlite).await;
     let site = Site::new(&mut world, Options::default());

@@ -65,7 +65,7 @@ async fn a_stream_is_told_why_it_cannot_have_its_history() {
 
     site.frost.fail("$count", 400);
     let mut uncounted = world.stream(ALL, &[STREAM_EVERYTHING]).await;
-    streams(&mut uncounted, 0..2).await;
+    streams(&mut uncounted, 0..3).await;
     let last = uncounted.next().await.unwrap();
     assert_eq!(last.event, "failed");
     assert_mentions(&last.data, "HUB_MAX_HISTORY");

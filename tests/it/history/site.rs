@@ -8,7 +8,7 @@ pub const ALL: &str = "v1.1/Observations";
 pub const EVERYTHING: (&str, &str) = ("hub.history", "2000-01-01T00:00:00Z");
 pub const LATEST: (&str, &str) = ("hub.history", "latest");
 /// Is in each request for a page but the first.
-pub const LATER_PAGE: &str = "id gt";
+pub const LATER_PAGE: &str = "id ge";
 
 pub struct Site {
     pub frost: Frost,

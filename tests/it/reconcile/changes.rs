@@ -274,3 +274,32 @@ async fn a_batch_of_cloudevents_has_deletes_among_the_other_changes() {
         json!(types)
     );
 }
+
+#[tokio::test]
+async fn an_answer_from_a_cache_is_not_believed() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::default());
+    let gauge = frost.datastream("gauge");
+    let _hub = world.start().await;
+    let subscriber = world.subscribe(ALL, EVERY_CHANGE).await;
+    let observation = frost.observe(&gauge, 1);
+    until_checked(&world, &subscriber).await;
+    assert_eq!(
+        frost.requests("Observations?")[0].header("cache-control"),
+        "no-cache"
+    );
+
+    frost.interfere(|_, _| {
+        Answer::status(200)
+            .header("age", 60)
+            .body(r#"{"value":[]}"#)
+    });
+    until("the hub says why it cannot check", async || {
+        let limitation = &world.record(&subscriber).await["backfill_limitation"];
+        limitation.to_string().contains("a cache in front")
+    })
+    .await;
+    frost.recover();
+    until_checked(&world, &subscriber).await;
+    assert_eq!(changes(&subscriber), [change("create", &observation)]);
+}

@@ -32,6 +32,11 @@ impl Answer {
         self
     }
 
+    pub fn rewritten(self, change: impl FnOnce(&str) -> String) -> Self {
+        let body = change(str::from_utf8(&self.body).unwrap());
+        self.body(body)
+    }
+
     pub fn mentions(&self, text: &str) -> bool {
         memchr::memmem::find(&self.body, text.as_bytes()).is_some()
     }

@@ -17,7 +17,7 @@ use crate::model::reference::Reference;
 use crate::model::time::Timestamp;
 use crate::source::feeds::attempts::Attempts;
 use crate::source::feeds::directory::Directory;
-use crate::store::feeds::{self, FeedState, HEADER};
+use crate::store::feeds::{self, EMPTY_STATE, FeedState, HEADER};
 use crate::store::retry_transient;
 use crate::store::source_progress::SourceProgress;
 
@@ -73,6 +73,11 @@ impl Evaluator {
         let progress = feeds::save(&self.topic, &states);
         self.append(events, Some(progress)).await;
         self.saved = Some(self.header.clone());
+        if states.iter().any(|it| it.state == EMPTY_STATE) {
+            let feeds = self.directory.core.store.feeds();
+            let drop_empty = || feeds.drop_empty_states(&self.topic);
+            retry_transient("forgetting Datastreams", drop_empty).await;
+        }
     }
 
     /// It does not return if the lease is lost, since this work is then about to be dropped.

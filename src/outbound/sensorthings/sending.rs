@@ -1,0 +1,163 @@
+//! Takes one request through the queue to the publisher.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Method;
+use http::header::AGE;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::budget::Turn;
+use super::filters::{Filter, Hold, QUICK};
+use super::{Api, ApiError, ApiRequest, MAX_REPLY_BYTES, Purpose};
+use crate::model::time::Timestamp;
+use crate::outbound::priority::Priority;
+use crate::outbound::publisher::{Account, Fetched, PublisherClient, TIMEOUT, Unreachable};
+
+const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(25);
+
+pub struct Answered {
+    pub reply: Fetched,
+    /// When the request was sent, which can be long after it was asked for.
+    pub asked_at: Timestamp,
+}
+
+impl<'c> Api<'c> {
+    pub(super) async fn send(self, request: &ApiRequest) -> Result<Answered, ApiError> {
+        self.client.prepare(self.account).await?;
+        let answered = match request.foreign_conditions() {
+            Some(text) => {
+                let author = self.author;
+                Box::pin(self.send_filter(request, Filter { author, text })).await?
+            }
+            None => self.send_own(request).await?,
+        };
+        answered.ensure_fresh()
+    }
+
+    fn url_of(self, request: &ApiRequest) -> String {
+        format!("{}/{request}", self.client.publisher.http_root)
+    }
+
+    async fn send_own(self, request: &ApiRequest) -> Result<Answered, ApiError> {
+        let turn = self.budget.turn(self.purpose).await;
+        let asked_at = Timestamp::now();
+        let fetched = get(self.client, self.account, &self.url_of(request)).await;
+        turn.end(&fetched);
+        let reply = fetched?;
+        Ok(Answered { reply, asked_at })
+    }
+
+    async fn send_filter(self, request: &ApiRequest, filter: Filter) -> Result<Answered, ApiError> {
+        let (mut turn, began_at) = match self.start(&filter).await {
+            Ok(started) => started,
+            Err(Hold::Suspended) => return Err(ApiError::TooSlow),
+            Err(Hold::Running | Hold::Crowded) => return Err(ApiError::Crowded),
+            Err(Hold::Overdue) => return Err(self.blame(request, &filter).await),
+        };
+        let asked_at = Timestamp::now();
+        let mut running = self.run_to_its_end(request, filter.clone(), began_at);
+        let mut ended = timeout(QUICK, &mut running).await;
+        if ended.is_err() {
+            turn.give_up_place();
+            ended = timeout_at(began_at + TIMEOUT, running).await;
+        }
+        let Ok(Ok(fetched)) = ended else {
+            return Err(self.blame(request, &filter).await);
+        };
+        turn.end(&fetched);
+        let reply = fetched?;
+        Ok(Answered { reply, asked_at })
+    }
+
+    /// It waits for the filter's turn outside of the queue, where it would keep a place from others.
+    async fn start(self, filter: &Filter) -> Result<(Turn<'c>, Instant), Hold> {
+        let filters = &self.budget.filters;
+        let deadline = Instant::now() + TIMEOUT;
+        loop {
+            let mut allowed = filters.lock().may_start(filter, Instant::now());
+            if allowed.is_ok() {
+                let turn = self.budget.turn(self.purpose).await;
+                let now = Instant::now();
+                allowed = filters.lock().start(filter, now);
+                if allowed.is_ok() {
+                    return Ok((turn, now));
+                }
+            }
+            match allowed {
+                Err(hold @ (Hold::Overdue | Hold::Suspended)) => return Err(hold),
+                Err(hold) if Instant::now() > deadline => return Err(hold),
+                _ => sleep(LOOK_AGAIN_AFTER).await,
+            }
+        }
+    }
+
+    /// In a task of its own, which outlasts a caller that gives up.
+    fn run_to_its_end(
+        self,
+        request: &ApiRequest,
+        filter: Filter,
+        began_at: Instant,
+    ) -> JoinHandle<Result<Fetched, Unreachable>> {
+        let client = self.client.patient();
+        let filters = Arc::clone(&self.budget.filters);
+        let url = self.url_of(request);
+        let login = match self.account {
+            Account::Hub => None,
+            Account::Key(login) => Some(login.clone()),
+        };
+        tokio::spawn(async move {
+            let account = login.as_ref().map_or(Account::Hub, Account::Key);
+            let fetched = get(&client, account, &url).await;
+            filters.lock().end(&filter, began_at, Instant::now());
+            fetched
+        })
+    }
+
+    /// An overdue filter is at fault only if the publisher answers without it.
+    async fn blame(self, request: &ApiRequest, filter: &Filter) -> ApiError {
+        let control = Self {
+            purpose: Purpose::Begin,
+            ..self
+        };
+        match control.send_own(&request.without_options()).await {
+            Ok(Answered { reply, .. }) if reply.status.is_success() => {
+                if self.budget.filters.lock().suspend(filter) {
+                    return ApiError::TooSlow;
+                }
+                Unreachable::Timeout.into()
+            }
+            Ok(_) => Unreachable::Timeout.into(),
+            Err(error) => error,
+        }
+    }
+}
+
+impl Answered {
+    /// A cache may ignore `no-cache`. Its `Age` also counts the time of the request, in whole seconds.
+    fn ensure_fresh(self) -> Result<Self, ApiError> {
+        let age = self.reply.headers.get(AGE);
+        let age = age.and_then(|value| value.to_str().ok()?.parse().ok());
+        let took = Timestamp::now().since(self.asked_at).as_secs();
+        match age {
+            Some(seconds) if seconds > took + 1 => Err(ApiError::Cached(seconds)),
+            _ => Ok(self),
+        }
+    }
+}
+
+async fn get(
+    client: &PublisherClient,
+    account: Account<'_>,
+    url: &str,
+) -> Result<Fetched, Unreachable> {
+    let fetching = client.fetch_as(
+        account,
+        Priority::Ordinary,
+        Method::GET,
+        url,
+        MAX_REPLY_BYTES,
+    );
+    fetching.await
+}
