@@ -63,6 +63,7 @@ async fn equal_times_and_intervals_span_pages_with_any_ids_in_either_version() {
 
 #[tokio::test]
 async fn a_server_that_prints_whole_seconds_gives_each_observation_once() {
+    let fraction = regex::Regex::new(r"\.\d+Z").unwrap();
     for page_size in [1, 2, 5] {
         let mut world = World::new(Store::Sqlite).await;
         let site = Site::new(&mut world, Options::with_pages_of(page_size));
@@ -70,7 +71,7 @@ async fn a_server_that_prints_whole_seconds_gives_each_observation_once() {
             let time = format!("2020-01-01T00:00:0{}.{}00Z", result / 6, result % 6);
             site.frost.observe_at(&site.gauge, result, &time);
         }
-        let fraction = regex::Regex::new(r"\.\d+Z").unwrap();
+        let fraction = fraction.clone();
         site.frost.interfere(move |request, answer| {
             if request.target.contains("Observations($filter%3D(") {
                 return Answer::status(400);
