@@ -9,6 +9,7 @@ mod pass;
 mod strangers;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use members::{Evidence, GrantedStreams, members_among};
 pub use pass::Pass;
@@ -20,6 +21,10 @@ use crate::model::key::Key;
 use crate::model::sensorthings::EntityId;
 use crate::model::topic::TopicKey;
 
+/// A reader that has waited this long for an answer says so, well before a diagnosis would suspect its
+/// callback.
+pub const SLOW_ANSWER: Duration = Duration::from_secs(2);
+
 /// Whether a verdict's condition holds.
 pub async fn confirm(
     core: &Core,
@@ -28,8 +33,13 @@ pub async fn confirm(
     condition: &Condition,
     evidence: Evidence,
 ) -> Result<(), Withheld> {
-    if let Condition::Offered(url) = condition {
-        return strangers::confirm(core, topic, url, evidence).await;
+    match condition {
+        Condition::Offered(url) => return strangers::confirm(core, topic, url, evidence).await,
+        Condition::Configured => {
+            let reason = "it is not set up for this topic's publisher";
+            return Err(Withheld::Undecidable(reason.to_owned()));
+        }
+        Condition::Granted(..) | Condition::Linked(_) => {}
     }
     let (collection, id) = membership_in(core, key, topic, condition).ok_or(Refusal::NotGranted)?;
     let members = members_among(core, &collection, vec![id.clone()], evidence).await?;
@@ -63,6 +73,6 @@ pub fn membership_in(
             };
             Some((collection, id))
         }
-        Condition::Offered(_) => None,
+        Condition::Offered(_) | Condition::Configured => None,
     }
 }

@@ -16,6 +16,7 @@ use crate::keys::{Condition, Offer, Party, Refusal, Use, Verdict, Withheld, deci
 use crate::model::sensorthings::Version;
 use crate::model::topic::{Root, TopicKey, split_origin};
 use crate::outbound::links::Links;
+use crate::outbound::sensorthings::Purpose;
 use crate::outbound::{Fetched, PublisherClient, status_text};
 use crate::settings::{Publisher, PublisherId};
 use crate::store;
@@ -31,7 +32,7 @@ pub enum Offering {
     Serves,
     Refuses,
     /// Another error, such as the 404 with which a FROST that is starting answers everything.
-    Fails,
+    Fails(StatusCode),
     /// It has taken the connection, and given no answer.
     Silent(String),
     /// No connection can be made from here.
@@ -105,16 +106,19 @@ async fn ask(core: &Core, publisher: PublisherId, url: &Arc<str>) -> Result<(), 
 async fn judge(core: &Core, client: &PublisherClient, url: &Arc<str>) -> Result<(), Withheld> {
     let publisher = &client.publisher;
     let mut offering = offering_of(core, client, url).await?;
-    if publisher.has_login() && matches!(offering, Offering::Fails | Offering::Silent(_)) {
+    if publisher.has_login() && matches!(offering, Offering::Fails(_) | Offering::Silent(_)) {
         // That is a refusal only from a server that is up, such as one that wants a certificate.
         if !is_up(client).await {
             return Err(Withheld::Unanswered("the publisher is not up".to_owned()));
         }
         offering = offering_of(core, client, url).await?;
-    } else if matches!(offering, Offering::Fails) && may_be_hidden(core, client, url).await {
+    } else if let Offering::Fails(status) = offering
+        && status != StatusCode::BAD_REQUEST
+        && may_be_hidden(core, client, url, status).await?
+    {
         // The publisher may have come up in between.
         offering = match offering_of(core, client, url).await? {
-            Offering::Fails => Offering::Refuses,
+            Offering::Fails(_) => Offering::Refuses,
             other => other,
         };
     }
@@ -144,15 +148,14 @@ async fn offering_of(
     url: &Arc<str>,
 ) -> Result<Offering, Withheld> {
     let publisher = &client.publisher;
-    let hub_url = &core.settings.hub_url;
     let out_of_reach = &core.answers.offers.out_of_reach;
     let guarded_roots = core.store.guarded_roots();
     let without_store = |_| Withheld::Unanswered("its store is unavailable".to_owned());
     if publisher.http_root == publisher.root && publisher.has_login() {
-        return Ok(ask_as_stranger(client, hub_url, &[url]).await);
+        return ask_in_turn(core, client, url, url).await;
     }
     if !out_of_reach.lock().contains_key(&publisher.id) {
-        match ask_as_stranger(client, hub_url, &[url]).await {
+        match ask_in_turn(core, client, url, url).await? {
             Offering::OutOfReach => out_of_reach.lock().insert(publisher.id, Arc::clone(url)),
             Offering::Refuses => {
                 guarded_roots
@@ -174,32 +177,72 @@ async fn offering_of(
         return Err(Withheld::Unanswered(reason.to_owned()));
     }
     match client.locate(url).filter(|_| publisher.has_login()) {
-        Some(inner_url) => Ok(ask_as_stranger(client, hub_url, &[&inner_url, url]).await),
+        Some(inner_url) => ask_in_turn(core, client, &inner_url, url).await,
         None => Ok(Offering::OutOfReach),
     }
 }
 
+/// `public_url` is `url` under the publisher's public root.
+async fn ask_in_turn(
+    core: &Core,
+    client: &PublisherClient,
+    url: &str,
+    public_url: &str,
+) -> Result<Offering, Withheld> {
+    let topic = core
+        .settings
+        .key_of(public_url)
+        .map_err(|_| Refusal::NotPublic)?;
+    let hub_url = core.settings.hub_url.clone();
+    let (url, public_url) = (url.to_owned(), public_url.to_owned());
+    let ask =
+        move |client| async move { ask_as_stranger(&client, &hub_url, &[&url, &public_url]).await };
+    let asked = core
+        .api(client, Purpose::Begin)
+        .for_topic(&topic, ask)
+        .await;
+    asked.map_err(|error| Withheld::Unanswered(error.to_string()))
+}
+
 /// For a URL that fails at the public root: whether that serves strangers otherwise, and the hub could
 /// still get the URL's events.
-async fn may_be_hidden(core: &Core, client: &PublisherClient, url: &str) -> bool {
-    let topic = core.settings.key_of(url).ok();
-    let Some(path) = topic.and_then(|topic| client.publisher.path_of(&topic)) else {
-        return false;
+async fn may_be_hidden(
+    core: &Core,
+    client: &PublisherClient,
+    url: &str,
+    status: StatusCode,
+) -> Result<bool, Withheld> {
+    let Ok(topic) = core.settings.key_of(url) else {
+        return Ok(false);
+    };
+    let Some(path) = client.publisher.path_of(&topic) else {
+        return Ok(false);
     };
     let landing_page = format!("{}/{}", client.publisher.root, path.version().as_str());
     let offering = ask_as_stranger(client, &core.settings.hub_url, &[&landing_page]).await;
     if !matches!(offering, Offering::Serves | Offering::NamesHub) {
-        return false;
+        return Ok(false);
     }
     // A broker goes by a path's last id alone.
     if path.segments().iter().filter(|it| it.id.is_some()).count() > 1 {
-        return true;
+        return Ok(true);
     }
     let Some(inner_url) = client.locate(url) else {
-        return false;
+        return Ok(false);
     };
-    let reply = client.fetch(Method::GET, &inner_url, 0).await;
-    reply.is_ok_and(|reply| reply.status.is_success())
+    let fetch = move |client: PublisherClient| async move {
+        client.fetch(Method::GET, &inner_url, 0).await
+    };
+    let reply = core
+        .api(client, Purpose::Begin)
+        .for_topic(&topic, fetch)
+        .await;
+    match reply {
+        Ok(Ok(reply)) if !reply.is_transient_failure() => Ok(reply.status != status),
+        _ => Err(Withheld::Unanswered(
+            "the publisher does not answer the hub".to_owned(),
+        )),
+    }
 }
 
 async fn is_up(client: &PublisherClient) -> bool {
@@ -237,7 +280,7 @@ pub async fn ask_as_stranger(client: &PublisherClient, hub_url: &Root, urls: &[&
         200..=299 => Offering::Serves,
         // A redirect is taken to lead to a page for signing in.
         300..=399 | 401 | 403 => Offering::Refuses,
-        _ => Offering::Fails,
+        _ => Offering::Fails(reply.status),
     }
 }
 
@@ -274,9 +317,8 @@ pub async fn keep_offers_fresh(core: &Core) {
         sleep(core.settings.publishers.recheck_every() / 3).await;
         let out_of_reach = offers.out_of_reach.lock().clone();
         for (publisher, url) in out_of_reach {
-            let offering =
-                ask_as_stranger(core.client(publisher), &core.settings.hub_url, &[&url]).await;
-            if !matches!(offering, Offering::OutOfReach) {
+            let offering = ask_in_turn(core, core.client(publisher), &url, &url).await;
+            if !matches!(offering, Ok(Offering::OutOfReach)) {
                 offers.out_of_reach.lock().remove(&publisher);
             }
         }

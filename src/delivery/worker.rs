@@ -18,6 +18,7 @@ use super::machine::{Input, Machine, Note, Now, Phase, Removal, Step, StoreStep,
 use super::packed::Packed;
 use super::reads::Reads;
 use super::target::Target;
+use crate::admission::SLOW_ANSWER;
 use crate::admission::{Evidence, Pass};
 use crate::cluster::Signal;
 use crate::core::Core;
@@ -30,9 +31,6 @@ use crate::model::time::Timestamp;
 use crate::outbound::CallClass;
 use crate::store::{self, retry_transient};
 use crate::telemetry::warn_store_failed;
-
-/// Well before a diagnosis would suspect the callback.
-const SLOW_ANSWER: Duration = Duration::from_secs(2);
 
 /// Longer than a checkpoint takes. Starting a worker again costs about as much as one POST.
 const RETIRE_AFTER: Duration = Duration::from_secs(2);

@@ -44,6 +44,8 @@ pub enum Condition {
     Linked(Resource),
     /// It offers this URL to strangers.
     Offered(Arc<str>),
+    /// The settings have it again. Until then nothing can be decided.
+    Configured,
 }
 
 impl Condition {
@@ -53,6 +55,7 @@ impl Condition {
             Self::Granted(_, stream) => Refusal::OtherDatastream(stream.clone()),
             Self::Linked(link) => Refusal::Unlinked(link.below_version()),
             Self::Offered(_) => Refusal::NotPublic,
+            Self::Configured => Refusal::NotGranted,
         }
     }
 }
@@ -182,13 +185,23 @@ fn on_open_hub(settings: &Settings, topic: &TopicKey) -> Result<Verdict, Refusal
         // Its filter and its metadata reach beyond any topic that the publisher could offer.
         _ if topic.is_feed() && publisher.has_api_login() => return Err(Refusal::ReadWithLogin),
         _ if topic.is_feed() && publisher.has_login() => format!("{root}/{observations}"),
-        _ if topic.is_feed() => first_of(observations, Options::default()),
+        _ if topic.is_feed() => first_of(observations, all_that_feeds_carry()),
         Some(path) if path.is_collection() && !publisher.has_login() => {
             first_of(path.resource, path.options)
         }
         _ => topic.to_url(),
     };
     Ok(Verdict::If(Condition::Offered(url.into())))
+}
+
+/// A gateway that refuses any of it refuses feeds. The publisher itself need not understand it.
+fn all_that_feeds_carry() -> Options {
+    let with = |options: Options, relation| options.expanding(relation, Options::default());
+    let thing = with(Options::default(), "Locations");
+    let stream = |property| with(Options::default(), property).expanding("Thing", thing.clone());
+    Options::default()
+        .expanding("Datastream", stream("ObservedProperty"))
+        .expanding("MultiDatastream", stream("ObservedProperties"))
 }
 
 /// `None` unless the topic is a feed that has been narrowed for this key.

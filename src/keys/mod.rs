@@ -107,9 +107,12 @@ impl KeyTable {
         if !key.has_scope(Scope::Subscribe) {
             return Err(Refusal::LacksScope(Scope::Subscribe));
         }
-        match decide(settings, Party::Key(key), Use::Read, topic)? {
-            Verdict::Narrowed(_) => Err(Refusal::Narrowed),
-            verdict => Ok(verdict),
+        let lacks_publisher = !topic.is_hosted() && settings.publishers.behind(topic).is_none();
+        match decide(settings, Party::Key(key), Use::Read, topic) {
+            Ok(Verdict::Narrowed(_)) => Err(Refusal::Narrowed),
+            // A start with a mistyped root must not cost a subscription that is granted.
+            Err(Refusal::NotGranted) if lacks_publisher => Ok(Verdict::If(Condition::Configured)),
+            verdict => verdict,
         }
     }
 }

@@ -147,7 +147,11 @@ impl PublisherClient {
     /// The head of the reply to a GET without any header or certificate of the hub's. `None` if no
     /// connection can be made.
     pub async fn fetch_as_stranger(&self, url: &str) -> Result<Option<Fetched>, Unreachable> {
-        match self.http_of_strangers.get(url).send().await {
+        let mut request = self.http_of_strangers.get(url);
+        if let Manner::Patient = self.manner {
+            request = request.timeout(PATIENCE);
+        }
+        match request.send().await {
             Ok(response) => Ok(Some(Fetched {
                 status: response.status(),
                 headers: response.headers().clone(),

@@ -11,7 +11,7 @@ use super::unusable::{self, Unusable};
 use crate::model::sensorthings::Version;
 use crate::model::topic::{Root, TopicKey};
 use crate::outbound::links::{Links, NoOffer};
-use crate::outbound::sensorthings::Api;
+use crate::outbound::sensorthings::{Api, ApiError};
 use crate::outbound::{Account, Fetched, Priority, PublisherClient, status_text};
 use crate::settings::{Discovery, PublisherId};
 
@@ -53,6 +53,10 @@ pub enum DiscoveryError {
     OutsideRoot,
     #[error("the publisher cannot be reached: {0}")]
     Unreachable(String),
+    #[error("{}", ApiError::TooSlow)]
+    TooSlow,
+    #[error(transparent)]
+    Delayed(ApiError),
     /// The publisher's answer is a transient one, such as a 503.
     #[error("{}", answered(*.0))]
     Unavailable(StatusCode),
@@ -66,7 +70,10 @@ pub enum DiscoveryError {
 
 impl DiscoveryError {
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Unreachable(_) | Self::Unavailable(_))
+        matches!(
+            self,
+            Self::Unreachable(_) | Self::Delayed(_) | Self::Unavailable(_)
+        )
     }
 }
 
@@ -112,7 +119,7 @@ pub async fn discover(
     let fetched_url = client
         .locate(topic_url)
         .ok_or(DiscoveryError::OutsideRoot)?;
-    let reply = fetch_headers(client, findings, &fetched_url, priority).await?;
+    let reply = fetch_headers(api, findings, topic, &fetched_url, priority).await?;
     if reply.is_transient_failure() {
         return Err(DiscoveryError::Unavailable(reply.status));
     }
@@ -150,18 +157,28 @@ fn needs_landing_page(has_backfill: bool, version: Version, topic: &TopicKey) ->
 
 /// A HEAD, or a GET where the publisher does not know HEAD.
 async fn fetch_headers(
-    client: &PublisherClient,
+    api: Api<'_>,
     findings: &Findings,
+    topic: &TopicKey,
     url: &str,
     priority: Priority,
 ) -> Result<Fetched, DiscoveryError> {
     let fetch = async |method| {
-        let fetched = client
-            .fetch_as(Account::Hub, priority, method, url, 0)
-            .await;
-        fetched.map_err(|error| DiscoveryError::Unreachable(error.to_string()))
+        let url = url.to_owned();
+        let send = move |client: PublisherClient| async move {
+            let fetching = client.fetch_as(Account::Hub, priority, method, &url, 0);
+            fetching.await
+        };
+        match (api.for_topic(topic, send).await, priority) {
+            (Ok(Ok(reply)), _) => Ok(reply),
+            (Err(ApiError::TooSlow), Priority::Ordinary) => Err(DiscoveryError::TooSlow),
+            (Ok(Err(error)) | Err(ApiError::Unreachable(error)), _) => {
+                Err(DiscoveryError::Unreachable(error.to_string()))
+            }
+            (Err(error), _) => Err(DiscoveryError::Delayed(error)),
+        }
     };
-    let publisher = client.publisher.id;
+    let publisher = api.client.publisher.id;
     if findings.without_head.lock().contains(&publisher) {
         return fetch(Method::GET).await;
     }

@@ -26,8 +26,8 @@ pub async fn examine(settings: &Settings, client: &PublisherClient, topic: &Topi
     };
     let detail = match ask_as_stranger(client, &settings.hub_url, &[&url]).await {
         Offering::NamesHub => return open(),
-        Offering::Serves | Offering::Fails if !publisher.has_login() => return open(),
-        Offering::Serves | Offering::Fails => {
+        Offering::Serves | Offering::Fails(_) if !publisher.has_login() => return open(),
+        Offering::Serves | Offering::Fails(_) => {
             "the hub reads the publisher with a login, so only keys can subscribe".to_owned()
         }
         Offering::Refuses => {

@@ -199,9 +199,10 @@ fn judge_topic(
         DiscoveryError::Unusable(_) | DiscoveryError::OutsideRoot => {
             "Change the topic as that says."
         }
-        DiscoveryError::Unreachable(_) | DiscoveryError::Unavailable(_) => {
-            "Look at the publisher's log."
-        }
+        DiscoveryError::Unreachable(_)
+        | DiscoveryError::TooSlow
+        | DiscoveryError::Delayed(_)
+        | DiscoveryError::Unavailable(_) => "Look at the publisher's log.",
     };
     Finding::failed("topic", format!("{url} would be denied: {error}"), remedy)
 }

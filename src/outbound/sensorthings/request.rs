@@ -101,8 +101,11 @@ impl ApiRequest {
 
 fn collect_foreign(options: &Options, conditions: &mut BTreeSet<String>) {
     let all = options.filter.iter().flat_map(Expression::conjuncts);
+    let all = all.chain(options.order_by.iter().map(|ordering| &ordering.by));
     let foreign = all.filter(|condition| !is_by_index(condition));
     conditions.extend(foreign.map(|condition| condition.without_group().to_string()));
+    let unread = options.foreign.iter();
+    conditions.extend(unread.map(|it| format!("{}={}", it.name, it.value)));
     for expansion in &options.expand {
         match expansion {
             Expansion::Relation(_, options) => collect_foreign(options, conditions),

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use http::Method;
 use http::header::AGE;
-use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::budget::Turn;
 use super::filters::{Filter, Hold, QUICK};
 use super::{Api, ApiError, ApiRequest, MAX_REPLY_BYTES, Purpose};
 use crate::model::time::Timestamp;
+use crate::model::topic::TopicKey;
 use crate::outbound::priority::Priority;
 use crate::outbound::publisher::{Account, Fetched, PublisherClient, TIMEOUT, Unreachable};
 
@@ -26,14 +26,49 @@ pub struct Answered {
 impl<'c> Api<'c> {
     pub(super) async fn send(self, request: &ApiRequest) -> Result<Answered, ApiError> {
         self.client.prepare(self.account).await?;
-        let answered = match request.foreign_conditions() {
-            Some(text) => {
-                let author = self.author;
-                Box::pin(self.send_filter(request, Filter { author, text })).await?
-            }
-            None => self.send_own(request).await?,
+        let Some(filter) = self.filter_of(request) else {
+            return self.send_own(request).await?.ensure_fresh();
         };
-        answered.ensure_fresh()
+        let url = self.url_of(request);
+        let login = match self.account {
+            Account::Hub => None,
+            Account::Key(login) => Some(login.clone()),
+        };
+        let fetch = move |client: PublisherClient| async move {
+            let account = login.as_ref().map_or(Account::Hub, Account::Key);
+            (Timestamp::now(), get(&client, account, &url).await)
+        };
+        let running = self.run_filter(request, filter, fetch);
+        let ((asked_at, fetched), turn) = Box::pin(running).await?;
+        turn.end(&fetched);
+        let reply = fetched?;
+        Answered { reply, asked_at }.ensure_fresh()
+    }
+
+    /// For a request of a topic's own URL, which `fetch` makes with the client that it is given. If the
+    /// topic has a filter, that counts like any other.
+    pub async fn for_topic<F>(
+        self,
+        topic: &TopicKey,
+        fetch: impl FnOnce(PublisherClient) -> F,
+    ) -> Result<F::Output, ApiError>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        let path = self.client.publisher.path_of(topic);
+        if let Some(request) = path.map(|it| ApiRequest::new(it.resource, it.options))
+            && let Some(filter) = self.filter_of(&request)
+        {
+            return Ok(Box::pin(self.run_filter(&request, filter, fetch)).await?.0);
+        }
+        Ok(fetch(self.client.clone()).await)
+    }
+
+    fn filter_of(self, request: &ApiRequest) -> Option<Filter> {
+        Some(Filter {
+            author: self.author,
+            text: request.foreign_conditions()?,
+        })
     }
 
     fn url_of(self, request: &ApiRequest) -> String {
@@ -49,26 +84,39 @@ impl<'c> Api<'c> {
         Ok(Answered { reply, asked_at })
     }
 
-    async fn send_filter(self, request: &ApiRequest, filter: Filter) -> Result<Answered, ApiError> {
+    /// It runs in a task of its own, which outlasts a caller that gives up.
+    async fn run_filter<F>(
+        self,
+        request: &ApiRequest,
+        filter: Filter,
+        fetch: impl FnOnce(PublisherClient) -> F,
+    ) -> Result<(F::Output, Turn<'c>), ApiError>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
         let (mut turn, began_at) = match self.start(&filter).await {
             Ok(started) => started,
             Err(Hold::Suspended) => return Err(ApiError::TooSlow),
             Err(Hold::Running | Hold::Crowded) => return Err(ApiError::Crowded),
             Err(Hold::Overdue) => return Err(self.blame(request, &filter).await),
         };
-        let asked_at = Timestamp::now();
-        let mut running = self.run_to_its_end(request, filter.clone(), began_at);
+        let fetching = fetch(self.client.patient());
+        let filters = Arc::clone(&self.budget.filters);
+        let counted = filter.clone();
+        let mut running = tokio::spawn(async move {
+            let fetched = fetching.await;
+            filters.lock().end(&counted, began_at, Instant::now());
+            fetched
+        });
         let mut ended = timeout(QUICK, &mut running).await;
         if ended.is_err() {
             turn.give_up_place();
             ended = timeout_at(began_at + TIMEOUT, running).await;
         }
-        let Ok(Ok(fetched)) = ended else {
-            return Err(self.blame(request, &filter).await);
-        };
-        turn.end(&fetched);
-        let reply = fetched?;
-        Ok(Answered { reply, asked_at })
+        match ended {
+            Ok(Ok(fetched)) => Ok((fetched, turn)),
+            _ => Err(self.blame(request, &filter).await),
+        }
     }
 
     /// It waits for the filter's turn outside of the queue, where it would keep a place from others.
@@ -91,28 +139,6 @@ impl<'c> Api<'c> {
                 _ => sleep(LOOK_AGAIN_AFTER).await,
             }
         }
-    }
-
-    /// In a task of its own, which outlasts a caller that gives up.
-    fn run_to_its_end(
-        self,
-        request: &ApiRequest,
-        filter: Filter,
-        began_at: Instant,
-    ) -> JoinHandle<Result<Fetched, Unreachable>> {
-        let client = self.client.patient();
-        let filters = Arc::clone(&self.budget.filters);
-        let url = self.url_of(request);
-        let login = match self.account {
-            Account::Hub => None,
-            Account::Key(login) => Some(login.clone()),
-        };
-        tokio::spawn(async move {
-            let account = login.as_ref().map_or(Account::Hub, Account::Key);
-            let fetched = get(&client, account, &url).await;
-            filters.lock().end(&filter, began_at, Instant::now());
-            fetched
-        })
     }
 
     /// An overdue filter is at fault only if the publisher answers without it.

@@ -140,6 +140,27 @@ async fn a_public_root_that_refuses_strangers_is_not_opened_by_an_inner_address(
 }
 
 #[tokio::test]
+async fn a_gateway_that_refuses_any_part_of_a_feeds_events_refuses_feeds() {
+    for (hidden, status) in [("Location", 403), ("MultiDatastream", 401), ("Thing", 404)] {
+        let mut world = World::new(Store::Sqlite).await;
+        world.frost(Options::default());
+        let gateway = Server::new().await;
+        let root = format!("http://127.0.0.1:{}/sta", gateway.port);
+        world.set(&[("PUBLISHER_URL", &world.topic("")), ("STA_ROOT_URL", &root)]);
+        gateway.on_get(move |get| {
+            Answer::status(if get.target.contains(hidden) {
+                status
+            } else {
+                200
+            })
+        });
+        let _hub = world.start().await;
+        world.subscribe(&format!("{root}/{TOPIC}"), &[]).await;
+        assert_refused(&world.get("/feeds/default").await, 401, "refuses strangers");
+    }
+}
+
+#[tokio::test]
 async fn a_stranger_neither_changes_nor_ends_what_was_made_with_the_token() {
     let mut world = World::new(Store::Sqlite).await;
     world.close();

@@ -192,3 +192,41 @@ async fn a_feed_holds_nothing_from_after_a_datastream_left_the_grant() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_keys_feed_outlasts_a_start_with_a_wrong_root_and_says_when_it_waits() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world);
+    let gauge = frost.datastream("west");
+    let mut hub = world.start().await;
+    let key = world.key("company", json!({"datastreams": WEST})).await;
+    let feed = world.url("/feeds/default");
+    let subscriber = world.subscribe(&feed, &[key.field()]).await;
+    let says = async |world: &World, text: &str| {
+        until(text, async || {
+            world.record(&subscriber).await["diagnosis"]
+                .to_string()
+                .contains(text)
+        })
+        .await;
+    };
+    world.act(&subscriber, "pause", None).await;
+    let hanging = frost.hang("'west') and (id eq");
+    frost.observe(&gauge, 1);
+    says(&world, "it has not yet answered").await;
+    hanging.cancel();
+    world.shows(&subscriber, "lag", 1).await;
+    hub.stop().await;
+
+    let root = world.topic("");
+    world.set(&[("STA_ROOT_URL", &format!("{root}mistyped"))]);
+    let mut hub = world.start_node(world.port, "/healthz").await;
+    world.act(&subscriber, "resume", None).await;
+    says(&world, "whether this is granted").await;
+    assert!(subscriber.posts().is_empty());
+    hub.stop().await;
+
+    world.set(&[("STA_ROOT_URL", &root)]);
+    let _hub = world.start().await;
+    receives_results(&subscriber, &[1]).await;
+}

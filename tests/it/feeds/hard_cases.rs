@@ -7,6 +7,10 @@ use crate::support::checks::assert_mentions;
 async fn slow_filters_run_once_are_refused_or_suspended_and_hold_up_no_other_feed() {
     let mut world = World::new(Store::Sqlite).await;
     let frost = frost(&mut world);
+    world.set(&[("STA_DISCOVERY", "exists")]);
+    for _ in 0..11 {
+        frost.station("east", 0);
+    }
     let _hub = world.start().await;
     let running = feed(&world, &[("datastreams", "name eq 'slow before'")]);
     let running = world.subscribe(&running, &[]).await;
@@ -17,6 +21,14 @@ async fn slow_filters_run_once_are_refused_or_suspended_and_hold_up_no_other_fee
         let filter = format!("name eq 'slow {}'", number / 2);
         let silent = format!("{}h", number + 1);
         let topic = feed(&world, &[("datastreams", &filter), ("silent", &silent)]);
+        // The last filter is that of topics, which discovery asks for.
+        let topic = match number {
+            ..10 => topic,
+            _ => format!(
+                "v1.1/Things({number})/Datastreams?$filter={}",
+                filter.replace(' ', "%20")
+            ),
+        };
         let subscriber = Subscriber::new().await;
         world.ask("subscribe", &subscriber, &topic, &[]).await;
         refused.push(subscriber);

@@ -11,6 +11,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::Evaluator;
+use crate::admission::SLOW_ANSWER;
 use crate::feed::Header;
 use crate::model::event::NewEvent;
 use crate::model::reference::Reference;
@@ -20,19 +21,36 @@ use crate::source::feeds::directory::Directory;
 use crate::store::feeds::{self, EMPTY_STATE, FeedState, HEADER};
 use crate::store::retry_transient;
 use crate::store::source_progress::SourceProgress;
+use tokio::time::timeout;
 
 impl Evaluator {
-    /// The feed waits for the publisher, since going on without its answer would lose events. Only
-    /// the reason is stored, as the rules may be halfway through a page.
+    /// The feed waits for the publisher, since going on without its answer would lose events.
     pub(super) async fn wait_after(&mut self, error: impl Display, attempts: &mut Attempts) {
+        self.save_problem(error).await;
+        attempts.wait_after_failure().await;
+        self.clock.interrupt(Timestamp::now());
+    }
+
+    /// Also tells the status URL if the answer is slow to come.
+    pub(super) async fn answer_to<T>(&mut self, asking: impl Future<Output = T>) -> T {
+        let mut asking = Box::pin(asking);
+        if let Ok(answer) = timeout(SLOW_ANSWER, &mut asking).await {
+            return answer;
+        }
+        if self.saved.as_ref().is_some_and(|it| it.problem.is_some()) {
+            return asking.await;
+        }
+        tokio::join!(asking, self.save_problem("it has not yet answered")).0
+    }
+
+    /// Only the reason is stored, as the rules may be halfway through a page.
+    async fn save_problem(&mut self, error: impl Display) {
         let problem = Some(format!("it is waiting for the publisher: {error}"));
         if let Some(saved) = self.saved.as_mut().filter(|it| it.problem != problem) {
             saved.problem = problem;
             let progress = feeds::save(&self.topic, &[header_state(saved)]);
             self.append(Vec::new(), Some(progress)).await;
         }
-        attempts.wait_after_failure().await;
-        self.clock.interrupt(Timestamp::now());
     }
 
     pub async fn commit(&mut self, events: Vec<NewEvent>) {

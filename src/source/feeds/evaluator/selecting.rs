@@ -119,7 +119,8 @@ impl Evaluator {
                 Err(_) => return selected.clear(),
             };
             let streams: Vec<_> = selected.iter().map(|it| &it.observed.stream).collect();
-            match Box::pin(grant.among(&directory.core, &streams, Evidence::After(last))).await {
+            let asking = grant.among(&directory.core, &streams, Evidence::After(last));
+            match self.answer_to(asking).await {
                 Ok(granted) => break granted,
                 Err(withheld) => self.wait_after(withheld, &mut attempts).await,
             }
