@@ -32,10 +32,10 @@ impl Filter {
         } else if condition.starts_with("Datastream/id eq ") {
             self.datastreams = Some(condition.split(" or ").map(last_number).collect());
         } else if condition.starts_with("phenomenonTime") {
-            // A history begins before the first Observation, and goes on after the id that it names.
-            if let Some((_, rest)) = condition.split_once("id gt ") {
+            // A history begins before the first Observation, and goes on from the id that it names.
+            if let Some((_, rest)) = condition.split_once("id ge ") {
                 let id: usize = rest.split(' ').next().unwrap().parse().unwrap();
-                self.keep_within(&[id + 1..=usize::MAX]);
+                self.keep_within(&[id..=usize::MAX]);
             }
         } else {
             self.keep_within(&condition.split(" or ").map(id_range).collect::<Vec<_>>());
