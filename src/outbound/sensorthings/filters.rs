@@ -51,6 +51,13 @@ pub enum Hold {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Evaluated,
+    /// The publisher may not have run the filter, as when it refuses a HEAD.
+    Unclear,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Standing {
     Unproven,
     Quick,
@@ -145,7 +152,7 @@ impl Filters {
         true
     }
 
-    pub fn end(&mut self, filter: &Filter, began_at: Instant, now: Instant) {
+    pub fn end(&mut self, filter: &Filter, ending: Ending, began_at: Instant, now: Instant) {
         let is_this = |it: &Running| it.began_at == began_at && it.filter == *filter;
         if let Some(place) = self.running.iter().position(is_this) {
             self.running.remove(place);
@@ -161,8 +168,9 @@ impl Filters {
         record.standing = match record.standing {
             Standing::TooSlow if !record.running.is_empty() => Standing::TooSlow,
             Standing::TooSlow => Standing::RestingUntil(now + took.min(LONGEST_REST)),
-            _ if took < QUICK => Standing::Quick,
-            _ => Standing::Unproven,
+            _ if took >= QUICK => Standing::Unproven,
+            _ if ending == Ending::Evaluated => Standing::Quick,
+            standing => standing,
         };
     }
 }
@@ -184,11 +192,13 @@ mod tests {
     fn a_slow_filter_runs_once_at_a_time_and_then_rests_as_long_as_it_ran() {
         let (mut filters, slow, start) = (Filters::default(), filter(0), Instant::now());
         let at = |seconds| start + Duration::from_secs(seconds);
+        filters.start(&slow, start).unwrap();
+        filters.end(&slow, Ending::Unclear, start, start);
         assert_eq!(filters.start(&slow, start), Ok(()));
         assert_eq!(filters.start(&slow, start), Err(Hold::Running));
         assert_eq!(filters.start(&slow, at(15)), Err(Hold::Overdue));
         filters.suspend(&slow);
-        filters.end(&slow, start, at(60));
+        filters.end(&slow, Ending::Evaluated, start, at(60));
         assert_eq!(filters.start(&slow, at(119)), Err(Hold::Suspended));
         assert_eq!(filters.start(&slow, at(120)), Ok(()));
         assert_eq!(filters.start(&slow, at(120)), Err(Hold::Running));
@@ -199,7 +209,7 @@ mod tests {
         let (mut filters, start) = (Filters::default(), Instant::now());
         let back_at = start + TIMEOUT * 10;
         filters.start(&filter(0), start).unwrap();
-        filters.end(&filter(0), start, back_at);
+        filters.end(&filter(0), Ending::Evaluated, start, back_at);
         assert_eq!(filters.start(&filter(0), back_at), Ok(()));
     }
 
@@ -214,7 +224,7 @@ mod tests {
             let (mut filters, quick, mut now) = (Filters::default(), filter(0), Instant::now());
             let grant = Filter { author: Author::Operator, ..filter(1) };
             filters.start(&quick, now).unwrap();
-            filters.end(&quick, now, now);
+            filters.end(&quick, Ending::Evaluated, now, now);
             let mut hanging = Vec::new();
             for numbers in seconds {
                 hanging.extend(numbers.into_iter().filter(|it| filters.start(&filter(*it), now).is_ok()));

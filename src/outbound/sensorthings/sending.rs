@@ -8,7 +8,7 @@ use http::header::AGE;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::budget::Turn;
-use super::filters::{Filter, Hold, QUICK};
+use super::filters::{Ending, Filter, Hold, QUICK};
 use super::{Api, ApiError, ApiRequest, MAX_REPLY_BYTES, Purpose};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
@@ -38,7 +38,10 @@ impl<'c> Api<'c> {
             let account = login.as_ref().map_or(Account::Hub, Account::Key);
             (Timestamp::now(), get(&client, account, &url).await)
         };
-        let running = self.run_filter(request, filter, fetch);
+        let running = self.run_filter(request, filter, fetch, |(_, fetched)| match fetched {
+            Ok(reply) if reply.status.is_success() => Ending::Evaluated,
+            _ => Ending::Unclear,
+        });
         let ((asked_at, fetched), turn) = Box::pin(running).await?;
         turn.end(&fetched);
         let reply = fetched?;
@@ -59,7 +62,8 @@ impl<'c> Api<'c> {
         if let Some(request) = path.map(|it| ApiRequest::new(it.resource, it.options))
             && let Some(filter) = self.filter_of(&request)
         {
-            return Ok(Box::pin(self.run_filter(&request, filter, fetch)).await?.0);
+            let running = self.run_filter(&request, filter, fetch, |_| Ending::Unclear);
+            return Ok(Box::pin(running).await?.0);
         }
         Ok(fetch(self.client.clone()).await)
     }
@@ -90,6 +94,7 @@ impl<'c> Api<'c> {
         request: &ApiRequest,
         filter: Filter,
         fetch: impl FnOnce(PublisherClient) -> F,
+        ending_of: fn(&F::Output) -> Ending,
     ) -> Result<(F::Output, Turn<'c>), ApiError>
     where
         F: Future<Output: Send> + Send + 'static,
@@ -105,7 +110,9 @@ impl<'c> Api<'c> {
         let counted = filter.clone();
         let mut running = tokio::spawn(async move {
             let fetched = fetching.await;
-            filters.lock().end(&counted, began_at, Instant::now());
+            filters
+                .lock()
+                .end(&counted, ending_of(&fetched), began_at, Instant::now());
             fetched
         });
         let mut ended = timeout(QUICK, &mut running).await;
