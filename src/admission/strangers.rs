@@ -118,7 +118,7 @@ async fn judge(core: &Core, client: &PublisherClient, url: &Arc<str>) -> Result<
     {
         // The publisher may have come up in between.
         offering = match offering_of(core, client, url).await? {
-            Offering::Fails(_) => Offering::Refuses,
+            Offering::Fails(_) => note_refusal(core, publisher).await?,
             other => other,
         };
     }
@@ -150,20 +150,13 @@ async fn offering_of(
     let publisher = &client.publisher;
     let out_of_reach = &core.answers.offers.out_of_reach;
     let guarded_roots = core.store.guarded_roots();
-    let without_store = |_| Withheld::Unanswered("its store is unavailable".to_owned());
     if publisher.http_root == publisher.root && publisher.has_login() {
         return ask_in_turn(core, client, url, url).await;
     }
     if !out_of_reach.lock().contains_key(&publisher.id) {
         match ask_in_turn(core, client, url, url).await? {
             Offering::OutOfReach => out_of_reach.lock().insert(publisher.id, Arc::clone(url)),
-            Offering::Refuses => {
-                guarded_roots
-                    .add(&publisher.root)
-                    .await
-                    .map_err(without_store)?;
-                return Ok(Offering::Refuses);
-            }
+            Offering::Refuses => return note_refusal(core, publisher).await,
             offering => return Ok(offering),
         };
     }
@@ -180,6 +173,17 @@ async fn offering_of(
         Some(inner_url) => ask_in_turn(core, client, &inner_url, url).await,
         None => Ok(Offering::OutOfReach),
     }
+}
+
+/// So that the root stays closed while it is out of reach.
+async fn note_refusal(core: &Core, publisher: &Publisher) -> Result<Offering, Withheld> {
+    let noted = core.store.guarded_roots().add(&publisher.root).await;
+    noted.map_err(without_store)?;
+    Ok(Offering::Refuses)
+}
+
+fn without_store(_: store::StoreError) -> Withheld {
+    Withheld::Unanswered("its store is unavailable".to_owned())
 }
 
 /// `public_url` is `url` under the publisher's public root.

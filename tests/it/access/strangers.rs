@@ -145,7 +145,8 @@ async fn a_gateway_that_refuses_any_part_of_a_feeds_events_refuses_feeds() {
         let mut world = World::new(Store::Sqlite).await;
         world.frost(Options::default());
         let gateway = Server::new().await;
-        let root = format!("http://127.0.0.1:{}/sta", gateway.port);
+        let proxy = Proxy::to(gateway.port).await;
+        let root = format!("http://127.0.0.1:{}/sta", proxy.port);
         world.set(&[("PUBLISHER_URL", &world.topic("")), ("STA_ROOT_URL", &root)]);
         gateway.on_get(move |get| {
             Answer::status(if get.target.contains(hidden) {
@@ -154,9 +155,18 @@ async fn a_gateway_that_refuses_any_part_of_a_feeds_events_refuses_feeds() {
                 200
             })
         });
-        let _hub = world.start().await;
+        let mut hub = world.start().await;
         world.subscribe(&format!("{root}/{TOPIC}"), &[]).await;
         assert_refused(&world.get("/feeds/default").await, 401, "refuses strangers");
+        hub.stop().await;
+
+        proxy.close().await;
+        let _hub = world.start().await;
+        assert_refused(
+            &world.get("/feeds/default").await,
+            503,
+            "public root does not answer",
+        );
     }
 }
 
