@@ -28,8 +28,8 @@ const QUERIES: [&str; 10] = [
     "Datastreams(1)/Observations?$select=id,phenomenonTime&$orderby=id desc&$count=false&$top=1",
     "Datastreams(0)/Observations?$orderby=phenomenonTime asc,id asc&$count=false\
      &$filter=(id le 13) and (phenomenonTime ge 2023-11-14T22:13:21Z and \
-     (phenomenonTime gt 2023-11-14T22:13:21Z or (phenomenonTime eq 2023-11-14T22:13:21Z and id gt 1) \
-     or not (phenomenonTime le 2023-11-14T22:13:21Z)))",
+     (phenomenonTime gt 2023-11-14T22:13:21Z or id ge 1 or \
+     not (phenomenonTime le 2023-11-14T22:13:21Z)))",
 ];
 
 fn fill_alike(frost: &Frost, publisher: &Publisher) {
