@@ -13,7 +13,7 @@ use std::time::Duration;
 
 pub use members::{Evidence, GrantedStreams, members_among};
 pub use pass::Pass;
-pub use strangers::{Offering, ask_as_stranger, is_guarded, keep_offers_fresh};
+pub use strangers::{Offering, ask_as_stranger, is_guarded, keep_offers_fresh, may_have_gateway};
 
 use crate::core::Core;
 use crate::keys::{Collection, Condition, Refusal, Withheld};

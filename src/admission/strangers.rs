@@ -137,8 +137,18 @@ async fn judge(core: &Core, client: &PublisherClient, url: &Arc<str>) -> Result<
         ),
         _ if publisher.has_login() => Err(Refusal::ReadWithLogin.into()),
         Offering::Refuses => Err(Refusal::RootRefusesStrangers.into()),
+        Offering::OutOfReach if may_have_gateway(publisher) => Err(Withheld::Unanswered(
+            "the hub cannot reach the publisher's public root to see what strangers may read there; \
+             its operator can list that in HUB_PUBLIC_TOPICS"
+                .to_owned(),
+        )),
         _ => Ok(()),
     }
+}
+
+/// A root on loopback, as in a first try with containers, has no strangers to keep out.
+pub fn may_have_gateway(publisher: &Publisher) -> bool {
+    publisher.is_sensorthings && !publisher.root.is_loopback()
 }
 
 /// At the public root. If that is out of reach, a hub with a login asks at its own address for it.
@@ -223,9 +233,14 @@ async fn may_be_hidden(
         return Ok(false);
     };
     let landing_page = format!("{}/{}", client.publisher.root, path.version().as_str());
-    let offering = ask_as_stranger(client, &core.settings.hub_url, &[&landing_page]).await;
-    if !matches!(offering, Offering::Serves | Offering::NamesHub) {
-        return Ok(false);
+    match ask_as_stranger(client, &core.settings.hub_url, &[&landing_page]).await {
+        Offering::Serves | Offering::NamesHub => {}
+        Offering::Refuses => return Ok(true),
+        Offering::Fails(_) => return Ok(false),
+        Offering::Silent(_) | Offering::OutOfReach | Offering::Unavailable(_) => {
+            let reason = "the publisher's landing page does not answer";
+            return Err(Withheld::Unanswered(reason.to_owned()));
+        }
     }
     // A broker goes by a path's last id alone.
     if path.segments().iter().filter(|it| it.id.is_some()).count() > 1 {

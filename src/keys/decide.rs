@@ -184,6 +184,9 @@ fn on_open_hub(settings: &Settings, topic: &TopicKey) -> Result<Verdict, Refusal
     let url = match Path::of(root, topic) {
         // Its filter and its metadata reach beyond any topic that the publisher could offer.
         _ if topic.is_feed() && publisher.has_api_login() => return Err(Refusal::ReadWithLogin),
+        _ if topic.is_feed() && publisher.has_login() && publisher.http_root != *root => {
+            return Err(Refusal::ReadWithLogin);
+        }
         _ if topic.is_feed() && publisher.has_login() => format!("{root}/{observations}"),
         _ if topic.is_feed() => first_of(observations, all_that_feeds_carry()),
         Some(path) if path.is_collection() && !publisher.has_login() => {

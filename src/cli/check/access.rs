@@ -1,7 +1,7 @@
 //! Who could subscribe to one of a publisher's topics.
 
 use super::finding::Finding;
-use crate::admission::{Offering, ask_as_stranger};
+use crate::admission::{Offering, ask_as_stranger, may_have_gateway};
 use crate::keys::{Condition, Party, Use, Verdict, decide};
 use crate::model::topic::TopicKey;
 use crate::outbound::PublisherClient;
@@ -34,11 +34,11 @@ pub async fn examine(settings: &Settings, client: &PublisherClient, topic: &Topi
             "the publisher refuses strangers that topic, so only keys can subscribe to it"
                 .to_owned()
         }
-        Offering::OutOfReach if !publisher.is_sensorthings && !publisher.has_login() => {
+        Offering::OutOfReach if !may_have_gateway(publisher) && !publisher.has_login() => {
             return open();
         }
         Offering::OutOfReach | Offering::Silent(_) | Offering::Unavailable(_) => format!(
-            "the hub has no token, and cannot find out at {} what strangers may read",
+            "the hub cannot find out at {} what strangers may read, so only keys can subscribe",
             publisher.root
         ),
     };

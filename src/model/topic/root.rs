@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use url::{Host, Url};
+
 use super::error::TopicError;
 use super::key::TopicKey;
 
@@ -23,6 +25,17 @@ impl Root {
             return Some(rest);
         }
         rest.strip_prefix('/')
+    }
+
+    /// Whether it can be reached only from its own machine.
+    pub fn is_loopback(&self) -> bool {
+        let url = Url::parse(&self.0.to_url());
+        url.is_ok_and(|url| match url.host() {
+            Some(Host::Domain(name)) => name == "localhost",
+            Some(Host::Ipv4(address)) => address.is_loopback(),
+            Some(Host::Ipv6(address)) => address.is_loopback(),
+            None => false,
+        })
     }
 
     /// The key of what lies at `rest` below this root. `rest` is spelled as in a key.

@@ -140,6 +140,30 @@ async fn a_public_root_that_refuses_strangers_is_not_opened_by_an_inner_address(
 }
 
 #[tokio::test]
+async fn a_public_root_that_is_out_of_reach_is_open_only_on_loopback() {
+    let mut world = World::new(Store::Sqlite).await;
+    world.frost(Options::default());
+    let closed = Proxy::to(1).await;
+    let port = closed.port;
+    closed.close().await;
+    world.set(&[("PUBLISHER_URL", &world.topic(""))]);
+
+    // It names no loopback address, and its connections stay on this machine.
+    let public = format!("http://0.0.0.0:{port}/sta");
+    world.set(&[("STA_ROOT_URL", &public)]);
+    let mut hub = world.start().await;
+    let reply = Reply::to(world.streaming(&format!("{public}/{TOPIC}"))).await;
+    assert_refused(&reply, 503, "HUB_PUBLIC_TOPICS");
+    hub.stop().await;
+
+    let local = format!("http://localhost:{port}/sta");
+    world.set(&[("STA_ROOT_URL", &local)]);
+    let _hub = world.start().await;
+    let reply = world.streaming(&format!("{local}/{TOPIC}")).send().await;
+    assert_eq!(reply.unwrap().status(), 200);
+}
+
+#[tokio::test]
 async fn a_gateway_that_refuses_any_part_of_a_feeds_events_refuses_feeds() {
     for (hidden, status) in [("Location", 403), ("MultiDatastream", 401), ("Thing", 404)] {
         let mut world = World::new(Store::Sqlite).await;
