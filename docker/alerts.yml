@@ -54,6 +54,13 @@ groups:
         annotations:
           summary: "The hub has not been able to check {{ $labels.publisher }} for a quarter of an hour. See /ops/publishers."
 
+      - alert: WebSubDeletesHeld
+        expr: max by (job, publisher) (websub_deletes_held) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Entities have vanished at {{ $labels.publisher }}, and no deletes are sent. See /ops/publishers."
+
       - alert: WebSubEventsRejected
         expr: sum by (job, reason) (increase(websub_events_rejected_total[15m])) > 0
         labels: { severity: warning }

@@ -61,6 +61,7 @@ impl Journal {
             | IncidentKind::Retracted
             | IncidentKind::Unfiltered
             | IncidentKind::Unreadable
+            | IncidentKind::Vanished
             | IncidentKind::History => None,
         };
         if let Some(counter) = counter {

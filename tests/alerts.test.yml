@@ -128,6 +128,20 @@ tests:
         exp_samples:
           - { labels: '{alertname="WebSubCommitsSlow"}', value: 1 }
 
+  - name: deletes that are held for more than a moment need an operator
+    interval: 1m
+    input_series:
+      - { series: 'up{job="websub-hub", instance="a"}', values: 1x20 }
+      - { series: 'websub_deletes_held{job="websub-hub", instance="a", publisher="city"}', values: 0x5 1x15 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 8m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - { labels: '{alertname="WebSubDeletesHeld", publisher="city"}', value: 1 }
+
   - name: a publisher is unchecked when no node shows a recent time
     interval: 1m
     input_series:

@@ -37,3 +37,24 @@ CREATE TABLE hub_senders (
 
 -- Format 2 kept a row for each Datastream that a feed had forgotten.
 DELETE FROM hub_feed_states WHERE state = '{}';
+
+-- What each followed collection has at its publisher, in blocks of keys. The conversion begins one
+-- for each, and replaces the rows of hub_following.
+CREATE TABLE hub_ledger (
+    collection BIGINT NOT NULL,
+    last_key   BIGINT NOT NULL,
+    first_key  BIGINT NOT NULL,
+    summary    TEXT NOT NULL,
+    entries    BYTEA NOT NULL,
+    PRIMARY KEY (collection, last_key)
+);
+
+-- Whether only the readers of a history were sent the entity.
+ALTER TABLE hub_entities ADD COLUMN is_from_history BOOLEAN NOT NULL DEFAULT FALSE;
+
+-- What any node leaves for the one that follows a publisher.
+CREATE TABLE hub_following_notes (
+    id        BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    publisher TEXT NOT NULL,
+    note      TEXT NOT NULL
+);

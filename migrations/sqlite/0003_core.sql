@@ -25,3 +25,20 @@ CREATE TABLE hub_senders (
 );
 
 DELETE FROM hub_feed_states WHERE state = '{}';
+
+CREATE TABLE hub_ledger (
+    collection INTEGER NOT NULL,
+    last_key   INTEGER NOT NULL,
+    first_key  INTEGER NOT NULL,
+    summary    TEXT NOT NULL,
+    entries    BLOB NOT NULL,
+    PRIMARY KEY (collection, last_key)
+);
+
+ALTER TABLE hub_entities ADD COLUMN is_from_history BOOLEAN NOT NULL DEFAULT FALSE;
+
+CREATE TABLE hub_following_notes (
+    id        INTEGER PRIMARY KEY AUTOINCREMENT,
+    publisher TEXT NOT NULL,
+    note      TEXT NOT NULL
+);

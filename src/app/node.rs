@@ -14,10 +14,10 @@ use crate::core::Core;
 use crate::delivery::Dispatcher;
 use crate::line;
 use crate::listener::Port;
+use crate::publisher::Sources;
 use crate::service::Services;
 use crate::service::upkeep::Upkeep;
 use crate::settings::Settings;
-use crate::source::Sources;
 
 /// The layers above the core, as one process runs them.
 pub struct Node {

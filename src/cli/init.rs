@@ -15,9 +15,9 @@ use super::check::broker;
 use crate::model::credentials::basic_authorization;
 use crate::outbound::PublisherClient;
 use crate::outbound::links::Links;
+use crate::publisher::mqtt::LinkError;
 use crate::settings::text::read_text;
 use crate::settings::{Settings, dotenv};
-use crate::source::mqtt::LinkError;
 use http::StatusCode;
 
 const MAX_REDIRECTS: usize = 5;

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod accept_loss;
 mod apply;
 mod archive;
 mod check;
@@ -78,6 +79,8 @@ enum Command {
     Archive(archive::Options),
     /// Compare the publishers with what a running hub has logged, and exit with 1 if they differ
     Verify(verify::Options),
+    /// Take the entities that have vanished at a publisher for deleted, and tell the subscribers
+    AcceptLoss(accept_loss::Options),
     /// Check offline that a consumer can store everything that a stream's type allows
     Typecheck(typecheck::Options),
     /// Take over the live subscriptions of the Node hub (STA-WebSub-Hub)
@@ -134,6 +137,7 @@ async fn run(command: Command, as_json: bool, open_files: usize) -> anyhow::Resu
         Command::Export(options) => export::run(options, &Settings::load()?).await,
         Command::Archive(options) => archive::run(options, &Settings::load()?, as_json).await,
         Command::Verify(options) => verify::run(options, &Settings::load()?, as_json).await,
+        Command::AcceptLoss(options) => accept_loss::run(options, &Settings::load()?).await,
         Command::Typecheck(options) => typecheck::run(options, as_json),
         Command::Import(options) => import::run(options, &Settings::load()?, as_json).await,
         Command::Completions { shell } => print_completions(shell),

@@ -2,6 +2,8 @@
 //! subscribers.
 
 mod broker;
+#[allow(dead_code, reason = "the tests use the rest")]
+mod frost;
 mod output;
 mod publisher;
 mod subscriber;
@@ -54,8 +56,6 @@ pub async fn run(options: Options, stop: CancellationToken) -> anyhow::Result<()
         ("STA_ROOT_URL", &town.root),
         ("STA_MQTT_URL", &format!("mqtt://{}", broker.address)),
         ("STA_MQTT_VERSION", "3.1.1"),
-        // The town drops its oldest Observations, which a deeper comparison would take for deletes.
-        ("STA_COMPARE_DEPTH", "1000"),
         ("CALLBACK_ALLOW_PRIVATE_NETS", "true"),
     ])?;
     telemetry::start_logging(&settings);
@@ -143,9 +143,8 @@ any URL that answers WebSub's challenge will do:
     --data-urlencode 'hub.topic={root}/{topic}' \\
     --data-urlencode 'hub.callback={callback}'
 
-Preview a feed, with its Datastreams' units, places and latest values. \
-The town can compare id, name,
-Thing/name, ObservedProperty/name and properties/district:
+Preview a feed, with its Datastreams' units, places and latest values.
+Its filter can compare any property with a value:
 
   curl -sSG {base_url}{FEEDS_PATH} \\
     --data-urlencode \"datastreams=properties/district eq 'riverside'\"

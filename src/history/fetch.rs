@@ -8,6 +8,7 @@ use uuid::Builder;
 
 use super::error::HistoryError;
 use super::listing::Listing;
+use super::noting::note_sent;
 use super::observation::{Identity, version_fingerprint};
 use super::of_feed::FeedHistory;
 use super::repeats::{ReaderKind, group};
@@ -81,8 +82,12 @@ impl Fetcher {
             history: &self.history,
         };
         let mut listed = listing.after(mark.key.as_ref(), size).await?;
-        if let Some(feed) = feed {
-            feed.describe(&mut listed).await?;
+        match feed {
+            Some(feed) => feed.describe(&mut listed).await?,
+            None => {
+                let payloads = listed.iter().filter_map(|it| it.payload.as_deref());
+                note_sent(core, &self.topic, &payloads.collect::<Vec<_>>()).await?;
+            }
         }
         if listed.is_empty() {
             return Ok(Fetched {

@@ -18,6 +18,7 @@ mod begin;
 mod error;
 mod fetch;
 mod listing;
+mod noting;
 mod observation;
 mod of_feed;
 mod reader;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::error::HistoryError;
 use super::listing::Listed;
+use super::noting::note_sent;
 use super::scope::{Datastreams, NoHistory, Scope};
 use crate::admission::{Evidence, GrantedStreams};
 use crate::core::Core;
@@ -125,6 +126,10 @@ impl FeedHistory {
             let satisfying = condition.holds_for(&described.collect::<Vec<_>>()).await;
             observations.retain(|(_, event, _)| satisfying.contains(&event.position));
         }
+        let payloads = observations
+            .iter()
+            .filter_map(|(_, it, _)| str::from_utf8(&it.payload).ok());
+        note_sent(&self.core, &source, &payloads.collect::<Vec<_>>()).await?;
         for (index, event, stream) in observations {
             let json = attach(&event.payload, &metadata[&stream].member);
             listed[index].payload = json.map(|it| String::from_utf8_lossy(&it).into_owned());

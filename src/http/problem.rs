@@ -12,7 +12,7 @@ use crate::service::catalogue::CatalogueError;
 use crate::service::custom_events::DefineError;
 use crate::service::declared::ApplyError;
 use crate::service::export::ExportError;
-use crate::service::health::NotReady;
+use crate::service::health::{LossError, NotReady};
 use crate::service::keys::KeyError;
 use crate::service::obstacle::Obstacle;
 use crate::service::publishing::SendError;
@@ -270,6 +270,16 @@ impl From<ExportError> for Problem {
             ExportError::UnservedTopic(_) => Self::bad(error),
             ExportError::Obstacle(obstacle) => obstacle.into(),
             ExportError::Store(error) => error.into(),
+        }
+    }
+}
+
+impl From<LossError> for Problem {
+    fn from(error: LossError) -> Self {
+        match error {
+            LossError::UnknownPublisher(_) => Self::not_found(error),
+            LossError::NothingHeld(_) => Self::new(StatusCode::CONFLICT, error),
+            LossError::Store(error) => error.into(),
         }
     }
 }

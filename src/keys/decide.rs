@@ -178,7 +178,9 @@ fn on_open_hub(settings: &Settings, topic: &TopicKey) -> Result<Verdict, Refusal
     let observations = Resource::set(Version::V1_1, "Observations");
     // Without a login only a gateway can refuse, which goes by the URL. So the answer can be short.
     let first_of = |resource, options: Options| {
-        let request = ApiRequest::new(resource, options.limited_to(1));
+        // The publisher might read its whole table for the first entity that passes a filter.
+        let most = if options.filter.is_some() { 0 } else { 1 };
+        let request = ApiRequest::new(resource, options.limited_to(most));
         format!("{root}/{request}")
     };
     let url = match Path::of(root, topic) {

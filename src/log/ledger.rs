@@ -1,13 +1,15 @@
-//! The log's ledger of entities. The writer consults it for each event that is about one, and
-//! writes it in that event's commit.
+//! What the log keeps of entities: the publishers' ledgers, and what each topic was sent. The writer
+//! consults the latter for each event that is about an entity, and writes it in that event's commit.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::tables::Tables;
-use crate::model::ledger::{Among, Entry, EntryKey, QueryId};
+use super::tables::{LedgerWrite, Tables};
+use crate::model::sent::{CollectionId, Sent, SentKey};
 use crate::model::time::Timestamp;
+use crate::sensorthings::follow::{Block, Keying, Read, Summary};
 use crate::store;
+use crate::store::leases::Fence;
 
 /// However soon the log is trimmed, a broker's repeats are recognised for this long.
 const KEPT_AT_LEAST: Duration = Duration::from_secs(600);
@@ -16,33 +18,53 @@ const KEPT_AT_LEAST: Duration = Duration::from_secs(600);
 pub struct Ledger<'l>(pub(super) Tables<'l>);
 
 impl Ledger<'_> {
-    pub async fn get(self, keys: &[EntryKey]) -> store::Result<HashMap<EntryKey, Entry>> {
-        let entries = self.0.entries(keys.iter(), &self.0.0.lanes.control).await?;
-        Ok(entries.into_iter().map(|it| (it.key.clone(), it)).collect())
+    /// `None` if any is damaged.
+    pub async fn summaries(self, collection: CollectionId) -> store::Result<Option<Vec<Summary>>> {
+        self.0.summaries(collection).await
     }
 
-    /// Those of the keys whose entities it does not have, or has as gone.
-    pub async fn lacking(self, keys: &[EntryKey]) -> store::Result<Vec<EntryKey>> {
-        self.0.keys_without_entity(keys).await
+    /// `None` if a block is damaged.
+    pub async fn read(self, read: &Read) -> store::Result<Option<(Vec<Block>, Vec<Sent>)>> {
+        let lane = &self.0.0.lanes.control;
+        let Some(blocks) = self.0.blocks(read.collection, &read.keys, lane).await? else {
+            return Ok(None);
+        };
+        let mut sent = self.0.sent_within(read).await?;
+        // What was sent may have no time, or another.
+        if read.keying == Keying::Time {
+            let entries = blocks.iter().flat_map(|block| &block.entries);
+            let ids: Vec<_> = entries
+                .filter(|it| read.keys.contains(it.key))
+                .map(|it| &it.id)
+                .collect();
+            sent.extend(self.0.sent_of_entities(&read.views, &ids).await?);
+            sent.sort_by(|a, b| a.key.cmp(&b.key));
+            sent.dedup_by(|a, b| a.key == b.key);
+        }
+        Ok(Some((blocks, sent)))
     }
 
-    /// A query's next entries, in the order of their keys.
-    pub async fn among(
-        self,
-        query: QueryId,
-        among: Among,
-        after: Option<&EntryKey>,
-        limit: usize,
-    ) -> store::Result<Vec<Entry>> {
-        self.0.entries_among(query, among, after, limit).await
+    /// False if the fence does not hold.
+    pub async fn write(self, fence: &Fence, write: &LedgerWrite) -> store::Result<bool> {
+        self.0.write_ledger(fence, write).await
     }
 
-    /// Stores entries that have no event, except where one was seen later. Their keys must differ.
-    pub async fn note(self, entries: &[Entry]) -> store::Result<()> {
-        self.0.note_entries(entries).await
+    pub async fn sent(self, keys: &[SentKey]) -> store::Result<HashMap<SentKey, Sent>> {
+        let sent = self.0.sent(keys.iter(), &self.0.0.lanes.control).await?;
+        Ok(sent.into_iter().map(|it| (it.key.clone(), it)).collect())
     }
 
-    /// Entries from this time on are all kept. Older ones are kept while a comparison needs them.
+    /// Their keys must differ.
+    pub async fn note_withheld(self, withheld: &[Sent]) -> store::Result<()> {
+        self.0.note_withheld(withheld).await
+    }
+
+    /// Likewise. It does nothing for a topic that is not followed.
+    pub async fn note_history(self, rows: &[Sent]) -> store::Result<()> {
+        self.0.note_history(rows).await
+    }
+
+    /// What was sent from this time on is all kept. Older rows are kept while a follower needs them.
     pub async fn horizon(self) -> store::Result<Timestamp> {
         let lately = Timestamp::now().minus(KEPT_AT_LEAST);
         let segments = self.0.segments().await?;
@@ -51,8 +73,11 @@ impl Ledger<'_> {
             .map_or(lately, |it| it.opened_at.min(lately)))
     }
 
-    /// One step of a walk through all entries. Returns where to go on, unless it is complete.
-    pub async fn prune(self, after: Option<&EntryKey>) -> store::Result<Option<EntryKey>> {
-        self.0.prune_entries(after, self.horizon().await?).await
+    /// One step of a walk through all that was sent. Returns where to go on, unless it is complete.
+    pub async fn prune(self, after: Option<&SentKey>) -> store::Result<Option<SentKey>> {
+        let lately = Timestamp::now().minus(KEPT_AT_LEAST);
+        self.0
+            .prune_sent(after, self.horizon().await?, lately)
+            .await
     }
 }

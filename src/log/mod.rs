@@ -52,7 +52,7 @@ pub use search::Search;
 pub use selector::{Selector, Span};
 use shared::Shared;
 use tables::Tables;
-pub use tables::{Unwritable, probe_commits, probe_database};
+pub use tables::{LedgerWrite, Unwritable, probe_commits, probe_database};
 use tokio::sync::{mpsc, oneshot};
 pub use writer::AppendError;
 use writer::{Stored, Submission, Writer};
@@ -289,6 +289,11 @@ impl Log {
             .into_iter()
             .map(|it| it.max(lost_through))
             .collect())
+    }
+
+    /// The last position that this node's readers see.
+    pub fn seen_head(&self) -> Position {
+        self.shared.tail.head()
     }
 
     /// The last position that any node has committed.

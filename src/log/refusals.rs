@@ -7,8 +7,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::tables::{Commit, Lookup, Tables};
 use crate::model::event::{EventId, NewEvent};
-use crate::model::ledger::{Entry, EntryKey, Known, QueryId};
 use crate::model::sensorthings::EntityId;
+use crate::model::sent::{QueryId, Sent, SentAs, SentKey};
 use crate::model::topic::TopicKey;
 use crate::store::source_progress::SourceProgress;
 use crate::store::{Result, write_or_single_out};
@@ -74,16 +74,17 @@ fn part_of<'c>(
     }
 }
 
-fn harmless_entry(event: &NewEvent) -> Entry {
-    Entry {
-        key: EntryKey {
+fn harmless_entry(event: &NewEvent) -> Sent {
+    Sent {
+        key: SentKey {
             query: QueryId(0),
             entity: EntityId::Number(0),
             topic_hash: event.topic.hash64(),
         },
-        known: Known::Gone,
+        state: SentAs::Delete,
         phenomenon_time: None,
         stream: None,
-        seen_at: event.received_at,
+        at: event.received_at,
+        position: None,
     }
 }

@@ -1,23 +1,26 @@
 //! Decides, just before a commit, which events repeat a version that the log has.
 //!
-//! Nearly all entities are new Observations, so asking the ledger first would mostly add a round
-//! trip. While it has had none of them, the writer assumes that it has none of the next either. The
+//! Nearly all entities are new Observations, so asking what was sent first would mostly add a round
+//! trip. While none of them had been sent, the writer assumes that none of the next has either. The
 //! commit checks that, and does nothing if it is wrong.
 
 use std::collections::{HashMap, HashSet};
 
 use super::tables::{Lookup, Tables};
 use crate::model::event::{EventId, NewEvent};
-use crate::model::ledger::{Entry, Verdict};
+use crate::model::sent::{IfUnsent, LedgerLookup, Novelty, Sent};
 use crate::model::time::Timestamp;
 use crate::store::retry_transient;
+
+/// Each may lie in a block of its own.
+const LOOKED_UP_AT_ONCE: usize = 100;
 
 pub struct Sifted {
     /// What suits the next commit.
     pub next_lookup: Lookup,
     pub repeats: HashSet<EventId>,
     /// For the last event about each entity.
-    pub entries: HashMap<EventId, Entry>,
+    pub entries: HashMap<EventId, Sent>,
 }
 
 /// Also gives each of the other events its kind of change. It can be run again on the same events.
@@ -36,7 +39,8 @@ pub async fn sift(tables: Tables<'_>, mut events: Vec<&mut NewEvent>, lookup: Lo
 
     let now = Timestamp::now();
     let mut repeats = HashSet::new();
-    let mut latest: HashMap<_, (EventId, Entry)> = HashMap::with_capacity(events.len());
+    let mut latest: HashMap<_, (EventId, Sent)> = HashMap::with_capacity(events.len());
+    let mut lookups = Vec::new();
     for event in events {
         let Some(sighting) = &event.sighting else {
             continue;
@@ -44,14 +48,20 @@ pub async fn sift(tables: Tables<'_>, mut events: Vec<&mut NewEvent>, lookup: Lo
         let in_this_commit = latest.get(&sighting.key).map(|(_, entry)| entry);
         let entry = in_this_commit.or_else(|| stored.get(&sighting.key).copied());
         match sighting.judge(entry) {
-            Verdict::Repeat => {
+            Novelty::Repeat => {
                 repeats.insert(event.id);
             }
-            Verdict::News(change) => {
+            Novelty::News(kind) => {
                 latest.insert(sighting.key.clone(), (event.id, sighting.logged(now)));
-                event.change = change;
+                match kind {
+                    IfUnsent::Is(change) => event.change = change,
+                    IfUnsent::AskLedger(lookup) => lookups.push((lookup, event)),
+                }
             }
         }
+    }
+    if !lookups.is_empty() {
+        Box::pin(ask_ledgers(tables, lookups)).await;
     }
     let entries = latest.into_values().collect();
     Sifted {
@@ -61,9 +71,36 @@ pub async fn sift(tables: Tables<'_>, mut events: Vec<&mut NewEvent>, lookup: Lo
     }
 }
 
-async fn stored_entries(tables: Tables<'_>, events: &[&mut NewEvent]) -> Vec<Entry> {
+async fn stored_entries(tables: Tables<'_>, events: &[&mut NewEvent]) -> Vec<Sent> {
     let sightings = events.iter().filter_map(|event| event.sighting.as_ref());
     let keys: HashSet<_> = sightings.map(|sighting| &sighting.key).collect();
-    let look_up = || tables.entries(keys.iter().copied(), &tables.0.lanes.append);
-    retry_transient("reading the ledger", look_up).await
+    let look_up = || tables.sent(keys.iter().copied(), &tables.0.lanes.append);
+    retry_transient("reading what was sent", look_up).await
+}
+
+/// For entities below the newest that their topics have not been sent: corrections of old ones, and
+/// late commits.
+async fn ask_ledgers(tables: Tables<'_>, mut lookups: Vec<(LedgerLookup, &mut NewEvent)>) {
+    lookups.sort_by_key(|(lookup, _)| (lookup.collection, lookup.key));
+    for some in lookups
+        .chunk_by_mut(|a, b| a.0.collection == b.0.collection)
+        .flat_map(|it| it.chunks_mut(LOOKED_UP_AT_ONCE))
+    {
+        let (collection, keys) = (
+            some[0].0.collection,
+            some.iter().map(|(it, _)| it.key).collect(),
+        );
+        let read = || tables.blocks(collection, &keys, &tables.0.lanes.append);
+        let blocks = retry_transient("reading the ledger", read)
+            .await
+            .unwrap_or_default();
+        for (lookup, event) in some {
+            let block = blocks
+                .iter()
+                .find(|it| it.summary.range.contains(lookup.key));
+            let found = block.zip(event.sighting.as_ref());
+            event.change = found
+                .and_then(|(block, it)| block.kind_of(&it.key.entity, it.phenomenon_time, lookup));
+        }
+    }
 }

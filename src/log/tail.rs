@@ -27,6 +27,8 @@ struct Inner {
     bytes: usize,
 }
 
+const HELD_BYTES: usize = size_of::<Held>() + size_of::<Arc<Event>>();
+
 /// One event in one channel.
 struct Held {
     channel: Weak<Channel>,
@@ -165,14 +167,20 @@ impl Inner {
         let event = Arc::new(event);
         let key = event.topic.as_str();
         let by_prefix = prefixes(key).filter_map(|prefix| self.by_prefix.of(prefix));
+        let held_before = self.held.len();
         for channel in self.by_topic.of(key).into_iter().chain(by_prefix) {
             channel.change_quietly(|recent| recent.events.push_back(Arc::clone(&event)));
             self.held.push_back(Held {
                 channel: Arc::downgrade(&channel),
-                bytes: event.size(),
+                bytes: HELD_BYTES,
             });
-            self.bytes += event.size();
+            self.bytes += HELD_BYTES;
             to_wake.push(channel);
+        }
+        // The event takes its room once, until the last channel lets go of it.
+        if let Some(last) = self.held.range_mut(held_before..).next_back() {
+            last.bytes += event.size();
+            self.bytes += event.size();
         }
     }
 
@@ -314,7 +322,7 @@ mod tests {
 
     #[test]
     fn the_oldest_events_make_room_and_only_their_topic_has_to_use_the_store() {
-        let tail = Tail::new(Position(10), 3000);
+        let tail = Tail::new(Position(10), 3 * (1000 + HELD_BYTES));
         let a = tail.channel(Selector::Topic(key("a")));
         let b = tail.channel(Selector::Topic(key("b")));
         let events = ["a", "unread", "b", "a", "a"].into_iter().zip(11..);

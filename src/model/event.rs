@@ -1,4 +1,4 @@
-//! An event, and places in the log.
+//! An event, and pages of the log.
 
 use std::fmt;
 use std::ops::Deref;
@@ -11,80 +11,11 @@ use uuid::{Builder, Uuid};
 
 use super::change::Change;
 use super::json;
-use super::ledger::Sighting;
+pub use super::position::Position;
+use super::sent::Sighting;
 use super::time::Timestamp;
 use super::topic::TopicKey;
 use super::word::word_enum;
-
-/// A place in the log. The first event is at 1, and positions rise in commit order.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    utoipa::ToSchema,
-)]
-pub struct Position(pub i64);
-
-impl Position {
-    /// Before every event of the log.
-    pub const START: Self = Self(0);
-    /// After every event.
-    pub const END: Self = Self(i64::MAX);
-    /// Before every event of a history too.
-    pub const BEFORE_HISTORY: Self = Self(-1_000_000_000_000);
-
-    /// A history's events are in no log. They are numbered from one, and placed before it.
-    pub fn in_history(number: u64) -> Self {
-        Self(Self::BEFORE_HISTORY.0.saturating_add_unsigned(number))
-    }
-
-    pub fn is_in_history(self) -> bool {
-        self < Self::START
-    }
-
-    /// Names the event here, for people.
-    pub fn describe(self) -> String {
-        if self.is_in_history() {
-            format!(
-                "Observation {} of the history",
-                self.0 - Self::BEFORE_HISTORY.0
-            )
-        } else {
-            format!("the event at position {self}")
-        }
-    }
-
-    pub fn next(self) -> Self {
-        Self(self.0 + 1)
-    }
-
-    /// The position that many events later.
-    pub fn plus(self, events: usize) -> Self {
-        Self(self.0.saturating_add_unsigned(events as u64))
-    }
-
-    pub fn minus(self, events: usize) -> Self {
-        Self(self.0.saturating_sub_unsigned(events as u64))
-    }
-
-    pub fn previous(self) -> Self {
-        Self(self.0 - 1)
-    }
-}
-
-impl fmt::Display for Position {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 /// A UUID of version 7. Its time lets a trace find the event without an index, and its random rest
 /// keeps it unique where a restored database reuses positions. Format 1 has ids of version 4.
@@ -192,7 +123,7 @@ pub struct NewEvent {
     /// Whether it is kept beyond retention.
     pub archive: bool,
     pub payload: Bytes,
-    /// For the ledger, if it is about an entity. It lasts only until the commit.
+    /// Set if it is about an entity. It lasts only until the commit.
     pub sighting: Option<Box<Sighting>>,
 }
 

@@ -23,6 +23,8 @@ word_enum! {
         Missed = "missed",
         /// The broker brought an entity, or a version of one, that the publisher does not have.
         Retracted = "retracted",
+        /// A publisher's entities have vanished wholesale, so that its deletes are held, or that has ended.
+        Vanished = "vanished",
         /// A stored row cannot be read, and the hub goes on without it.
         Unreadable = "unreadable",
         /// A subscription began, ended or changed state.

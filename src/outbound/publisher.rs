@@ -48,6 +48,7 @@ impl Unreachable {
 #[derive(Clone, Copy)]
 pub enum Account<'a> {
     Hub,
+    Stranger,
     /// A key's. None of the hub's own headers go with them, since any may name the hub's account.
     Key(&'a Credentials),
 }
@@ -199,6 +200,10 @@ impl PublisherClient {
                 headers.clone_from(&self.publisher.headers);
                 self.publisher.oauth2.as_ref()
             }
+            Account::Stranger => {
+                headers = self.publisher.plain_headers();
+                None
+            }
             Account::Key(login) => {
                 let authorization = login.authorization.as_ref().and_then(secret_header);
                 headers.extend(authorization.map(|value| (AUTHORIZATION, value)));
@@ -209,7 +214,11 @@ impl PublisherClient {
         let no_cache = HeaderValue::from_static("no-cache");
         headers.entry(CACHE_CONTROL).or_insert(no_cache);
         let send_with = |headers| {
-            let request = self.http.request(method.clone(), url).headers(headers);
+            let http = match account {
+                Account::Stranger => &self.http_of_strangers,
+                Account::Hub | Account::Key(_) => &self.http,
+            };
+            let request = http.request(method.clone(), url).headers(headers);
             self.send_in_turn(request, priority, limit)
         };
         let Some(tokens) = oauth2.map(|client| self.tokens.of(client)) else {

@@ -61,8 +61,8 @@ use verify::Comparisons;
 use crate::core::Core;
 use crate::delivery::Dispatcher;
 use crate::memory::Memory;
+use crate::publisher::Sources;
 use crate::settings::Settings;
-use crate::source::Sources;
 pub use crate::store::StoreError;
 use crate::websub::servers::ServerLimiter;
 

@@ -2,7 +2,7 @@
 
 use crate::history::HistoryError;
 use crate::keys::{Refusal, Withheld};
-use crate::source::OpenTopicError;
+use crate::publisher::OpenTopicError;
 use crate::store::StoreError;
 use crate::telemetry::warn_store_failed;
 use crate::websub::discovery::DiscoveryError;

@@ -23,7 +23,7 @@ use crate::model::request::{Mode, Request, RequestStatus};
 use crate::model::state::Standing;
 use crate::model::subscription::Terms;
 use crate::model::time::Timestamp;
-use crate::source::reconcile::{Compared, ServedBy};
+use crate::sensorthings::follow::{Compared, ServedBy};
 use crate::store::StoreError;
 pub use crate::store::requests::RequestRecord;
 use crate::store::subscriptions::Existing;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::halted;
 use crate::core::Core;
 use crate::log::trim_interval;
-use crate::model::ledger::EntryKey;
+use crate::model::sent::SentKey;
 use crate::model::topic::TopicKey;
 use crate::settings::PublisherKind;
 use crate::store::StoreError;
@@ -24,7 +24,7 @@ const WAIT_AFTER_FAILURE: Duration = Duration::from_secs(5);
 
 /// Each round takes one step through the ledger, which may be as long as the log.
 enum LedgerWalk {
-    After(EntryKey),
+    After(SentKey),
     Ended(Instant),
 }
 

@@ -10,9 +10,10 @@ use super::access::Administrator;
 use crate::core::Core;
 use crate::model::time::{Backoff, Timestamp};
 use crate::outbound::sensorthings::ApiError;
-pub use crate::source::reconcile::verify::OnDifference;
-use crate::source::reconcile::verify::{Part, Plan};
-pub use crate::source::reconcile::{Period, Tally};
+pub use crate::publisher::follow::verify::OnDifference;
+pub use crate::publisher::follow::verify::Tally;
+use crate::publisher::follow::verify::{Part, Plan};
+pub use crate::sensorthings::follow::Period;
 use crate::store::StoreError;
 
 const AT_ONCE: usize = 2;
@@ -52,9 +53,9 @@ pub struct VerifyReport {
 impl VerifyReport {
     fn add_done(&mut self, part: &Part) {
         self.topics_done += part.topics();
-        if let Some(limit) = part.limit() {
+        if let Some(back_to) = part.limit() {
             self.topics_cut_short += part.topics();
-            self.back_to = self.back_to.max(limit.back_to);
+            self.back_to = self.back_to.max(back_to);
         }
     }
 }

@@ -19,6 +19,7 @@ use crate::model::credentials::OAuth2Client;
 use crate::model::topic::{Root, TopicKey};
 use crate::model::word::word_enum;
 use crate::sensorthings::feed::Feed;
+use crate::sensorthings::follow::{Parent, Placement, Unfollowable, place};
 use crate::sensorthings::odata::Path;
 
 const DEFAULT_ROOT: &str = "http://localhost:8080/FROST-Server";
@@ -134,6 +135,25 @@ impl Publisher {
 
     pub fn has_feeds(&self) -> bool {
         self.allows_feeds && self.is_sensorthings
+    }
+
+    /// Also gives the parent by which the topic is routed.
+    pub fn place(&self, topic: &TopicKey) -> Result<(Placement, Option<Parent>), Unfollowable> {
+        place(
+            &self.root,
+            self.path_of(topic).ok_or(Unfollowable::NoEntities)?,
+        )
+    }
+
+    /// The headers that are no login.
+    pub fn plain_headers(&self) -> HeaderMap {
+        let plain = self
+            .headers
+            .iter()
+            .filter(|(name, _)| PLAIN_HEADERS.contains(&name.as_str()));
+        plain
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect()
     }
 
     /// `None` unless it is a SensorThings topic of this publisher.

@@ -15,6 +15,8 @@ use crate::model::topic::TopicKey;
 
 /// The name of the row that is about the feed as a whole.
 pub const HEADER: &str = "";
+/// The name of the row with its Datastreams, for a feed that passes on deletes.
+pub const MEMBERS: &str = "members";
 /// Of a Datastream that a feed has forgotten.
 pub const EMPTY_STATE: &str = "{}";
 const STATES_AT_ONCE: usize = 5000;

@@ -1,4 +1,4 @@
-//! How far the reconciler has got with each publisher, and with each of its queries.
+//! How far the follower has got with each publisher, its collections and its views.
 
 use std::collections::HashMap;
 
@@ -8,11 +8,15 @@ use super::source_progress::SourceProgress;
 use super::sql::{Row, Rows, sql, values};
 use crate::model::time::Timestamp;
 use crate::model::topic::{Root, TopicKey};
+use crate::sensorthings::follow::Note;
+use serde::Serialize;
+
+const NOTES_AT_ONCE: usize = 200;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct FollowingRow {
     pub id: i64,
-    /// The ledger keeps the query's entries from this id on, or all.
+    /// What a view was sent is kept from this id on, or all of it.
     pub keep_from_number: Option<i64>,
     /// Likewise by phenomenon time.
     pub keep_after_time: Option<Timestamp>,
@@ -66,6 +70,14 @@ pub fn clear_starts(topics: &[TopicKey]) -> SourceProgress {
     SourceProgress(statement.column(topics.iter().map(TopicKey::hash64)))
 }
 
+pub fn remove_note(id: i64) -> SourceProgress {
+    SourceProgress(sql("DELETE FROM hub_following_notes WHERE id = $1").bind(id))
+}
+
+pub fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("progress has only plain values, under names")
+}
+
 #[derive(Clone, Copy)]
 pub struct Following<'s>(pub(super) &'s Store);
 
@@ -75,6 +87,26 @@ impl Following<'_> {
         let statement = sql("SELECT id, progress FROM hub_following WHERE publisher = $1");
         let statement = statement.bind(publisher.as_str());
         by_id(&self.0.lanes.control.run(statement).await?)
+    }
+
+    pub async fn leave_note(self, publisher: &Root, note: &Note) -> Result<()> {
+        let statement = sql("INSERT INTO hub_following_notes (publisher, note) VALUES ($1, $2)");
+        let statement = statement.bind(publisher.as_str()).bind(to_json(note));
+        self.0.lanes.write.execute(statement).await
+    }
+
+    /// The oldest, with their ids. `None` for one that cannot be read.
+    pub async fn notes(self, publisher: &Root) -> Result<Vec<(i64, Option<Note>)>> {
+        let statement = sql(
+            "SELECT id, note FROM hub_following_notes WHERE publisher = $1 ORDER BY id LIMIT $2",
+        );
+        let rows = self
+            .0
+            .lanes
+            .read
+            .run(statement.bind(publisher.as_str()).bind(NOTES_AT_ONCE))
+            .await?;
+        rows.each(|row| Ok((row.get("id")?, row.json("note").ok())))
     }
 
     pub async fn get(self, ids: Vec<i64>) -> Result<HashMap<i64, String>> {

@@ -25,7 +25,7 @@ pub struct TopicRow {
     /// When the broker began to refuse it.
     pub refused_at: Option<Timestamp>,
     pub created_at: Timestamp,
-    /// What the publisher had when the topic was subscribed, as the reconciler's JSON.
+    /// What the publisher had when the topic was subscribed, as the follower's JSON.
     pub start: Option<String>,
     pub is_at_qos_0: bool,
 }

@@ -39,6 +39,7 @@ pub struct Metrics {
     pub subscriptions: Labelled<Gauge>,
     pub broker_connected: Labelled<Gauge>,
     pub checked_through: Labelled<Gauge<f64, AtomicU64>>,
+    pub deletes_held: Labelled<Gauge>,
     pub lag_seconds: Gauge<f64, AtomicU64>,
     pub dormant: Gauge,
     pub lagging: Gauge,
@@ -141,6 +142,10 @@ impl Default for Metrics {
             checked_through: new.add(
                 "checked_through_timestamp_seconds",
                 "Time up to which all that a publisher had stored is in the log",
+            ),
+            deletes_held: new.add(
+                "deletes_held",
+                "Whether a publisher's entities have vanished, and no deletes are sent",
             ),
             lag_seconds: new.add(
                 "lag_seconds",

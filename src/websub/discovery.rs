@@ -13,6 +13,7 @@ use crate::model::topic::{Root, TopicKey};
 use crate::outbound::links::{Links, NoOffer};
 use crate::outbound::sensorthings::{Api, ApiError};
 use crate::outbound::{Account, Fetched, Priority, PublisherClient, status_text};
+use crate::sensorthings::odata::Path;
 use crate::settings::{Discovery, PublisherId};
 
 /// How long a topic that was found to exist is taken to, for new subscriptions.
@@ -116,9 +117,13 @@ pub async fn discover(
         return Ok(());
     }
 
-    let fetched_url = client
+    let mut fetched_url = client
         .locate(topic_url)
         .ok_or(DiscoveryError::OutsideRoot)?;
+    let path = publisher.path_of(topic);
+    if publisher.discovery == Discovery::Exists && path.as_ref().is_some_and(could_scan) {
+        fetched_url.push_str("&$top=0&$count=false");
+    }
     let reply = fetch_headers(api, findings, topic, &fetched_url, priority).await?;
     if reply.is_transient_failure() {
         return Err(DiscoveryError::Unavailable(reply.status));
@@ -136,7 +141,7 @@ pub async fn discover(
         let offer = links.check_offer(hub_url, &[topic_url, &fetched_url]);
         offer.map_err(|problem| not_offered(ReplyProblem::Links(problem)))?;
     }
-    if let Some(path) = publisher.path_of(topic)
+    if let Some(path) = path
         && needs_landing_page(publisher.backfill, path.version(), topic)
     {
         let page = findings.landing_pages.get(api, path.version()).await;
@@ -147,6 +152,14 @@ pub async fn discover(
         findings.note_existence(topic);
     }
     Ok(())
+}
+
+/// To fill a page for a filter that few entities pass, the publisher would read its whole table.
+fn could_scan(path: &Path) -> bool {
+    let is_paged = ["$top", "$count"]
+        .iter()
+        .any(|it| path.written_value(it).is_some());
+    path.is_observations() && path.options.filter.is_some() && !is_paged
 }
 
 /// With backfill off, the operator expects the API to be left alone. The page is then read only for

@@ -10,8 +10,8 @@ use tokio::time::timeout;
 
 use crate::model::sensorthings::Version;
 use crate::outbound::sensorthings::Api;
+use crate::publisher::landing_page::LandingPage;
 use crate::settings::PublisherId;
-use crate::source::landing_page::LandingPage;
 
 const KEEP_FOR: Duration = Duration::from_secs(15);
 const READ_WITHIN: Duration = Duration::from_secs(3);

@@ -3,9 +3,10 @@
 
 use crate::model::sensorthings::Version;
 use crate::model::topic::TopicKey;
+use crate::publisher::landing_page::{BrokerAbilities, LandingPage, Silence, silence};
+use crate::sensorthings::follow::place;
 use crate::sensorthings::odata::{Path, written_options};
 use crate::settings::Publisher;
-use crate::source::landing_page::{BrokerAbilities, LandingPage, Silence, silence};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unusable {
@@ -117,5 +118,5 @@ fn check_silence(
 /// Whether the hub can serve the topic from the publisher's API alone.
 fn can_be_polled(publisher: &Publisher, path: &Path) -> bool {
     let names_entities = path.is_collection() || path.last().id.is_some();
-    publisher.backfill && names_entities && path.other_option().is_none()
+    publisher.backfill && names_entities && place(&publisher.root, path.clone()).is_ok()
 }

@@ -29,6 +29,10 @@ mod support {
     pub mod bulk;
     pub mod certificates;
     pub mod database;
+    pub mod frost {
+        #[path = "../../../../src/demo/frost/mod.rs"]
+        pub mod model;
+    }
     pub mod postgres;
     pub mod process;
     pub mod sensor;

@@ -1,4 +1,4 @@
-//! Whether the reconciler keeps up with a busy publisher whose broker drops messages.
+//! Whether the follower keeps up with a busy publisher whose broker drops messages.
 
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};

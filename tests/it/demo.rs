@@ -173,15 +173,9 @@ async fn the_preview_filters_the_town_or_says_what_it_understands() {
     ] {
         assert_eq!(payload(&with_filter(filter))["count"], count, "{filter}");
     }
-    for filter in [
-        "startswith(name,'Old')",
-        "id eq 'one'",
-        "id eq 1 id",
-        "x eq 1",
-    ] {
+    for filter in ["startswith(name,'Old')", "id eq 1 id", "x eq 1"] {
         let refusal = with_filter(filter);
         checks::assert_mentions(&refusal, "400 Bad Request (the demo understands only");
-        checks::assert_mentions(&refusal, "and properties/district");
     }
 }
 

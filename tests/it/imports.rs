@@ -84,20 +84,20 @@ fn a_top_level_module_needs_a_place_in_the_order() {
 #[test]
 fn a_circle_is_found_between_files_and_folders_at_any_depth() {
     let violations = violations_in(&[
-        ("lib.rs", "mod source;"),
-        ("source/mod.rs", "mod mqtt;"),
-        ("source/mqtt/mod.rs", "mod a; mod b; mod c; mod outside;"),
-        ("source/mqtt/a.rs", "use super::b::B;"),
-        ("source/mqtt/b/mod.rs", "mod inner; pub struct B;"),
-        ("source/mqtt/b/inner.rs", "use super::super::c::C;"),
+        ("lib.rs", "mod publisher;"),
+        ("publisher/mod.rs", "mod mqtt;"),
+        ("publisher/mqtt/mod.rs", "mod a; mod b; mod c; mod outside;"),
+        ("publisher/mqtt/a.rs", "use super::b::B;"),
+        ("publisher/mqtt/b/mod.rs", "mod inner; pub struct B;"),
+        ("publisher/mqtt/b/inner.rs", "use super::super::c::C;"),
         (
-            "source/mqtt/c.rs",
-            "use crate::source; type C = source::mqtt::a::A;",
+            "publisher/mqtt/c.rs",
+            "use crate::publisher; type C = publisher::mqtt::a::A;",
         ),
-        ("source/mqtt/outside.rs", "use super::a::A;"),
+        ("publisher/mqtt/outside.rs", "use super::a::A;"),
     ]);
-    let expected = "a circle: source::mqtt::a -> source::mqtt::b, \
-                    source::mqtt::b -> source::mqtt::c, source::mqtt::c -> source::mqtt::a";
+    let expected = "a circle: publisher::mqtt::a -> publisher::mqtt::b, \
+                    publisher::mqtt::b -> publisher::mqtt::c, publisher::mqtt::c -> publisher::mqtt::a";
     assert_eq!(violations, [expected]);
 }
 

@@ -7,8 +7,8 @@ use serde_json::Value;
 use crate::model::sensorthings::{EntityId, Version};
 use crate::outbound::sensorthings::ApiRequest;
 use crate::outbound::{PublisherClient, Unreachable, status_text};
+use crate::publisher::landing_page::LandingPage;
 use crate::sensorthings::odata::Options;
-use crate::source::landing_page::LandingPage;
 
 const MAX_REPLY_BYTES: usize = 1 << 20;
 pub const VERSIONS: [Version; 3] = [Version::V1_1, Version::V2_0, Version::V1_0];

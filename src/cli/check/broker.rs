@@ -4,8 +4,8 @@ use super::finding::Finding;
 use crate::model::certificate::CertificateProblem;
 use crate::model::credentials::random_token;
 use crate::outbound::PublisherClient;
+use crate::publisher::mqtt::{Identity, Link, LinkError, open_link};
 use crate::settings::Broker;
-use crate::source::mqtt::{Identity, Link, LinkError, open_link};
 
 pub async fn connect(client: &PublisherClient, broker: &Broker) -> Result<Link, LinkError> {
     let client_id = format!("websubcheck{}", &random_token()[..12]);

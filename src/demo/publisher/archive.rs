@@ -1,32 +1,41 @@
-//! The town's stored Observations.
+//! The town's stored entities.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use serde_json::{Value, json};
+
 use super::town::{DATASTREAMS, Datastream};
+use crate::demo::frost::database::Database;
+use crate::demo::frost::dialect::Refusal;
+use crate::demo::frost::entity::{Entity, Id};
+use crate::demo::frost::kind::Kind;
+use crate::demo::frost::options::Options;
+use crate::demo::frost::reading;
 use crate::model::time::Timestamp;
 
 /// How far back the Observations reach at the start.
 const PAST_SECONDS: i32 = 5 * 60;
-/// Half an hour of them. Older ones are dropped.
-const CAPACITY: usize = 30 * 60 * DATASTREAMS.len();
+const PER_MINUTE: usize = 60 * DATASTREAMS.len();
+/// Beyond so many, the oldest minute is deleted, as by a retention job.
+const CAPACITY: usize = 30 * PER_MINUTE;
 
-#[derive(Clone, Copy)]
-pub struct Observation {
-    pub id: u32,
-    pub datastream: &'static Datastream,
-    pub time: Timestamp,
-    pub result: f64,
+pub struct Archive {
+    pub root: String,
+    database: Database,
+    /// Oldest first.
+    observations: VecDeque<Entity>,
 }
 
-/// Oldest first. Times never fall while ids rise, so one order serves for both.
-#[derive(Default)]
-pub struct Archive(VecDeque<Observation>);
-
 impl Archive {
-    pub fn with_past() -> Self {
+    pub fn with_past(root: &str) -> Self {
+        let mut archive = Self {
+            root: root.to_owned(),
+            database: Database::new(Options::without_mqtt_creation()),
+            observations: VecDeque::new(),
+        };
+        DATASTREAMS.iter().for_each(|it| archive.install(it));
         let now = Timestamp::now();
-        let mut archive = Self::default();
         for second in -PAST_SECONDS..0 {
             let age = Duration::from_secs(second.unsigned_abs().into());
             archive.measure(second, now.minus(age));
@@ -34,30 +43,59 @@ impl Archive {
         archive
     }
 
-    /// Stores an Observation of each Datastream, and returns them. `second` counts from the sensors'
-    /// start.
-    pub fn measure(&mut self, second: i32, time: Timestamp) -> Vec<Observation> {
-        let mut measured = Vec::new();
-        for datastream in &DATASTREAMS {
-            let newest = self.0.back();
-            let observation = Observation {
-                id: newest.map_or(1, |newest| newest.id + 1),
-                datastream,
-                // The clock can be set back.
-                time: newest.map_or(time, |newest| newest.time.max(time)),
-                result: datastream.result(second),
-            };
-            if self.0.len() == CAPACITY {
-                self.0.pop_front();
+    fn install(&mut self, datastream: &Datastream) {
+        let Datastream {
+            thing, property, ..
+        } = datastream;
+        let mut create = |kind, id: u32, body: Value| {
+            let entity = Entity::new(kind, &Id::Number(id.into()));
+            if !self.database.tables.contains(&entity) {
+                self.database.commit(&entity, &body);
             }
-            self.0.push_back(observation);
-            measured.push(observation);
+            entity.reference()
+        };
+        let point = json!({"type": "Point", "coordinates": [thing.longitude, thing.latitude]});
+        let location =
+            json!({"name": thing.name, "encodingType": "application/geo+json", "location": point});
+        let location = create(Kind::Location, thing.id, location);
+        let body = json!({
+            "name": datastream.name(),
+            "unitOfMeasurement": {"name": property.unit, "symbol": property.symbol},
+            "properties": {"district": thing.district},
+            "Thing": create(Kind::Thing, thing.id, json!({"name": thing.name, "Locations": [location]})),
+            "ObservedProperty": create(Kind::ObservedProperty, property.id, json!({"name": property.name})),
+            "Sensor": create(Kind::Sensor, property.id, json!({"name": format!("{} sensor", property.name)})),
+        });
+        create(Kind::Datastream, datastream.id, body);
+    }
+
+    /// Stores an Observation of each Datastream, and returns them in that order. `second` counts from
+    /// the sensors' start.
+    pub fn measure(&mut self, second: i32, time: Timestamp) -> Vec<Entity> {
+        if self.observations.len() >= CAPACITY {
+            let oldest: Vec<_> = self.observations.drain(..PER_MINUTE).collect();
+            self.database.delete(&oldest);
         }
+        let measured = DATASTREAMS.iter().map(|datastream| {
+            let body = json!({
+                "phenomenonTime": time,
+                "result": datastream.result(second),
+                "Datastream": {"@iot.id": datastream.id},
+            });
+            self.database.create(Kind::Observation, &body)
+        });
+        let measured: Vec<_> = measured.collect();
+        self.observations.extend(measured.iter().cloned());
         measured
     }
 
-    pub fn observations(&self) -> impl Iterator<Item = &Observation> {
-        self.0.iter()
+    /// `target` is as in `v1.1/Things?$top=1`.
+    pub fn get(&self, target: &str) -> Result<Value, Refusal> {
+        reading::get(&self.database, &self.root, target)
+    }
+
+    pub fn message(&self, entity: &Entity, topic: &str) -> Option<Value> {
+        reading::message(&self.database, &self.root, entity, topic).ok()?
     }
 }
 
@@ -66,13 +104,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_keeps_only_the_newest_and_in_order_although_the_clock_is_set_back() {
-        let mut archive = Archive::with_past();
-        for second in 0..2000 {
+    fn it_keeps_only_the_newest_observations() {
+        let mut archive = Archive::with_past("http://town.example");
+        for second in 0..1560 {
             archive.measure(second, Timestamp(0));
         }
-        assert_eq!(archive.observations().count(), CAPACITY);
-        assert_eq!(archive.observations().last().unwrap().id, 23_000);
-        assert!(archive.observations().all(|it| it.time > Timestamp(0)));
+        let oldest = archive
+            .get("v1.1/Observations?$orderby=id&$top=1&$count=true")
+            .unwrap();
+        assert_eq!(oldest["@iot.count"], CAPACITY);
+        assert_eq!(oldest["value"][0]["@iot.id"], PER_MINUTE + 1);
     }
 }

@@ -1,12 +1,7 @@
-//! A small SensorThings 1.1 service in memory, for a made-up town. It has as much of the API as the
-//! hub asks for.
+//! A SensorThings service in memory, for a made-up town.
 
 mod api;
 mod archive;
-mod entity;
-mod filter;
-mod query;
-mod refusal;
 mod sensors;
 mod town;
 
@@ -16,7 +11,7 @@ use parking_lot::RwLock;
 use tokio::net::TcpListener;
 
 use super::broker::Broker;
-use api::Api;
+use api::{Api, ROOT_PATH};
 use archive::Archive;
 pub use town::{FLOOD_LEVEL, HUMIDITY, NOISE, RIVER_LEVEL, TEMPERATURE};
 
@@ -30,14 +25,13 @@ pub struct Publisher {
 impl Publisher {
     /// Serves its API, which has only past Observations until the sensors start.
     pub fn start(listener: TcpListener, hub_url: &str, broker: &Broker) -> std::io::Result<Self> {
-        let archive = Arc::new(RwLock::new(Archive::with_past()));
+        let root = format!("http://{}{ROOT_PATH}", listener.local_addr()?);
+        let archive = Arc::new(RwLock::new(Archive::with_past(&root)));
         let api = Api {
-            origin: format!("http://{}", listener.local_addr()?),
             hub_url: hub_url.to_owned(),
             broker: broker.address,
             archive: Arc::clone(&archive),
         };
-        let root = api.root();
         tokio::spawn(axum::serve(listener, api.into_router()).into_future());
         Ok(Self {
             root,

@@ -5,15 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::RwLock;
-use serde_json::json;
 
-use super::archive::{Archive, Observation};
-use super::entity::{Entity, ID};
+use super::archive::Archive;
+use super::town::DATASTREAMS;
 use crate::demo::broker::Broker;
 use crate::demo::output::print_line;
 use crate::model::time::Timestamp;
 
-const ALL_OBSERVATIONS: &str = "v1.1/Observations";
+pub const ALL_OBSERVATIONS: &str = "v1.1/Observations";
 /// What the hub's feeds read.
 const WITH_DATASTREAM_ID: &str = "v1.1/Observations?$expand=Datastream($select=id)";
 
@@ -35,8 +34,13 @@ async fn keep_measuring(archive: Arc<RwLock<Archive>>, broker: Broker) {
         if OUTAGE.contains(&second_of_cycle) {
             continue;
         }
-        for observation in observations {
-            publish(&broker, observation);
+        let archive = archive.read();
+        for (observation, datastream) in observations.iter().zip(&DATASTREAMS) {
+            for topic in [&datastream.topic(), ALL_OBSERVATIONS, WITH_DATASTREAM_ID] {
+                if let Some(message) = archive.message(observation, topic) {
+                    broker.publish(topic, message.to_string());
+                }
+            }
         }
     }
 }
@@ -50,19 +54,5 @@ fn announce_outage(second_of_cycle: i32) {
         print_line("town", &text);
     } else if second_of_cycle == OUTAGE.end {
         print_line("town", "The outage is over.");
-    }
-}
-
-fn publish(broker: &Broker, observation: Observation) {
-    let plain = Entity::Observation(observation).to_json();
-    let mut expanded = plain.clone();
-    expanded["Datastream"] = json!({ID: observation.datastream.id});
-    let own_topic = observation.datastream.topic();
-    for (topic, payload) in [
-        (own_topic.as_str(), &plain),
-        (ALL_OBSERVATIONS, &plain),
-        (WITH_DATASTREAM_ID, &expanded),
-    ] {
-        broker.publish(topic, payload.to_string());
     }
 }

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use super::charts::{Chart, charts};
 use super::session::SignedIn;
 use crate::http::pages::{Frame, render};
-use crate::http::problem::Reply;
+use crate::http::problem::{Problem, Reply};
 use crate::model::time::Timestamp;
 use crate::service::Services;
 use crate::service::health::{LogReach, NodeRecord, Period, PublisherRecord};
@@ -54,7 +54,9 @@ struct Notice {
 
 impl OverviewPage {
     fn needs_attention(&self) -> bool {
-        self.unseen_loss_at.is_some() || self.attention.iter().any(|it| it.health.needs_attention())
+        self.unseen_loss_at.is_some()
+            || self.publishers.iter().any(|it| it.deletes_held.is_some())
+            || self.attention.iter().any(|it| it.health.needs_attention())
     }
 
     fn log_size(&self) -> ByteSize {
@@ -117,6 +119,24 @@ pub async fn acknowledge(
     Ok(Redirect::to("./").into_response())
 }
 
+pub async fn accept_loss(
+    signed_in: SignedIn,
+    State(services): State<Arc<Services>>,
+    headers: HeaderMap,
+    body: Body,
+) -> Reply {
+    let form = signed_in.read_form(&services, &headers, body).await?;
+    let administrator = signed_in.administrator()?;
+    if form.text("confirmed")?.is_none() {
+        return Err(Problem::bad(
+            "tick the box to confirm that the entities are gone for good",
+        ));
+    }
+    let name = form.text("publisher")?.unwrap_or_default();
+    services.health.accept_loss(&administrator, name).await?;
+    Ok(Redirect::to("./").into_response())
+}
+
 fn publisher_notice(publisher: &PublisherRecord) -> Option<Notice> {
     let PublisherRecord { name, detail, .. } = publisher;
     let text = if publisher.connected {
@@ -165,6 +185,7 @@ fn concern_notice(concern: Concern, count: usize) -> Notice {
         Concern::Lost => "missing events that were lost",
         Concern::Rejected => "missing events that the hub rejected",
         Concern::Retracted => "holding events that the hub has retracted",
+        Concern::DeletesHeld => "keeping entities that the publisher no longer shows",
         Concern::Incomplete => "waiting for the hub to catch up with the publisher",
         Concern::Unchecked => "not checked against the publisher",
     };

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::State;
+use axum::extract::{Path, State};
 use axum::response::{IntoResponse, Response};
+use http::StatusCode;
 use http::header::CONTENT_TYPE;
 
 use super::paging::Page;
 use crate::http::problem::Reply;
 use crate::service::Services;
-use crate::service::access::Observer;
+use crate::service::access::{Administrator, Observer};
 use crate::service::health::{NodeRecord, PublisherRecord};
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -43,6 +44,22 @@ pub async fn publishers(
 ) -> Reply<Json<Page<PublisherRecord>>> {
     let publishers = services.health.publishers(&observer).await?;
     Ok(Json(Page::whole(publishers)))
+}
+
+/// Take the entities that have vanished at a publisher for deleted, and tell the subscribers.
+#[utoipa::path(
+    post,
+    path = "/ops/publishers/{name}/accept-loss",
+    params(("name" = String, Path, description = "The publisher's name")),
+    responses((status = 202), (status = 409, description = "No deletes are held back")),
+)]
+pub async fn accept_loss(
+    administrator: Administrator,
+    State(services): State<Arc<Services>>,
+    Path(name): Path<String>,
+) -> Reply<StatusCode> {
+    services.health.accept_loss(&administrator, &name).await?;
+    Ok(StatusCode::ACCEPTED)
 }
 
 /// This node's metrics, for Prometheus.

@@ -43,6 +43,7 @@ pub fn routes() -> OpenApiRouter<Arc<Services>> {
         .routes(routes!(archive::prune))
         .routes(routes!(health::nodes))
         .routes(routes!(health::publishers))
+        .routes(routes!(health::accept_loss))
         .routes(routes!(health::metrics))
 }
 

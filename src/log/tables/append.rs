@@ -8,10 +8,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use super::Tables;
-use super::ledger::{ENTRY_COLUMNS, entry_values, has_none_of, store_entries, store_entries_from};
+use super::sent::{ENTRY_COLUMNS, entry_values, has_none_of, store_entries, store_entries_from};
 use crate::log::idempotency::{IdempotencyKey, Receipt};
 use crate::model::event::{EventId, NewEvent, Position};
-use crate::model::ledger::Entry;
+use crate::model::sent::Sent;
 use crate::model::time::Timestamp;
 use crate::store::Result;
 use crate::store::event_columns::{EVENT_COLUMNS, event_values};
@@ -21,14 +21,14 @@ use crate::store::source_progress::SourceProgress;
 use crate::store::sql::{Row, Rows, Sql, Value, sql, values};
 
 const KEEP_KEYS_FOR: Duration = Duration::from_secs(86_400);
-/// In the row of an event with an entry for the ledger.
+/// In the row of an event that is about an entity.
 const MOST_CELLS: usize = 19;
 
 /// What is committed together, or not at all.
 pub struct Commit<'c> {
     pub events: Vec<&'c NewEvent>,
-    /// For the ledger, by the event that brings each.
-    pub entries: HashMap<EventId, Entry>,
+    /// What topics are sent of entities, by the event that brings each.
+    pub entries: HashMap<EventId, Sent>,
     pub lookup: Lookup,
     pub fences: BTreeSet<&'c Fence>,
     pub progress: Vec<&'c SourceProgress>,
@@ -36,7 +36,7 @@ pub struct Commit<'c> {
     pub keys: Vec<KeyedEvent>,
 }
 
-/// How it is found out what the ledger has of a commit's entities.
+/// How it is found out what has been sent of a commit's entities.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lookup {
     BeforeCommit,
@@ -58,8 +58,8 @@ pub struct UsedKey {
 pub enum Appended {
     /// At consecutive positions, of which this is the last.
     Through(Position),
-    /// A fence does not hold, another node added one of the topics at the same moment, or the ledger
-    /// has an entity that it was assumed not to have.
+    /// A fence does not hold, another node added one of the topics at the same moment, or an entity has
+    /// been sent that was assumed to be new.
     Nothing,
 }
 
@@ -281,7 +281,7 @@ async fn append_on_sqlite(
     let entries = commit.events.iter().zip(1..).filter_map(|(event, number)| {
         Some((commit.entries.get(&event.id)?, Some(before.plus(number))))
     });
-    transaction.run(store_entries(entries, "")).await?;
+    transaction.run(store_entries(entries)).await?;
     Ok(Appended::Through(last))
 }
 

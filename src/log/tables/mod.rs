@@ -4,12 +4,13 @@
 //! retention kept. Both name their topic by its id in `hub_log_topics`. `hub_segments` cuts the
 //! positions into the ranges that retention drops, and `hub_claims` has the idempotency keys.
 //! `hub_log_losses` has the positions that a failover lost, and `hub_log_missed` the notes on
-//! events that never came. `hub_entities` is the ledger.
+//! events that never came. `hub_entities` has what each topic was sent, and `hub_ledger` the
+//! publishers' ledgers.
 
 mod activity;
 mod append;
 mod archive;
-mod ledger;
+mod blocks;
 mod losses;
 mod missed;
 mod probe;
@@ -17,11 +18,13 @@ mod read;
 mod search;
 mod segments;
 mod selection;
+mod sent;
 mod topics;
 mod trim;
 
 pub use append::{Appended, Commit, KeyedEvent, Lookup};
 pub use archive::{ArchiveFilter, ArchivedEvent, Pruned};
+pub use blocks::LedgerWrite;
 pub use losses::SeenCommit;
 pub use probe::{Unwritable, probe_commits, probe_database};
 pub use read::StoredPage;

@@ -1,9 +1,7 @@
 //! How often, and how many at once, one node asks one publisher's API.
 //!
-//! All requests share the operator's rate. Those that the hub makes only to see whether anything
-//! has happened also share a much lower one, so that an idle hub is no load, however many topics it
-//! has. Each purpose has its own few places in that queue: thousands of histories, or of topics
-//! that fail, thus cannot stand in front of a repair.
+//! All requests share the operator's rate. Each purpose has its own few places in that queue:
+//! thousands of histories, or of subscribers' filters, thus cannot stand in front of a repair.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,32 +12,26 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep_until};
 
 use super::filters::Filters;
+use super::unanswered::Unanswered;
 use crate::model::time::Backoff;
 use crate::outbound::publisher::{Fetched, Unreachable};
 use crate::settings::Publisher;
 
-/// With the lead below, any half minute has at most one routine request a second.
-const ROUTINE_EVERY: Duration = Duration::from_millis(1200);
-/// By how many of those periods a poll may come early, instead of waiting behind a comparison.
-const POLL_LEAD: u32 = 3;
+/// What has failed before is tried this often, however much of it there is.
+const RETRY_EVERY: Duration = Duration::from_millis(1200);
 /// The rate may be exceeded for as long as this, by requests that it had left over.
 const BURST: Duration = Duration::from_millis(500);
-/// A comparison in the background rests this many times as long as its request took.
-const REST_FACTOR: u32 = 3;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// Looks for new Observations. Routine.
+    /// Looks for what is new.
     Poll,
-    /// Looks at another collection, of which no broker tells. Routine.
-    Watch,
-    /// Compares content in the background. Routine.
+    /// Compares content, or counts, in the background.
     Compare,
-    /// Looks for late commits among old holes. Routine, and rests like a comparison.
-    Recount,
-    /// Compares content while changes are being missed. It rests likewise, but is not routine.
-    Search,
+    /// Follows a query that a subscriber made up, or one that keeps failing. Its failure says nothing
+    /// about the publisher as a whole.
+    Custom,
     /// Fetches what is known or likely to be missing.
     Repair,
     /// For a new topic, whose subscriber is waiting.
@@ -58,12 +50,10 @@ pub enum Purpose {
 
 impl Purpose {
     /// In the order of their declaration.
-    const ALL: [Self; 12] = [
+    const ALL: [Self; 10] = [
         Self::Poll,
-        Self::Watch,
         Self::Compare,
-        Self::Recount,
-        Self::Search,
+        Self::Custom,
         Self::Repair,
         Self::Begin,
         Self::Refresh,
@@ -75,15 +65,10 @@ impl Purpose {
 
     fn at_once(self) -> usize {
         match self {
-            Self::Repair | Self::Begin | Self::Confirm => 3,
-            Self::Poll | Self::Refresh | Self::Lookup | Self::Bulk => 2,
-            Self::Watch | Self::Compare | Self::Recount | Self::Search | Self::Retry => 1,
+            Self::Repair | Self::Begin | Self::Confirm | Self::Custom => 3,
+            Self::Poll | Self::Compare | Self::Refresh | Self::Lookup | Self::Bulk => 2,
+            Self::Retry => 1,
         }
-    }
-
-    /// Whether it is heavy for the publisher, and can wait.
-    fn rests(self) -> bool {
-        matches!(self, Self::Compare | Self::Recount | Self::Search)
     }
 }
 
@@ -110,11 +95,10 @@ impl Pace {
 
 struct State {
     all: Pace,
-    routine: Pace,
+    retries: Pace,
     /// While the publisher struggles.
     paused_until: Instant,
     backoff: Backoff,
-    comparison_rests_until: Instant,
 }
 
 pub struct Budget {
@@ -122,12 +106,12 @@ pub struct Budget {
     places: [Semaphore; Purpose::ALL.len()],
     state: Mutex<State>,
     pub(super) filters: Arc<Mutex<Filters>>,
+    pub(super) unanswered: Arc<Mutex<Unanswered>>,
 }
 
 pub(super) struct Turn<'b> {
     budget: &'b Budget,
     purpose: Purpose,
-    began: Instant,
     place: Option<SemaphorePermit<'b>>,
 }
 
@@ -135,33 +119,27 @@ impl Budget {
     pub fn new(publisher: &Publisher) -> Self {
         let settings = &publisher.following;
         // An operator who asks for more frequent polls gets them.
-        let routine_every = ROUTINE_EVERY.min(settings.poll_every * 2 / 3);
+        let retry_every = RETRY_EVERY.min(settings.poll_every * 2 / 3);
         let state = State {
             all: Pace::new(Duration::from_secs(1) / settings.requests_per_second),
-            routine: Pace::new(routine_every),
+            retries: Pace::new(retry_every),
             paused_until: Instant::now(),
             backoff: Backoff::new(Duration::from_millis(250), Duration::from_secs(10)),
-            comparison_rests_until: Instant::now(),
         };
         Self {
             places: Purpose::ALL.map(|purpose| Semaphore::new(purpose.at_once())),
             state: Mutex::new(state),
             filters: Arc::default(),
+            unanswered: Arc::default(),
         }
     }
 
     pub(super) async fn turn(&self, purpose: Purpose) -> Turn<'_> {
         let place = self.places[purpose as usize].acquire().await.ok();
-        let not_before = {
-            let state = self.state.lock();
-            if purpose.rests() {
-                state.paused_until.max(state.comparison_rests_until)
-            } else {
-                state.paused_until
-            }
-        };
-        sleep_until(not_before).await;
-        if let Some(slot) = self.reserve_routine(purpose) {
+        let paused_until = self.state.lock().paused_until;
+        sleep_until(paused_until).await;
+        if purpose == Purpose::Retry {
+            let slot = self.state.lock().retries.reserve(Duration::ZERO);
             sleep_until(slot).await;
         }
         let slot = self.state.lock().all.reserve(BURST);
@@ -169,25 +147,7 @@ impl Budget {
         Turn {
             budget: self,
             purpose,
-            began: Instant::now(),
             place,
-        }
-    }
-
-    fn reserve_routine(&self, purpose: Purpose) -> Option<Instant> {
-        let routine = &mut self.state.lock().routine;
-        match purpose {
-            Purpose::Poll | Purpose::Watch => Some(routine.reserve(routine.period * POLL_LEAD)),
-            Purpose::Compare | Purpose::Recount | Purpose::Retry => {
-                Some(routine.reserve(Duration::ZERO))
-            }
-            Purpose::Search
-            | Purpose::Repair
-            | Purpose::Begin
-            | Purpose::Refresh
-            | Purpose::Lookup
-            | Purpose::Confirm
-            | Purpose::Bulk => None,
         }
     }
 }
@@ -200,9 +160,6 @@ impl Turn<'_> {
     pub fn end(self, outcome: &Result<Fetched, Unreachable>) {
         let now = Instant::now();
         let mut state = self.budget.state.lock();
-        if self.purpose.rests() {
-            state.comparison_rests_until = now + (now - self.began) * REST_FACTOR;
-        }
         let asked_to_wait = match outcome {
             Ok(reply) if reply.status.is_success() => return state.backoff.reset(),
             Ok(reply) if matches!(reply.status.as_u16(), 429 | 502..=504) => retry_after(reply),
@@ -212,7 +169,7 @@ impl Turn<'_> {
             Err(Unreachable::Token(_)) => return,
             Err(_) => Duration::ZERO,
         };
-        if self.purpose != Purpose::Retry {
+        if !asked_to_wait.is_zero() || !matches!(self.purpose, Purpose::Retry | Purpose::Custom) {
             let wait = state.backoff.next_wait().max(asked_to_wait);
             state.paused_until = state.paused_until.max(now + wait);
         }

@@ -27,6 +27,10 @@ pub enum ApiError {
     TooSlow,
     #[error("the publisher is busy with slow filters")]
     Crowded,
+    #[error("the publisher has yet to answer several earlier requests")]
+    Unanswered,
+    #[error("the publisher has more than {0} entities that cannot be told apart by id or time")]
+    TooMany(usize),
     #[error("a cache in front of the publisher has given an answer that is {0} s old")]
     Cached(u64),
     #[error("the publisher's answer is too large")]
@@ -77,6 +81,7 @@ impl ApiError {
                 | Self::Unavailable(_)
                 | Self::TooSlow
                 | Self::Crowded
+                | Self::Unanswered
                 | Self::Cached(_)
         )
     }

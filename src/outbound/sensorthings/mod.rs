@@ -5,6 +5,7 @@ mod error;
 mod filters;
 mod request;
 mod sending;
+mod unanswered;
 
 pub use budget::{Budget, Purpose};
 pub use error::ApiError;

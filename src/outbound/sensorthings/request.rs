@@ -60,6 +60,11 @@ impl ApiRequest {
         ))
     }
 
+    /// Empty for the landing page.
+    pub(super) fn set(&self) -> &str {
+        self.resource.segments.last().map_or("", |last| &last.name)
+    }
+
     /// The least that can be asked of the same collection.
     pub(super) fn without_options(&self) -> Self {
         let options = Options::only_ids().counted(false).limited_to(1);
@@ -87,22 +92,14 @@ impl ApiRequest {
         next.options.top = options.find_map(|it| it.strip_prefix("$top=")?.parse().ok());
         next
     }
-
-    /// The same entities with other properties and expansions.
-    pub fn reshaped(mut self, shape: Options) -> Self {
-        let is_of_shape = |it: &String| it.starts_with("$select=") || it.starts_with("$expand=");
-        self.continuation.retain(|option| !is_of_shape(option));
-        self.options.select = shape.select;
-        self.options.expand = shape.expand;
-        self.options.top = shape.top;
-        self
-    }
 }
 
 fn collect_foreign(options: &Options, conditions: &mut BTreeSet<String>) {
     let all = options.filter.iter().flat_map(Expression::conjuncts);
     let all = all.chain(options.order_by.iter().map(|ordering| &ordering.by));
-    let foreign = all.filter(|condition| !is_by_index(condition));
+    let foreign = all
+        .flat_map(alternatives)
+        .filter(|condition| !is_by_index(condition));
     conditions.extend(foreign.map(|condition| condition.without_group().to_string()));
     let unread = options.foreign.iter();
     conditions.extend(unread.map(|it| format!("{}={}", it.name, it.value)));
@@ -111,6 +108,17 @@ fn collect_foreign(options: &Options, conditions: &mut BTreeSet<String>) {
             Expansion::Relation(_, options) => collect_foreign(options, conditions),
             Expansion::Foreign(text) => conditions.extend([text.clone()]),
         }
+    }
+}
+
+fn alternatives(condition: &Expression) -> Vec<&Expression> {
+    match condition.without_group() {
+        Expression::Or(operands) => operands
+            .iter()
+            .flat_map(Expression::conjuncts)
+            .flat_map(alternatives)
+            .collect(),
+        _ => vec![condition],
     }
 }
 

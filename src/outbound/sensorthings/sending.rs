@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use http::Method;
 use http::header::AGE;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -17,6 +18,9 @@ use crate::outbound::publisher::{Account, Fetched, PublisherClient, TIMEOUT, Unr
 
 const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(25);
 
+/// With the time at which it is sent.
+type Fetching = BoxFuture<'static, (Timestamp, Result<Fetched, Unreachable>)>;
+
 pub struct Answered {
     pub reply: Fetched,
     /// When the request was sent, which can be long after it was asked for.
@@ -29,15 +33,7 @@ impl<'c> Api<'c> {
         let Some(filter) = self.filter_of(request) else {
             return self.send_own(request).await?.ensure_fresh();
         };
-        let url = self.url_of(request);
-        let login = match self.account {
-            Account::Hub => None,
-            Account::Key(login) => Some(login.clone()),
-        };
-        let fetch = move |client: PublisherClient| async move {
-            let account = login.as_ref().map_or(Account::Hub, Account::Key);
-            (Timestamp::now(), get(&client, account, &url).await)
-        };
+        let fetch = self.fetcher(request);
         let running = self.run_filter(request, filter, fetch, |(_, fetched)| match fetched {
             Ok(reply) if reply.status.is_success() => Ending::Evaluated,
             _ => Ending::Unclear,
@@ -75,14 +71,47 @@ impl<'c> Api<'c> {
         })
     }
 
-    fn url_of(self, request: &ApiRequest) -> String {
-        format!("{}/{request}", self.client.publisher.http_root)
+    /// For a task that outlasts its caller.
+    fn fetcher(self, request: &ApiRequest) -> impl FnOnce(PublisherClient) -> Fetching + use<> {
+        let url = format!("{}/{request}", self.client.publisher.http_root);
+        let (account, login) = match self.account {
+            Account::Hub => (Account::Hub, None),
+            Account::Stranger => (Account::Stranger, None),
+            Account::Key(login) => (Account::Stranger, Some(login.clone())),
+        };
+        move |client| {
+            Box::pin(async move {
+                let account = login.as_ref().map_or(account, Account::Key);
+                let asked_at = Timestamp::now();
+                let fetching = client.fetch_as(
+                    account,
+                    Priority::Ordinary,
+                    Method::GET,
+                    &url,
+                    MAX_REPLY_BYTES,
+                );
+                (asked_at, fetching.await)
+            })
+        }
     }
 
     async fn send_own(self, request: &ApiRequest) -> Result<Answered, ApiError> {
         let turn = self.budget.turn(self.purpose).await;
-        let asked_at = Timestamp::now();
-        let fetched = get(self.client, self.account, &self.url_of(request)).await;
+        let (set, began_at) = (request.set().to_owned(), Instant::now());
+        let unanswered = Arc::clone(&self.budget.unanswered);
+        if !unanswered.lock().start(&set, began_at) {
+            return Err(ApiError::Unanswered);
+        }
+        let fetching = self.fetcher(request)(self.client.patient());
+        let running = tokio::spawn(async move {
+            let fetched = fetching.await;
+            unanswered.lock().end(&set, began_at);
+            fetched
+        });
+        let (asked_at, fetched) = match timeout(TIMEOUT, running).await {
+            Ok(Ok(fetched)) => fetched,
+            _ => (Timestamp::now(), Err(Unreachable::Timeout)),
+        };
         turn.end(&fetched);
         let reply = fetched?;
         Ok(Answered { reply, asked_at })
@@ -178,19 +207,4 @@ impl Answered {
             _ => Ok(self),
         }
     }
-}
-
-async fn get(
-    client: &PublisherClient,
-    account: Account<'_>,
-    url: &str,
-) -> Result<Fetched, Unreachable> {
-    let fetching = client.fetch_as(
-        account,
-        Priority::Ordinary,
-        Method::GET,
-        url,
-        MAX_REPLY_BYTES,
-    );
-    fetching.await
 }

@@ -15,7 +15,5 @@ mod tests;
 pub use expression::{Expression, Literal, Member, Operator, Step, id_batches};
 pub use lexer::tidy;
 pub use options::{Direction, Expansion, Field, Options};
-#[cfg(feature = "demo")]
-pub use options::{Ordering, WrittenOption};
 pub use parser::written_options;
 pub use path::{Path, Resource, Segment};

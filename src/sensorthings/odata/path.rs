@@ -84,12 +84,17 @@ impl Path {
         Some(&option.value)
     }
 
-    /// The name of an option that does more than pick entities and shape them.
-    pub fn other_option(&self) -> Option<String> {
-        let mut paging = ["$orderby", "$count", "$skip", "$top"].into_iter();
-        let paging = paging.find(|name| self.written_value(name).is_some());
-        let foreign = || Some(self.options.foreign.first()?.standard_name());
-        paging.map(str::to_owned).or_else(foreign)
+    /// With more options, given by their names and values.
+    pub fn with_options(mut self, more: Vec<(&str, String)>) -> Self {
+        if !more.is_empty() {
+            let more = more.into_iter().map(|(name, value)| WrittenOption {
+                name: name.to_owned(),
+                value,
+            });
+            self.written.extend(more);
+            self.options = Options::of_written(self.written.clone());
+        }
+        self
     }
 }
 

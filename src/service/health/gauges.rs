@@ -6,8 +6,8 @@ use super::commits::{CommitProbe, Commits};
 use crate::core::Core;
 use crate::delivery::Dispatcher;
 use crate::model::state::Standing;
-use crate::source::Sources;
-use crate::source::reconcile::coverage;
+use crate::publisher::Sources;
+use crate::publisher::follow::coverage;
 use crate::store::StoreError;
 
 /// A scrape is needed most while the store is down, so it does not wait long for it.
@@ -61,6 +61,8 @@ async fn read_store(core: &Core, sources: &Sources) -> Result<(), StoreError> {
             .checked_through
             .map_or(f64::NAN, |time| time.0 as f64 / 1000.0);
         metrics.checked_through.get_or_create(&label).set(seconds);
+        let is_held = i64::from(summary.hold.is_some());
+        metrics.deletes_held.get_or_create(&label).set(is_held);
     }
     Ok(())
 }

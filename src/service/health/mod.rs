@@ -2,6 +2,7 @@
 
 mod commits;
 mod gauges;
+mod loss;
 mod nodes;
 mod reach;
 mod samples;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use commits::{CommitProbe, Commits};
+pub use loss::LossError;
 pub use nodes::NodeRecord;
 pub use reach::LogReach;
 pub use samples::{Activity, Period};
@@ -21,9 +23,10 @@ use crate::core::Core;
 use crate::delivery::Dispatcher;
 use crate::log::Unwritable;
 use crate::model::time::Timestamp;
+use crate::publisher::follow::{Summary, coverage};
+use crate::publisher::{PublisherConnection, Sources};
+use crate::sensorthings::follow::Compared;
 use crate::settings::Discovery;
-use crate::source::reconcile::{Compared, Summary, coverage};
-use crate::source::{PublisherConnection, Sources};
 use crate::store::StoreError;
 
 #[derive(Serialize, ToSchema)]
@@ -50,6 +53,8 @@ pub struct PublisherRecord {
     pub unchecked_topics: usize,
     /// Why the hub cannot check some of the others at the moment.
     pub problem: Option<String>,
+    /// Why the hub sends no deletes. It ends when the entities are back, or the loss is accepted.
+    pub deletes_held: Option<String>,
 }
 
 impl PublisherRecord {
@@ -72,6 +77,7 @@ impl PublisherRecord {
             compared: summary.compared,
             unchecked_topics: summary.unchecked_topics,
             problem: summary.problem,
+            deletes_held: summary.hold.map(|hold| hold.to_string()),
         }
     }
 }

@@ -13,8 +13,8 @@ use super::facts::{Facts, SourceState};
 use crate::model::state::{RetryFor, Standing};
 use crate::model::time::Timestamp;
 use crate::model::word::word_enum;
+use crate::sensorthings::follow::ServedBy;
 use crate::service::count::EventCount;
-use crate::source::reconcile::ServedBy;
 
 /// With an event waiting and nothing accepted for this long, the callback may be hanging.
 pub const STUCK_AFTER: Duration = Duration::from_secs(5);
@@ -50,6 +50,8 @@ word_enum! {
         Rejected = "rejected",
         /// It may have been sent an event that the publisher never stored.
         Retracted = "retracted",
+        /// Entities have vanished at the publisher, and the hub does not take them for deleted.
+        DeletesHeld = "deletes_held",
         /// The publisher may have events that the hub has yet to fetch.
         Incomplete = "incomplete",
         Unchecked = "unchecked",
@@ -68,6 +70,7 @@ impl Concern {
             | Self::Lost
             | Self::Rejected
             | Self::Retracted
+            | Self::DeletesHeld
             | Self::Incomplete => Health::Warning,
             Self::Unchecked => Health::Unchecked,
         }
@@ -101,6 +104,7 @@ pub fn diagnose(facts: &Facts) -> Diagnosis {
         of_losses,
         of_rejections,
         of_retractions,
+        of_hold,
         of_checks,
     ];
     let mut findings: Vec<_> = rules.iter().filter_map(|rule| rule(facts)).collect();
@@ -345,6 +349,14 @@ fn of_retractions(facts: &Facts) -> Finding {
          correction."
     );
     Some((Concern::Retracted, text))
+}
+
+fn of_hold(facts: &Facts) -> Finding {
+    let hold = facts.coverage.hold?;
+    let text = format!(
+        "No deletes are sent, since {hold}. They follow if the hub's operator accepts the loss."
+    );
+    Some((Concern::DeletesHeld, text))
 }
 
 /// Whether the hub has all that the publisher stored. Nothing stands behind a hosted or pinged topic.

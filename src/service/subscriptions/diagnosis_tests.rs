@@ -12,9 +12,9 @@ use crate::model::event::{Gap, Position};
 use crate::model::state::{RetryFor, Standing};
 use crate::model::subscription::FailedAttempt;
 use crate::model::time::Timestamp;
+use crate::publisher::follow::coverage::Coverage;
+use crate::sensorthings::follow::ServedBy;
 use crate::service::count::EventCount;
-use crate::source::reconcile::ServedBy;
-use crate::source::reconcile::coverage::Coverage;
 
 const NOW: Timestamp = Timestamp(1_800_000_000_000);
 const HOUR: Duration = Duration::from_secs(3600);

@@ -36,7 +36,7 @@ use crate::model::event::{Event, Position, Since};
 use crate::model::state::Standing;
 use crate::model::subscription::SubscriptionId;
 use crate::model::time::Timestamp;
-use crate::source::Sources;
+use crate::publisher::Sources;
 use crate::store::StoreError;
 use crate::store::subscriptions::Stored;
 pub use crate::store::subscriptions::{SubscriptionFilter, SubscriptionOrder};

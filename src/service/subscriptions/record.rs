@@ -13,10 +13,10 @@ use crate::model::key::KeyId;
 use crate::model::state::Standing;
 use crate::model::subscription::{FailedAttempt, Format, Progress, SubscriptionId};
 use crate::model::time::Timestamp;
+use crate::publisher::Sources;
+use crate::sensorthings::follow::{Compared, ServedBy};
 use crate::service::callback_view::CallbackView;
 use crate::service::count::EventCount;
-use crate::source::Sources;
-use crate::source::reconcile::{Compared, ServedBy};
 use crate::store::StoreError;
 use crate::store::subscriptions::Listed;
 

@@ -15,7 +15,7 @@ use super::facts;
 use crate::core::Core;
 use crate::model::subscription::SubscriptionId;
 use crate::model::time::Timestamp;
-use crate::source::Sources;
+use crate::publisher::Sources;
 use crate::store::subscriptions::SubscriptionFilter;
 use crate::store::{Paging, StoreError};
 

@@ -5,6 +5,7 @@
 
 mod admissions;
 mod keys;
+mod ledgers;
 mod sweeps;
 
 use crate::model::incident::Incident;
@@ -28,7 +29,8 @@ impl Conversion<'_, '_> {
         // Before the keys change, since format 2 made its marks from them.
         admissions::record(&mut self).await?;
         keys::make_canonical(&mut self).await?;
-        sweeps::turn_into_starts(&mut self).await
+        sweeps::turn_into_starts(&mut self).await?;
+        ledgers::begin(&mut self).await
     }
 
     /// The time limit is for each statement, since that of the whole grows with the store.

@@ -8,7 +8,7 @@ pub const LANDING_PAGE: &str = r#"{"value":[],"serverSettings":{"conformance":[
 
 const FIRST_SECOND: i64 = 1_700_000_000;
 
-fn phenomenon_time(id: usize) -> jiff::Timestamp {
+pub fn phenomenon_time(id: usize) -> jiff::Timestamp {
     jiff::Timestamp::from_second(FIRST_SECOND + id as i64).unwrap()
 }
 

@@ -1,11 +1,11 @@
-//! A publisher that is faster than FROST can be here. It computes its entities from their ids, and
-//! answers only the queries that the hub makes. `tests/it/stand_in/benchmark.rs` checks its replies.
+//! The load behind the stand-in's queries: more entities than its tables could hold or serve in time.
+//! They are computed from their ids. `tests/it/stand_in/benchmark.rs` checks its replies.
 //!
 //! Datastreams count from 0, and each Observation goes to the next. They lie in the districts in
 //! turn too, so a district's Observations can be numbered.
 
 mod entities;
-mod filter;
+mod selecting;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,9 +14,17 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use axum::Router;
 use axum::extract::{Path, Query, State};
 use axum::routing::get;
-use filter::Filter;
 use http::StatusCode;
 use parking_lot::RwLock;
+use selecting::{is_only_of_ids, passes, ranges};
+
+use crate::support::frost::model::dialect::Dialect;
+use crate::support::frost::model::filter::Filter;
+use crate::support::frost::model::kind::Kind;
+use crate::support::frost::model::operand::{PropertyPath, Scalar};
+use crate::support::frost::model::options::Options;
+use crate::support::frost::model::period::Period;
+use crate::support::frost::model::query;
 
 type QueryOptions = BTreeMap<String, String>;
 
@@ -89,8 +97,19 @@ impl Publisher {
     }
 
     fn list_observations(&self, resource: &str, filter: &Filter, options: &QueryOptions) -> String {
-        let ids = filter.ids_within(1, self.stored_at.read().len());
-        let ids = ids.filter(|id| filter.has_datastream(self.datastream_of(*id)));
+        let all = 1..=self.stored_at.read().len() as i64;
+        let candidates = ranges(filter, PropertyPath::is_own_id, &all)
+            .into_iter()
+            .flatten();
+        let is_exact = is_only_of_ids(filter);
+        let ids = candidates.map(|id| id as usize).filter(|&id| {
+            let value_of = |path: &PropertyPath| match path.property {
+                "phenomenonTime" => Scalar::Time(Period::instant(entities::phenomenon_time(id))),
+                _ if path.through.is_empty() => Scalar::Number(id.into()),
+                _ => Scalar::Number(self.datastream_of(id).into()),
+            };
+            is_exact || passes(filter, &value_of)
+        });
         self.page(resource, options, ids, |id| {
             let mut json = match options.get("$select") {
                 Some(fields) => entities::part_of_observation(id, fields),
@@ -112,13 +131,28 @@ impl Publisher {
             districts,
             ..
         } = self.size;
-        let ids: Vec<_> = match filter.district {
-            Some(district) => (district..datastreams)
+        let is_district = |path: &PropertyPath| path.property == "properties";
+        let ids = ranges(
+            filter,
+            PropertyPath::is_own_id,
+            &(0..=datastreams as i64 - 1),
+        );
+        let mut ids: Vec<_> = match &ranges(filter, is_district, &(0..=districts as i64 - 1))[..] {
+            [one] if one.start() == one.end() => (*one.start() as usize..datastreams)
                 .step_by(districts)
-                .filter(|id| filter.has_id(*id))
                 .collect(),
-            None => filter.ids_within(0, datastreams - 1).collect(),
+            _ => ids.into_iter().flatten().map(|id| id as usize).collect(),
         };
+        ids.retain(|&id| {
+            let number = |path: &PropertyPath| {
+                if is_district(path) {
+                    id % districts
+                } else {
+                    id
+                }
+            };
+            passes(filter, &|path| Scalar::Number(number(path).into()))
+        });
         self.page("Datastreams", options, ids.into_iter(), |id| {
             if options.contains_key("$expand") {
                 self.described_datastream(id)
@@ -172,15 +206,26 @@ async fn list(
     Query(options): Query<QueryOptions>,
 ) -> Result<String, StatusCode> {
     publisher.requests.fetch_add(1, Ordering::Relaxed);
-    let mut filter = Filter::parse(options.get("$filter").map_or("", String::as_str));
-    match resource.as_str() {
-        "Datastreams" => return Ok(publisher.list_datastreams(&filter, &options)),
-        "Observations" => {}
-        other => {
-            let id = other.strip_prefix("Datastreams(");
-            let id = id.and_then(|rest| rest.strip_suffix(")/Observations")?.parse().ok());
-            filter.datastreams = Some(vec![id.ok_or(StatusCode::NOT_FOUND)?]);
-        }
+    let dialect = Dialect::new("", "v1.1", &Options::default()).unwrap();
+    let parse = |kind, conditions: &[&String]| {
+        let of = |text| {
+            query::Query::parse([format!("$filter={text}")], kind, &dialect)
+                .unwrap()
+                .filter
+        };
+        Filter::All(conditions.iter().filter_map(of).collect())
+    };
+    let mut conditions = Vec::from_iter(options.get("$filter"));
+    if resource == "Datastreams" {
+        return Ok(publisher.list_datastreams(&parse(Kind::Datastream, &conditions), &options));
     }
-    Ok(publisher.list_observations(&resource, &filter, &options))
+    let parent = resource
+        .strip_prefix("Datastreams(")
+        .and_then(|it| it.strip_suffix(")/Observations"));
+    let of_parent = parent.map(|id| format!("Datastream/id eq {id}"));
+    if of_parent.is_none() && resource != "Observations" {
+        return Err(StatusCode::NOT_FOUND);
+    }
+    conditions.extend(&of_parent);
+    Ok(publisher.list_observations(&resource, &parse(Kind::Observation, &conditions), &options))
 }

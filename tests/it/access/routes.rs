@@ -68,6 +68,7 @@ fn class_of(method: &str, path: &str) -> Option<Class> {
         ("get", "/ops/archive" | "/ops/archive/{position}") => Class::Observer,
         ("delete", "/ops/archive") | ("post", "/ops/incidents/acknowledge") => Class::Administrator,
         ("post", "/ops/keys" | "/ops/keys/{id}/rotate" | "/ops/verify") => Class::Administrator,
+        ("post", "/ops/publishers/{name}/accept-loss") => Class::Administrator,
         ("patch" | "delete", "/ops/keys/{id}") => Class::Administrator,
         ("put", "/ops/declared") | ("put" | "delete", "/ops/events") => Class::Administrator,
         _ if subscription("/api").is_some_and(|it| is_read(it) || is_action(it)) => Class::Owner,
@@ -84,6 +85,7 @@ async fn call(world: &World, method: &str, path: &str, token: Option<&str>) -> R
         .replace("{id}", "999")
         .replace("{position}", "999")
         .replace("{publisher}", "default")
+        .replace("{name}", "default")
         .replace("{path}", "secret");
     let method = method.to_uppercase().parse().unwrap();
     let mut request = world.client.request(method, world.url(&target));

@@ -21,7 +21,7 @@ const LEVELS: &[&[&str]] = &[
     &["feed"],
     &["admission"],
     &["history"],
-    &["source", "delivery"],
+    &["publisher", "delivery"],
     &["websub"],
     &["service"],
     &["listener"],
@@ -33,10 +33,10 @@ const LEVELS: &[&[&str]] = &[
 ];
 
 const ADAPTERS: &[&str] = &["http", "line"];
-const HIDDEN_FROM_ADAPTERS: &[&str] = &["store", "log", "core", "source", "cluster"];
+const HIDDEN_FROM_ADAPTERS: &[&str] = &["store", "log", "core", "publisher", "cluster"];
 
 /// Matches the log's tables. The suffix is that of a partition, such as `hub_events_7`.
-const LOG_TABLES: &str = r"\b(hub_(?:events|archive|segments|log|log_topics|log_losses|log_missed|claims|entities))(?:_\d*)?\b";
+const LOG_TABLES: &str = r"\b(hub_(?:events|archive|segments|log|log_topics|log_losses|log_missed|claims|entities|ledger))(?:_\d*)?\b";
 const LOG_TABLE_OWNERS: &[&str] = &["log", "store::migrate"];
 
 /// For each module, the siblings from which it or anything below it imports.

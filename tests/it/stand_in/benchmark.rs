@@ -14,7 +14,7 @@ const DATASTREAMS: usize = 6;
 const DISTRICTS: usize = 2;
 const PAGE: usize = 4;
 
-const QUERIES: [&str; 10] = [
+const QUERIES: [&str; 11] = [
     "Datastreams?$select=id&$orderby=id asc&$count=false&$top=5000",
     "Datastreams?$select=id&$orderby=id asc&$count=false&$filter=(properties/district eq 1)",
     "Datastreams?$select=id,name,unitOfMeasurement,properties&$orderby=id asc&$count=false\
@@ -25,6 +25,8 @@ const QUERIES: [&str; 10] = [
     "Observations?$filter=(id lt 7)&$orderby=id desc&$expand=Datastream($select=id)&$count=false",
     "Observations?$filter=(id ge 2) and (Datastream/id eq 0 or Datastream/id eq 3)\
      &$orderby=id asc&$select=id&$expand=Datastream($select=id)&$count=false",
+    "Observations?$filter=((id ge -3 and id le 9) or id eq 20) and (Datastream/id eq 0 or id eq 20)\
+     &$orderby=id desc&$select=id,phenomenonTime&$expand=Datastream($select=id)&$count=false",
     "Datastreams(1)/Observations?$select=id,phenomenonTime&$orderby=id desc&$count=false&$top=1",
     "Datastreams(0)/Observations?$orderby=phenomenonTime asc,id asc&$count=false\
      &$filter=(id le 13) and (phenomenonTime ge 2023-11-14T22:13:21Z and \

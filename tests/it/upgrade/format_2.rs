@@ -3,7 +3,7 @@
 use http::Method;
 
 use super::fixture::Fixture;
-use crate::reconcile::{changes, frost, results, until_checked};
+use crate::following::{changes, frost, results, until_checked};
 use crate::support::frost::{Entity, Frost, Kind, Options, bodies};
 use crate::support::keys::Key;
 use crate::support::*;

@@ -2,7 +2,7 @@
 
 use super::fixture::{FORMAT_2_ROOT, Fixture, OBSERVATIONS, bytes};
 use super::format_2;
-use crate::reconcile::{frost, results, until_checked};
+use crate::following::{frost, results, until_checked};
 use crate::support::checks::assert_mentions;
 use crate::support::frost::Options;
 use crate::support::*;

@@ -1,9 +1,8 @@
-//! Turns what format 1 had yet to repair into each topic's start.
+//! Turns what format 1 had yet to repair into each topic's start, as format 2 has those.
 //!
 //! Format 1 had no ledger, and swept each topic by itself. Its next sweep would have fetched the ids
 //! above a mark that the log does not have. A start can say just that: the ids above the highest
-//! that the log has are new, and so are the holes below it. The reconciler begins at the lowest of
-//! those, so that an upgrade neither loses nor repeats anything.
+//! that the log has are new, and so are the holes below it.
 
 use std::collections::{BTreeSet, HashSet};
 

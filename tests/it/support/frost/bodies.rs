@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::entity::Entity;
+use super::model::entity::Entity;
 
 const OBSERVATION_TYPES: &str = "http://www.opengis.net/def/observationType/OGC-OM/2.0";
 

@@ -9,12 +9,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::announcer::{self, Message};
 use super::bodies;
-use super::database::Database;
-use super::dialect::Refusal;
-use super::entity::Entity;
-use super::kind::Kind;
-use super::options::Options;
-use super::reading;
+use super::model::database::Database;
+use super::model::dialect::Refusal;
+use super::model::entity::Entity;
+use super::model::kind::Kind;
+use super::model::options::Options;
+use super::model::reading;
 use crate::support::answer::Answer;
 use crate::support::received::Received;
 use crate::support::server::Server;
@@ -124,7 +124,12 @@ impl Frost {
 
     /// Also deletes what cannot exist without it, such as a Datastream's Observations.
     pub fn delete(&self, entity: &Entity) {
-        self.database.lock().delete(entity);
+        self.delete_many(std::slice::from_ref(entity));
+    }
+
+    /// In one transaction.
+    pub fn delete_many(&self, entities: &[Entity]) {
+        self.database.lock().delete(entities);
     }
 
     /// Uses up an id, as a transaction does that has yet to commit.

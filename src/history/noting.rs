@@ -1,0 +1,66 @@
+//! Tells the publisher's follower what a history sends, so that its corrections and deletes follow.
+
+use std::collections::BTreeMap;
+
+use crate::core::Core;
+use crate::model::sensorthings::{Entity, Stream};
+use crate::model::sent::{Sent, SentAs, SentKey};
+use crate::model::time::Timestamp;
+use crate::model::topic::TopicKey;
+use crate::sensorthings::follow::{KeyRanges, Keying, Note};
+use crate::store;
+
+const MOST_RANGES: usize = 30;
+
+/// The payloads must be in the topic's shape. For a feed, that is the topic which it reads.
+pub async fn note_sent(core: &Core, topic: &TopicKey, payloads: &[&str]) -> store::Result<()> {
+    let publisher = core.settings.publishers.of(topic).filter(|it| it.backfill);
+    let placed = publisher.and_then(|it| Some((it, it.place(topic).ok()?.0)));
+    let Some((publisher, placement)) = placed else {
+        return Ok(());
+    };
+    let (view, query) = (placement.view, &placement.of_view);
+    let mut sent = BTreeMap::new();
+    for payload in payloads {
+        tokio::task::consume_budget().await;
+        let entity = Entity::parse(query.version(), payload.as_bytes());
+        let Some((id, entity)) = entity.and_then(|it| Some((it.id()?, it))) else {
+            continue;
+        };
+        let row = Sent {
+            key: SentKey {
+                query: view.id,
+                entity: id.clone(),
+                topic_hash: topic.hash64(),
+            },
+            state: SentAs::History {
+                own: entity.digests(query.set()).own,
+            },
+            phenomenon_time: entity.phenomenon_time(),
+            stream: Stream::of(&entity).filter(|_| view.shows_stream),
+            at: Timestamp::now(),
+            position: None,
+        };
+        sent.insert(id, row);
+    }
+    let sent: Vec<_> = sent.into_values().collect();
+    if sent.is_empty() {
+        return Ok(());
+    }
+    core.log.ledger().note_history(&sent).await?;
+
+    let key_of = |sent: &Sent| {
+        let (id, time) = (&sent.key.entity, sent.phenomenon_time);
+        id.number().or_else(|| Keying::Time.key_of(id, time))
+    };
+    let mut keys: KeyRanges = sent.iter().filter_map(key_of).collect();
+    keys.widen_to(MOST_RANGES);
+    let note = Note::History {
+        view: view.id,
+        keys,
+    };
+    core.store
+        .following()
+        .leave_note(&publisher.root, &note)
+        .await
+}

@@ -1,0 +1,181 @@
+//! Tells the operator what the broker has missed, and what the follower cannot do.
+//!
+//! A `missed` incident opens with an absence from the broker, or with the first repair. It counts
+//! the repairs, and closes once every topic has been checked past the last of them.
+
+use std::collections::HashMap;
+
+use super::shared::Shared;
+use crate::model::incident::{Incident, IncidentKind};
+use crate::model::sensorthings::EntityId;
+use crate::model::sent::QueryId;
+use crate::model::time::Timestamp;
+use crate::model::topic::TopicKey;
+use crate::sensorthings::follow::{Hold, Problem, ViewStatus};
+use crate::store::retry_transient;
+
+/// Problems are recorded for this many topics one by one.
+const TOPICS_LISTED: usize = 100;
+
+pub struct Incidents<'i> {
+    shared: &'i Shared,
+    /// The publisher's root, which its incidents are filed under.
+    root: TopicKey,
+    /// Since when an incident may be open.
+    unsettled_since: Option<Timestamp>,
+    resumed_at: Timestamp,
+    uncounted_repairs: usize,
+    /// The last message before the silence that has had its incident.
+    reported_silence: Option<Timestamp>,
+    reported_problems: HashMap<QueryId, String>,
+}
+
+pub fn possible_gap(topic: &TopicKey, since: Timestamp, reason: &str) -> Incident {
+    let now = Timestamp::now();
+    let detail =
+        format!("possible gap from {since} to {now}, which backfill cannot repair: {reason}");
+    Incident::new(IncidentKind::Missed, topic, &detail)
+}
+
+pub fn retraction(topic: &TopicKey, set: &str, id: &EntityId, is_stored: bool) -> Incident {
+    let detail = if is_stored {
+        format!(
+            "the broker brought a version of {set}({id}) that the publisher does not have: a client \
+             made it up, or it was changed again at once; the stored one follows it"
+        )
+    } else {
+        format!(
+            "the broker brought {set}({id}), which the publisher does not have on this topic: a \
+             client made it up, or it was removed at once; a delete follows it"
+        )
+    };
+    Incident::new(IncidentKind::Retracted, topic, &detail)
+}
+
+impl<'i> Incidents<'i> {
+    /// The lease's last holder may have left one open.
+    pub fn new(shared: &'i Shared) -> Self {
+        Self {
+            shared,
+            root: shared.client.publisher.root.join(""),
+            unsettled_since: Some(Timestamp::now()),
+            resumed_at: Timestamp(0),
+            uncounted_repairs: 0,
+            reported_silence: None,
+            reported_problems: HashMap::new(),
+        }
+    }
+
+    fn record(&self, kind: IncidentKind, detail: &str) {
+        self.shared
+            .core
+            .journal
+            .record(Incident::new(kind, &self.root, detail));
+    }
+
+    pub fn note_resumed(&mut self) {
+        self.resumed_at = Timestamp::now();
+        self.unsettled_since = Some(self.resumed_at);
+    }
+
+    pub fn note_hold(&self, hold: Option<Hold>) {
+        let Some(hold) = hold else {
+            return self.record(
+                IncidentKind::Vanished,
+                "the publisher's deletes are passed on again",
+            );
+        };
+        let name = &self.shared.client.publisher.name;
+        let detail = format!(
+            "{hold}; no deletes are sent until the entities are back, or `websub-hub accept-loss {name}`"
+        );
+        self.record(IncidentKind::Vanished, &detail);
+    }
+
+    pub fn note_missed(&mut self, events: usize, stored_after: Option<Timestamp>) {
+        self.uncounted_repairs += events;
+        self.shared.core.metrics.backfilled.inc_by(events as u64);
+        let quiet_since = self.shared.link.lock().quiet_since();
+        if let Some(since) = quiet_since.filter(|it| Some(*it) <= stored_after)
+            && self.reported_silence.replace(since) != Some(since)
+        {
+            let detail = format!(
+                "the broker is connected but has been silent since {since}, while the publisher's \
+                 API has news; the hub fetches them from there"
+            );
+            self.record(IncidentKind::Missed, &detail);
+        }
+    }
+
+    pub async fn update(&mut self, views: &[ViewStatus]) {
+        self.report_problems(views);
+        let store = self.shared.core.store.incidents();
+        let repairs = std::mem::take(&mut self.uncounted_repairs);
+        if repairs > 0 {
+            if !retry_transient("counting repairs", || {
+                store.count_repaired(&self.root, repairs)
+            })
+            .await
+            {
+                let detail = "the broker has missed events, which the hub reads from the API";
+                let incident = Incident::new(IncidentKind::Missed, &self.root, detail);
+                self.shared.core.journal.record(incident.open(repairs));
+            }
+            self.unsettled_since = Some(Timestamp::now());
+        } else if let Some(at) = self
+            .unsettled_since
+            .filter(|at| self.is_checked_past(views, *at))
+        {
+            retry_transient("closing incidents", || store.close(&self.root, at)).await;
+            self.unsettled_since = None;
+        }
+    }
+
+    /// A view that fails for good has an incident of its own, and does not keep this one open.
+    fn is_checked_past(&self, views: &[ViewStatus], time: Timestamp) -> bool {
+        views.iter().all(|view| {
+            let checked = &view.progress.checked;
+            view.started == 0
+                || view.problem.as_ref().is_some_and(|it| it.is_permanent)
+                || (checked.through >= Some(time)
+                    && checked.newest_compared_at >= Some(self.resumed_at))
+        })
+    }
+
+    /// One that passes counts once it has lasted as long as a request would wait for the publisher.
+    fn report_problems(&mut self, views: &[ViewStatus]) {
+        let core = &self.shared.core;
+        let has_lasted =
+            |it: &&Problem| Timestamp::now().since(it.since) >= core.settings.limits.verify_for;
+        let mut earlier = std::mem::take(&mut self.reported_problems);
+        let mut new = HashMap::new();
+        for view in views.iter().filter(|view| view.started > 0) {
+            if let Some(problem) = view
+                .problem
+                .as_ref()
+                .filter(|it| it.is_permanent || has_lasted(it))
+            {
+                if earlier.remove(&view.spec.id).as_ref() != Some(&problem.reason) {
+                    new.insert(view.spec.id, problem);
+                }
+                self.reported_problems
+                    .insert(view.spec.id, problem.reason.clone());
+            }
+        }
+        if new.is_empty() {
+            return;
+        }
+        let shown = self.shared.shown.read();
+        let topics = shown
+            .topics
+            .iter()
+            .filter_map(|(key, topic)| Some((key, *new.get(&topic.view)?)));
+        for (topic, Problem { since, reason, .. }) in topics.take(TOPICS_LISTED) {
+            let detail = format!(
+                "possible gap from {since} on, which backfill cannot repair for now: {reason}"
+            );
+            core.journal
+                .record(Incident::new(IncidentKind::Missed, topic, &detail));
+        }
+    }
+}
