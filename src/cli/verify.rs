@@ -53,6 +53,10 @@ pub async fn run(options: Options, settings: &Settings, as_json: bool) -> anyhow
     }
     match tally.missing + tally.changed + tally.deleted {
         0 => Ok(()),
+        count if options.repair && tally.deleted > 0 && tally.repaired < count => bail!(
+            "{count} differed, and {} were repaired; deletes that are held back need accept-loss",
+            tally.repaired
+        ),
         count if options.repair => bail!("{count} differed, and {} were repaired", tally.repaired),
         count => bail!("{count} differ; --repair sends them to the subscribers"),
     }

@@ -221,6 +221,7 @@ impl Log {
             fence,
             progress,
             refused_progress: None,
+            departures: Default::default(),
             key,
             done,
         };

@@ -7,7 +7,9 @@
 use std::collections::{HashMap, HashSet};
 
 use super::tables::{Lookup, Tables};
-use crate::model::event::{EventId, NewEvent};
+use crate::model::change::Change;
+use crate::model::event::{EventId, NewEvent, Origin};
+use crate::model::sensorthings::{Entity, Stream, Version};
 use crate::model::sent::{IfUnsent, LedgerLookup, Novelty, Sent};
 use crate::model::time::Timestamp;
 use crate::store::retry_transient;
@@ -21,6 +23,8 @@ pub struct Sifted {
     pub repeats: HashSet<EventId>,
     /// For the last event about each entity.
     pub entries: HashMap<EventId, Sent>,
+    /// For the event of an Observation that has moved, the Datastream that it has left.
+    pub departures: HashMap<EventId, Stream>,
 }
 
 /// Also gives each of the other events its kind of change. It can be run again on the same events.
@@ -41,6 +45,7 @@ pub async fn sift(tables: Tables<'_>, mut events: Vec<&mut NewEvent>, lookup: Lo
     let mut repeats = HashSet::new();
     let mut latest: HashMap<_, (EventId, Sent)> = HashMap::with_capacity(events.len());
     let mut lookups = Vec::new();
+    let mut departures = HashMap::new();
     for event in events {
         let Some(sighting) = &event.sighting else {
             continue;
@@ -52,6 +57,7 @@ pub async fn sift(tables: Tables<'_>, mut events: Vec<&mut NewEvent>, lookup: Lo
                 repeats.insert(event.id);
             }
             Novelty::News(kind) => {
+                departures.extend(sighting.left(entry).map(|stream| (event.id, stream)));
                 latest.insert(sighting.key.clone(), (event.id, sighting.logged(now)));
                 match kind {
                     IfUnsent::Is(change) => event.change = change,
@@ -61,14 +67,33 @@ pub async fn sift(tables: Tables<'_>, mut events: Vec<&mut NewEvent>, lookup: Lo
         }
     }
     if !lookups.is_empty() {
-        Box::pin(ask_ledgers(tables, lookups)).await;
+        Box::pin(ask_ledgers(tables, lookups, &mut departures)).await;
     }
     let entries = latest.into_values().collect();
     Sifted {
         next_lookup,
         repeats,
         entries,
+        departures,
     }
+}
+
+/// A delete under the Datastream that the event's Observation has left, since feeds go by that.
+pub fn departure(event: &NewEvent, stream: &Stream) -> Option<NewEvent> {
+    let parse = |version| Some((version, Entity::parse(version, &event.payload)?.id()?));
+    let (version, id) = Version::ALL.into_iter().find_map(parse)?;
+    let link = Entity::parse(version, &event.payload)?;
+    let link = link.member(version.self_link_member());
+    let payload = serde_json::json!({
+        version.self_link_member(): link,
+        version.id_member(): id,
+        stream.kind.relation(): {version.id_member(): stream.id},
+    });
+    Some(NewEvent {
+        change: Some(Change::Delete),
+        origin: Origin::Backfill,
+        ..NewEvent::new(event.topic.clone(), payload.to_string().into())
+    })
 }
 
 async fn stored_entries(tables: Tables<'_>, events: &[&mut NewEvent]) -> Vec<Sent> {
@@ -80,7 +105,11 @@ async fn stored_entries(tables: Tables<'_>, events: &[&mut NewEvent]) -> Vec<Sen
 
 /// For entities below the newest that their topics have not been sent: corrections of old ones, and
 /// late commits.
-async fn ask_ledgers(tables: Tables<'_>, mut lookups: Vec<(LedgerLookup, &mut NewEvent)>) {
+async fn ask_ledgers(
+    tables: Tables<'_>,
+    mut lookups: Vec<(LedgerLookup, &mut NewEvent)>,
+    departures: &mut HashMap<EventId, Stream>,
+) {
     lookups.sort_by_key(|(lookup, _)| (lookup.collection, lookup.key));
     for some in lookups
         .chunk_by_mut(|a, b| a.0.collection == b.0.collection)
@@ -99,6 +128,18 @@ async fn ask_ledgers(tables: Tables<'_>, mut lookups: Vec<(LedgerLookup, &mut Ne
                 .iter()
                 .find(|it| it.summary.range.contains(lookup.key));
             let found = block.zip(event.sighting.as_ref());
+            let left = found.and_then(|(block, it)| {
+                let entry = block.entry_of(&it.key.entity, lookup.key)?;
+                // The ledger may have seen the move just before the message came.
+                let former = entry
+                    .former_parents
+                    .last()
+                    .filter(|_| entry.changed > lookup.passed_on);
+                it.leaving(former.or(entry.parents.first())?.to_stream())
+            });
+            if let Some(stream) = left {
+                departures.entry(event.id).or_insert(stream);
+            }
             event.change = found
                 .and_then(|(block, it)| block.kind_of(&it.key.entity, it.phenomenon_time, lookup));
         }

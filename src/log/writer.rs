@@ -1,7 +1,7 @@
 //! This node's one writer of the log. It commits whatever is waiting, and never waits to fill a
 //! batch, so a lone event is quick and a flood shares its commits.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::idempotency::IdempotencyKey;
 use super::refusals::{self, Refusals};
-use super::repeats::{Sifted, sift};
+use super::repeats::{Sifted, departure, sift};
 use super::shared::Shared;
 use super::tables::{Appended, Commit, KeyedEvent, Lookup, SeenCommit};
 use super::tail::Extended;
@@ -18,6 +18,7 @@ use crate::cluster::{Signal, Signals};
 use crate::journal::Journal;
 use crate::model::event::{EventId, NewEvent, Position};
 use crate::model::outcome::Rejection;
+use crate::model::sensorthings::Stream;
 use crate::model::time::Backoff;
 use crate::store::leases::Fence;
 use crate::store::retry_transient;
@@ -49,6 +50,8 @@ pub struct Submission {
     pub refused_progress: Option<SourceProgress>,
     /// For its first event.
     pub key: Option<IdempotencyKey>,
+    /// Those of its events that the writer has added.
+    pub departures: HashSet<EventId>,
     pub done: oneshot::Sender<Result<Stored, AppendError>>,
 }
 
@@ -65,6 +68,22 @@ pub struct Stored {
 impl Submission {
     fn size(&self) -> usize {
         self.events.iter().map(NewEvent::size).sum()
+    }
+
+    /// Each goes just before the event that it is for.
+    fn add_departures(&mut self, left: &HashMap<EventId, Stream>) {
+        for event in std::mem::take(&mut self.events) {
+            let added = left
+                .get(&event.id)
+                .and_then(|stream| departure(&event, stream));
+            self.departures.extend(added.as_ref().map(|it| it.id));
+            self.events.extend(added.into_iter().chain([event]));
+        }
+    }
+
+    fn remove_departures(&mut self) {
+        let added = std::mem::take(&mut self.departures);
+        self.events.retain(|event| !added.contains(&event.id));
     }
 
     fn refuse(self, error: AppendError) {
@@ -145,8 +164,16 @@ impl Writer {
             submissions.retain(|submission| !submission.done.is_closed());
             repeats.extend(self.take_repeats(submissions).await);
             // Anew for each try, since an event may repeat one that has just been taken out.
+            submissions
+                .iter_mut()
+                .for_each(Submission::remove_departures);
             let events = submissions.iter_mut().flat_map(|each| &mut each.events);
             let sifted = sift(tables, events.collect(), lookup).await;
+            if !sifted.departures.is_empty() {
+                submissions
+                    .iter_mut()
+                    .for_each(|it| it.add_departures(&sifted.departures));
+            }
             *next_lookup = sifted.next_lookup;
             let left_out = sifted.repeats.clone();
             let outcome = |last| Outcome { last, left_out };
@@ -248,7 +275,7 @@ impl Writer {
         let mut committed = Vec::with_capacity(count);
         let mut replies = Vec::with_capacity(submissions.len());
         for submission in submissions {
-            let events = submission.events.len();
+            let events = submission.events.len() - submission.departures.len();
             for event in submission.events {
                 position = position.next();
                 committed.push(self.shared.charged(event.committed_at(position)));

@@ -111,6 +111,8 @@ pub struct LedgerLookup {
     /// The revision up to which the topic has the ledger's changes.
     pub passed_on: u64,
     pub if_lacking: Option<Change>,
+    /// It is an Observation whose message does not show its time.
+    pub lacks_time: bool,
 }
 
 /// What a source has seen of an entity.
@@ -122,6 +124,8 @@ pub struct Sighting {
     pub phenomenon_time: Option<Timestamp>,
     /// As in [`Sent`].
     pub stream: Option<Stream>,
+    /// Whose it was, if the ledger has shown that.
+    pub former_stream: Option<Stream>,
     /// When its topic was subscribed.
     pub topic_since: Timestamp,
     pub via: Via,
@@ -159,15 +163,55 @@ impl Sighting {
                 return Novelty::Repeat;
             }
             (Some(_), _) if stated.is_some() => stated,
+            (Some(_), Some((state, sent)))
+                if state != SentAs::Delete && self.has_corrected_time(sent) =>
+            {
+                Some(Change::Update)
+            }
             (Some(_), None | Some((SentAs::History { .. }, _))) => {
                 return Novelty::News(self.if_unsent);
             }
             (Some(_), Some((SentAs::Delete, _))) => Some(Change::Create),
             // Its time was corrected, or its id has been given to another.
             (Some(_), Some((_, sent))) if self.has_other_time(sent) => None,
-            (Some(_), Some(_)) => Some(Change::Update),
+            (Some(_), Some(_)) => return Novelty::News(self.update_unless_missing()),
         };
         Novelty::News(IfUnsent::Is(change))
+    }
+
+    /// Without its time, only the ledger can show that its id may have been given to another.
+    fn update_unless_missing(&self) -> IfUnsent {
+        match self.if_unsent {
+            IfUnsent::AskLedger(lookup) if lookup.lacks_time => IfUnsent::AskLedger(LedgerLookup {
+                level: 0,
+                passed_on: u64::MAX,
+                if_lacking: Some(Change::Update),
+                ..lookup
+            }),
+            _ => IfUnsent::Is(Some(Change::Update)),
+        }
+    }
+
+    /// The Datastream that it has left, whose feeds have to lose it.
+    pub fn left(&self, sent: Option<&Sent>) -> Option<Stream> {
+        let former = match sent {
+            Some(sent) => sent
+                .stream
+                .as_ref()
+                .filter(|_| sent.state != SentAs::Delete),
+            None => self.former_stream.as_ref(),
+        };
+        self.leaving(former?.clone())
+    }
+
+    pub fn leaving(&self, former: Stream) -> Option<Stream> {
+        let stream = self.stream.as_ref().filter(|_| self.digests.is_some())?;
+        (*stream != former).then_some(former)
+    }
+
+    /// Only numbers are given out again.
+    fn has_corrected_time(&self, sent: &Sent) -> bool {
+        self.key.entity.number().is_none() && self.has_other_time(sent)
     }
 
     /// Whose an Observation is decides which feeds have it, although it is no property of its own.
@@ -221,6 +265,7 @@ mod tests {
             digests: version.map(|own| Digests { own, whole: own }),
             phenomenon_time: Some(Timestamp(1)),
             stream: None,
+            former_stream: None,
             topic_since: Timestamp(50),
             via,
             if_unsent: IfUnsent::Is(None),

@@ -319,9 +319,10 @@ impl<'d> Driver<'d> {
     fn report(&mut self, report: Report) {
         match report {
             Report::Missed {
+                view,
                 events,
                 stored_after,
-            } => self.incidents.note_missed(events, stored_after),
+            } => self.incidents.note_missed(view, events, stored_after),
             Report::Held(hold) => self.incidents.note_hold(Some(hold)),
             Report::Released => self.incidents.note_hold(None),
             Report::Retracted {

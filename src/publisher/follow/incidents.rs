@@ -1,7 +1,7 @@
 //! Tells the operator what the broker has missed, and what the follower cannot do.
 //!
 //! A `missed` incident opens with an absence from the broker, or with the first repair. It counts
-//! the repairs, and closes once every topic has been checked past the last of them.
+//! the repairs, and closes once every topic has been checked past the absence and its own last repair.
 
 use std::collections::HashMap;
 
@@ -23,7 +23,9 @@ pub struct Incidents<'i> {
     root: TopicKey,
     /// Since when an incident may be open.
     unsettled_since: Option<Timestamp>,
+    /// Or when this node began to follow.
     resumed_at: Timestamp,
+    repaired_at: HashMap<QueryId, Timestamp>,
     uncounted_repairs: usize,
     /// The last message before the silence that has had its incident.
     reported_silence: Option<Timestamp>,
@@ -59,7 +61,8 @@ impl<'i> Incidents<'i> {
             shared,
             root: shared.client.publisher.root.join(""),
             unsettled_since: Some(Timestamp::now()),
-            resumed_at: Timestamp(0),
+            resumed_at: Timestamp::now(),
+            repaired_at: HashMap::new(),
             uncounted_repairs: 0,
             reported_silence: None,
             reported_problems: HashMap::new(),
@@ -92,8 +95,9 @@ impl<'i> Incidents<'i> {
         self.record(IncidentKind::Vanished, &detail);
     }
 
-    pub fn note_missed(&mut self, events: usize, stored_after: Option<Timestamp>) {
+    pub fn note_missed(&mut self, view: QueryId, events: usize, stored_after: Option<Timestamp>) {
         self.uncounted_repairs += events;
+        self.repaired_at.insert(view, Timestamp::now());
         self.shared.core.metrics.backfilled.inc_by(events as u64);
         let quiet_since = self.shared.link.lock().quiet_since();
         if let Some(since) = quiet_since.filter(|it| Some(*it) <= stored_after)
@@ -122,22 +126,21 @@ impl<'i> Incidents<'i> {
                 self.shared.core.journal.record(incident.open(repairs));
             }
             self.unsettled_since = Some(Timestamp::now());
-        } else if let Some(at) = self
-            .unsettled_since
-            .filter(|at| self.is_checked_past(views, *at))
-        {
+        } else if let Some(at) = self.unsettled_since.filter(|_| self.is_settled(views)) {
             retry_transient("closing incidents", || store.close(&self.root, at)).await;
             self.unsettled_since = None;
+            self.repaired_at.clear();
         }
     }
 
     /// A view that fails for good has an incident of its own, and does not keep this one open.
-    fn is_checked_past(&self, views: &[ViewStatus], time: Timestamp) -> bool {
+    fn is_settled(&self, views: &[ViewStatus]) -> bool {
         views.iter().all(|view| {
             let checked = &view.progress.checked;
+            let repaired_at = self.repaired_at.get(&view.spec.id).copied();
             view.started == 0
                 || view.problem.as_ref().is_some_and(|it| it.is_permanent)
-                || (checked.through >= Some(time)
+                || (checked.through >= repaired_at.max(Some(self.resumed_at))
                     && checked.newest_compared_at >= Some(self.resumed_at))
         })
     }

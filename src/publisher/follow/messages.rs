@@ -74,6 +74,7 @@ pub fn read(placement: &Placement, topic_hash: i64, heard: Heard<'_>) -> Sighted
             .shows_stream
             .then(|| Stream::of(&entity))
             .flatten(),
+        former_stream: None,
         topic_since: Timestamp(0),
         via: Via::Broker(heard.stated),
         if_unsent: IfUnsent::Is(None),

@@ -133,6 +133,8 @@ pub fn compared(checked: &Checked, view: ViewSpec) -> Option<Compared> {
     let mut compared = checked.compared.clone()?.compared;
     let may_join = view.filter == Filter::Dependent;
     let left_out = [
+        (view.filter != Filter::None)
+            .then_some("deletes of Observations that neither an event nor a history has brought"),
         may_join.then_some("Observations that come to pass the filter without changing"),
         view.has_expansions
             .then_some("changes only in what is expanded"),

@@ -348,7 +348,7 @@ impl Part {
             for wanted in &wanted[..answered] {
                 offers.extend(wanted.needs.iter().filter_map(|need| {
                     match rows.get(&wanted.id).filter(|row| need.is_on_topic(row)) {
-                        Some(row) => need.version(view, row),
+                        Some(row) => need.version(view, wanted, row),
                         None if need.is_listed && view.filter == Filter::None => None,
                         None => need.delete(view, wanted),
                     }

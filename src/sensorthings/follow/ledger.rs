@@ -122,6 +122,14 @@ impl Block {
         Self { summary, entries }
     }
 
+    /// Unless it is deleted, or only claimed.
+    pub fn entry_of(&self, id: &EntityId, key: Key) -> Option<&Entry> {
+        let start = self.entries.partition_point(|it| it.key < key);
+        let mut same_key = self.entries[start..].iter().take_while(|it| it.key == key);
+        let entry = same_key.find(|entry| entry.id == *id);
+        entry.filter(|it| matches!(it.presence, Presence::Present | Presence::Missing))
+    }
+
     /// What kind of change a message is, for a topic that has not been sent its entity.
     pub fn kind_of(
         &self,
@@ -129,12 +137,8 @@ impl Block {
         time: Option<Timestamp>,
         lookup: &LedgerLookup,
     ) -> Option<Change> {
-        let start = self.entries.partition_point(|it| it.key < lookup.key);
-        let mut same_key = self.entries[start..]
-            .iter()
-            .take_while(|it| it.key == lookup.key);
-        let entry = same_key.find(|entry| entry.id == *id);
-        match entry.filter(|it| matches!(it.presence, Presence::Present | Presence::Missing)) {
+        match self.entry_of(id, lookup.key) {
+            Some(entry) if lookup.lacks_time && entry.presence == Presence::Missing => None,
             Some(entry) if time.is_some() && time != entry.time => None,
             Some(entry) if entry.created > lookup.passed_on => entry.kind,
             Some(_) => Some(Change::Update),

@@ -144,6 +144,8 @@ pub fn place(root: &Root, path: Path) -> Result<(Placement, Option<Parent>), Unf
     };
     let mut parent = slot.map(|id| parent_by(routing, id));
 
+    // Before a parent's condition is added, which the ledger can judge by itself.
+    let filter = filter_of(of_view.options.filter.as_ref());
     let of_collection = match share_observations(&mut of_view, &mut parent) {
         Some(routing) => {
             view.is_narrower |= !of_view.options.select.is_empty();
@@ -163,7 +165,7 @@ pub fn place(root: &Root, path: Path) -> Result<(Placement, Option<Parent>), Unf
         },
     };
     if of_collection.options.filter.is_none() {
-        view.filter = view.filter.max(filter_of(of_view.options.filter.as_ref()));
+        view.filter = view.filter.max(filter);
     }
     let is_below_others = of_collection.resource.segments.len() > 1;
     let collection = CollectionSpec {
@@ -384,10 +386,10 @@ mod tests {
                 "Observations?$filter=result gt 1 and Datastream/id eq 2",
                 Filter::Own,
             ),
-            ("Things(1)/Datastreams(2)/Observations", Filter::Own),
+            ("Things(1)/Datastreams(2)/Observations", Filter::None),
             (
                 "Datastreams(1)/Observations?$expand=Datastream($select=name)",
-                Filter::Own,
+                Filter::None,
             ),
             (
                 "Observations?$filter=Datastream/name eq 'a'",

@@ -330,6 +330,7 @@ pub struct Offer {
 pub enum Report {
     /// The broker has missed these. The follower had checked through this time before.
     Missed {
+        view: QueryId,
         events: usize,
         stored_after: Option<Timestamp>,
     },

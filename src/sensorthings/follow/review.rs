@@ -269,11 +269,13 @@ impl Review<'_> {
                     || (self.spec.has_expansions && is_doubted)
             }
         };
+        let has_left =
+            !is_listed && entry.presence == Presence::Present && is_among(&entry.former_parents);
         let is_refuted_message = entry.presence == Presence::Refuted && entry.kind.is_some();
         let has_changed_alone =
             is_listed && !is_owed && sent.is_some_and(|it| self.differs(it, entry));
         is_needed.then(|| Need {
-            is_from_message: is_heard || is_refuted_message || has_changed_alone,
+            is_from_message: (is_heard && !has_left) || is_refuted_message || has_changed_alone,
             topic,
             parent: route.parent.clone(),
             topic_since: route.created_at,
@@ -387,7 +389,7 @@ impl Need {
     }
 
     /// `None` if the subscribers have this version.
-    pub fn version(&self, spec: ViewSpec, fetched: &Fetched) -> Option<Offer> {
+    pub fn version(&self, spec: ViewSpec, wanted: &Wanted, fetched: &Fetched) -> Option<Offer> {
         let stream = fetched.parents.iter().flatten().next();
         let stream = stream.filter(|_| spec.shows_stream).map(Parent::to_stream);
         let mut change = self.change;
@@ -398,6 +400,10 @@ impl Need {
                 .is_some_and(|it| Some(it) != fetched.time);
             match sent.state {
                 SentAs::Delete => change = Some(Change::Create),
+                // Only numbers are given out again.
+                _ if has_other_time && fetched.id.number().is_none() && !is_same => {
+                    change = Some(Change::Update)
+                }
                 SentAs::History { .. } if is_same && !self.is_owed => return None,
                 SentAs::History { .. } => {}
                 SentAs::Event(digests) if is_same && spec.has_expansions && self.is_doubted => {
@@ -415,6 +421,7 @@ impl Need {
             digests: Some(fetched.digests),
             phenomenon_time: fetched.time,
             stream,
+            former_stream: wanted.last_parent.as_ref().map(Parent::to_stream),
             ..self.sighting(spec, &fetched.id, change)
         };
         let payload = Some(fetched.payload.clone());
@@ -448,6 +455,7 @@ impl Need {
             digests: None,
             phenomenon_time: None,
             stream: None,
+            former_stream: None,
             topic_since: self.topic_since,
             via: Via::Api(self.sent.as_ref().map(|sent| sent.state)),
             if_unsent: IfUnsent::Is(change),

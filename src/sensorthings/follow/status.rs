@@ -42,6 +42,7 @@ pub struct ViewStatus {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Knowledge {
     collection: CollectionId,
+    is_observations: bool,
     keying: Keying,
     highest: Option<Key>,
     may_be_old_through: Option<Key>,
@@ -79,6 +80,7 @@ impl Knowledge {
             level: topic.level.0,
             passed_on: self.passed_on.max(topic.revision),
             if_lacking,
+            lacks_time: self.is_observations && time.is_none(),
         })
     }
 }
@@ -125,6 +127,7 @@ impl Follower {
             collection.views.iter().map(|(id, view)| {
                 let knowledge = Knowledge {
                     collection: collection.spec.id,
+                    is_observations: collection.spec.is_observations,
                     keying: collection.progress.keying,
                     highest: collection.progress.highest,
                     may_be_old_through: collection.may_be_old_through(),

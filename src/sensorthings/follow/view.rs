@@ -317,7 +317,7 @@ impl View {
                         if !need.is_listed && wanted.digest.is_some() {
                             contradicted.add(KeyRange::only(wanted.key));
                         }
-                        need.version(self.spec, row)
+                        need.version(self.spec, &wanted, row)
                     }
                     None if is_void
                         || (row.is_none() && evidence.is_account_lost)
@@ -420,6 +420,7 @@ impl View {
         if self.served_by == ServedBy::Mqtt && events > 0 {
             let stored_after = self.checked.through;
             step.actions.push(Action::Report(Report::Missed {
+                view: self.spec.id,
                 events,
                 stored_after,
             }));

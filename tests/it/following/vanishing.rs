@@ -17,14 +17,18 @@ async fn mirror_with_deletes_held(
     let mirror = world.subscribe(ALL, EVERY_CHANGE).await;
     let lost = frost.observe_many(gauge, 0..70).split_off(10);
     mirror.receives(70).await;
-    frost.delete_many(&lost);
-    until("the mirror's health says so", async || {
-        world.record(&mirror).await["concerns"]
+    vanish(world, frost, &lost, &mirror).await;
+    (mirror, lost)
+}
+
+async fn vanish(world: &World, frost: &Frost, lost: &[Entity], subscriber: &Subscriber) {
+    frost.delete_many(lost);
+    until("its health says so", async || {
+        world.record(subscriber).await["concerns"]
             .to_string()
             .contains("deletes_held")
     })
     .await;
-    (mirror, lost)
 }
 
 on_both_stores!(
@@ -100,4 +104,22 @@ async fn the_console_accepts_a_loss_once_that_is_confirmed() {
     browser.click("[name=confirmed]").await;
     browser.click_on("Accept the loss").await;
     mirror.receives(130).await;
+}
+
+#[tokio::test]
+async fn a_reused_id_reaches_those_who_take_only_creates_and_select_no_time() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::default());
+    let gauge = frost.datastream("gauge");
+    let _hub = world.start().await;
+    let topic = format!("{ALL}?$select=id,result");
+    let creates = world.subscribe(&topic, &[("hub.changes", "create")]).await;
+    let lost = frost.observe_many(&gauge, 0..70).split_off(10);
+    creates.receives(70).await;
+    vanish(&world, &frost, &lost, &creates).await;
+
+    let _never = frost.hang("");
+    frost.commit(&lost[0], bodies::observation(&gauge, "new"));
+    frost.announce(&lost[0], &[&topic]).await;
+    assert_eq!(creates.receives(71).await[70].json()["result"], "new");
 }

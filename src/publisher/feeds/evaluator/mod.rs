@@ -296,12 +296,17 @@ impl Evaluator {
         let mut events = Vec::new();
         let mut ids = withdrawing::Ids::new();
         let is_followed = self.directory.client.publisher.backfill;
-        for Selected { event, observed } in &selected {
+        for (index, Selected { event, observed }) in selected.iter().enumerate() {
             let satisfies_when = satisfying.contains(&event.position);
             // The follower leaves the kind open where an Observation may be an old one.
             let may_be_correction = event.change.map_or(is_followed, |it| it == Change::Update);
             if event.is_delete() || (!satisfies_when && may_be_correction) {
-                events.extend(self.deletion(event));
+                let next = selected
+                    .get(index + 1)
+                    .filter(|it| satisfying.contains(&it.event.position));
+                if !next.is_some_and(|next| self.has_moved_within(event, &next.event)) {
+                    events.extend(self.deletion(event));
+                }
                 self.withdraw(&observed.stream, event, &mut ids).await;
             }
             if event.is_delete() {
@@ -357,6 +362,12 @@ impl Evaluator {
             origin: value.origin,
             ..value.reference.event(&self.topic)
         }
+    }
+
+    /// A move is a delete under the old Datastream, and then the Observation under the new one.
+    fn has_moved_within(&self, delete: &Event, next: &Event) -> bool {
+        let id = |event: &Event| Entity::parse(self.directory.layout.version, &event.payload)?.id();
+        next.position == delete.position.next() && id(next) == id(delete)
     }
 
     /// For an Observation that is deleted, or that a correction has taken out of `when`. Only a

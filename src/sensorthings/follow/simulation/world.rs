@@ -777,6 +777,7 @@ impl World {
             digests: Some(observation.digests(view.is_narrower)),
             phenomenon_time: observation.time,
             stream: view.shows_stream.then(|| observation.parent().to_stream()),
+            former_stream: None,
             topic_since: Timestamp(0),
             via: Via::Broker(None),
             if_unsent: IfUnsent::Is(None),
