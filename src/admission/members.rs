@@ -16,6 +16,7 @@ use crate::model::key::{Key, KeyId};
 use crate::model::sensorthings::{EntityId, Stream, StreamKind, Version};
 use crate::model::topic::TopicKey;
 use crate::outbound::sensorthings::{Api, ApiError, ApiRequest, Purpose};
+use crate::sensorthings::feed::Feed;
 use crate::sensorthings::odata::{Options, Resource, id_batches};
 use crate::settings::PublisherId;
 
@@ -91,15 +92,19 @@ impl GrantedStreams {
         topic: &TopicKey,
         version: Version,
     ) -> Result<Option<Self>, Refusal> {
+        let keys = core.keys.table();
+        let is_named = keys.names_feed(topic) || core.settings.public_prefixes.contains(topic);
+        // It is asked for each page, and most feeds need not even be parsed.
+        if !is_named && !Feed::may_be_narrowed(topic) {
+            return Ok(None);
+        }
         let Some((publisher, feed)) = core.settings.publishers.of_feed(topic) else {
             return Ok(None);
         };
-        let keys = core.keys.table();
         if let Some(viewer) = feed.viewer {
             let key = keys.of_viewer(viewer).ok_or(Refusal::Narrowed)?;
             return Ok(Some(Self::of_key(publisher.id, version, key)));
         }
-        let is_named = keys.names_feed(topic) || core.settings.public_prefixes.contains(topic);
         Ok(feed.filter().filter(|_| is_named).map(|filter| Self {
             publisher: publisher.id,
             version,

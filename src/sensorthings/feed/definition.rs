@@ -163,6 +163,11 @@ impl Feed {
         })
     }
 
+    /// False if the key is certainly not that of a feed with a viewer.
+    pub fn may_be_narrowed(key: &TopicKey) -> bool {
+        key.as_str().contains(VIEWER_MARK)
+    }
+
     pub fn filter(&self) -> Option<Expression> {
         self.datastreams.as_deref().map(Expression::of_tidy)
     }
