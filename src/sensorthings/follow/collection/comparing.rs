@@ -1,7 +1,7 @@
 //! Reads content, newest first: what has never been seen, and then all again and again.
 //!
 //! No column says when a row was changed, so only this finds a correction that the broker has missed.
-//! Most are among the newest entities, which are compared often. The deep pass takes about half an
+//! Most are among the newest entities, which are compared often. The deep pass takes under half an
 //! hour for a million. What lies beyond its depth has a slow pass of its own.
 
 use std::collections::VecDeque;
@@ -21,7 +21,7 @@ use crate::sensorthings::odata::Direction;
 /// The ledger has this many times as many entities as the deep pass compares.
 const REMEMBERED_FACTOR: usize = 10;
 /// The deep pass reads this many pages in each interval of comparing.
-const DEEP_PAGES: usize = 4;
+const DEEP_PAGES: usize = 5;
 const OLD_IS_SLOWER_BY: u32 = 10;
 /// After an interruption, this many times the usual newest entities are compared at once.
 const CATCH_UP_FACTOR: usize = 4;
@@ -206,18 +206,23 @@ impl Collection {
         }
         let rest = now + outcome.took * REST_FACTOR;
         let share = outcome.rows.len() as f64 / (config.sizes.page * DEEP_PAGES) as f64;
-        let paced = outcome.asked.at.tick + config.compare_every.mul_f64(share);
+        let pace = config.compare_every.mul_f64(share);
+        // From when it was due, or each wait for a routine turn would lengthen the pass.
+        let was_due = self
+            .slot(job)
+            .not_before
+            .max(outcome.asked.at.tick.saturating_sub(pace));
         self.slot(job).not_before = rest;
         match job {
             Job::Newest => self.take_newest(step, outcome),
             Job::Deep => {
                 self.repair_rests_until = self.repair_rests_until.max(rest);
-                self.slot(job).not_before = rest.max(paced);
+                self.slot(job).not_before = rest.max(was_due + pace);
                 self.take_deep(step, outcome);
             }
             Job::Old => {
                 self.progress.old = outcome.next_below();
-                let slowly = (paced - outcome.asked.at.tick) * OLD_IS_SLOWER_BY;
+                let slowly = pace * OLD_IS_SLOWER_BY;
                 self.slot(job).not_before = rest.max(now + slowly.max(config.compare_every));
             }
             _ => {}
