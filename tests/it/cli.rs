@@ -37,14 +37,19 @@ async fn subscriptions_are_listed_and_shown_as_text_and_as_json() {
             failing.url
         )
     );
+    // What the hub has checked moves on, so two readings agree only if nothing came between them.
     for (filter, subscriber) in [("--state=disabled", &failing), ("a&b", &healthy)] {
-        let listed = world.run_json(0, &["subscriptions", "list", filter]).await;
-        assert_eq!(listed["items"], json!([world.record(subscriber).await]));
+        until("the list has the API's record", async || {
+            let listed = world.run_json(0, &["subscriptions", "list", filter]).await;
+            listed["items"] == json!([world.record(subscriber).await])
+        })
+        .await;
     }
-    assert_eq!(
-        world.run_json(0, &["subscriptions", "show", "2"]).await,
-        world.record(&failing).await
-    );
+    until("show gives the API's record", async || {
+        let shown = world.run_json(0, &["subscriptions", "show", "2"]).await;
+        shown == world.record(&failing).await
+    })
+    .await;
     let shown = world.run_ok(&["subscriptions", "show", "2"]).await;
     assert_mentions(&shown, "The hub has stopped retrying");
     assert_mentions(&shown, &format!("at position 1: {error}"));
