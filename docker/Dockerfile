@@ -3,11 +3,10 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /build
 COPY . .
-# Without the default features, the demo is left out.
-RUN --mount=type=cache,target=/usr/local/cargo/registry \
-    --mount=type=cache,target=/build/target \
-    cargo build --release --locked --no-default-features \
-    && cp target/release/websub-hub /usr/local/bin/
+# Without cache mounts, which Docker refuses where buildx is not installed.
+RUN cargo build --release --locked \
+    && mv target/release/websub-hub /usr/local/bin/ \
+    && rm -rf target
 
 FROM debian:bookworm-slim
 # The newest roots are wanted, not a pinned version.

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 
 use crate::cluster::{Signal, Signals};
-use crate::compute::Compute;
 use crate::model::topic::TopicKey;
 use crate::store::catalogue::NamedEvent;
 use crate::store::{self, Store, retry_transient};
+use crate::view::compute::Compute;
 use crate::view::schema::Schema;
 
 pub struct Entry {

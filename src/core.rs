@@ -2,24 +2,34 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
+use crate::access::{Answers, Keys};
 use crate::catalogue::Catalogue;
 use crate::cluster::{Signal, Signals};
-use crate::compute::Compute;
 use crate::journal::Journal;
-use crate::keys::{Answers, Keys};
-use crate::log::Log;
+use crate::log::reading::{Reader, Views};
+use crate::log::{Log, ReadLimit};
 use crate::memory::Memory;
+use crate::model::event::Position;
 use crate::model::history::BookmarkSeal;
+use crate::model::incident::{Incident, IncidentKind};
+use crate::model::state::Standing;
 use crate::model::subscription::{Options, Subscription};
+use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::outbound::sensorthings::{Api, Budget, Purpose};
 use crate::outbound::{CallbackClient, PublisherClient};
-use crate::reading::{Reader, Views};
 use crate::sensorthings::feed::Feed;
 use crate::settings::{Publisher, PublisherId, Settings};
 use crate::store::{self, Store};
 use crate::telemetry::metrics::Metrics;
+use crate::view::compute::Compute;
+
+/// The stored cursor of a subscription that keeps up can be this far behind its worker.
+const CURSOR_LAGS_BY: Duration = Duration::from_secs(3);
+/// For an event that a filter passes. One that is further behind counts as having lost some.
+const PAGES_LOOKED_AT: usize = 40;
 
 pub struct Core {
     pub settings: Settings,
@@ -68,6 +78,24 @@ impl Core {
         Some((self.client(publisher.id), feed))
     }
 
+    /// Where a new reader of live events starts. A feed tells of alarms that are due as it begins, which
+    /// must reach the reader that it has begun for.
+    pub fn first_cursor(
+        &self,
+        topic: &TopicKey,
+        head_when_asked: Position,
+        head: Position,
+    ) -> Position {
+        let has_notices = self
+            .feed_of(topic)
+            .is_some_and(|(_, feed)| feed.has_notices());
+        if has_notices {
+            head_when_asked.min(head)
+        } else {
+            head
+        }
+    }
+
     /// Reads a publisher's SensorThings API, within this node's budget for it.
     pub fn api<'c>(&'c self, client: &'c PublisherClient, purpose: Purpose) -> Api<'c> {
         Api::new(client, &self.budgets[&client.publisher.id], purpose)
@@ -87,11 +115,49 @@ impl Core {
         let requests = self.store.requests();
         let removed = requests.deny_subscription(subscription, reason).await?;
         if removed {
+            self.note_events_left(subscription).await;
             let line = format!("removed: {reason}");
             self.journal.note_history(subscription, &line);
             self.signals.raise(Signal::Subscriptions);
             self.signals.raise(Signal::Requests);
         }
         Ok(removed)
+    }
+
+    /// Records an incident if a subscription that has ended was still owed events.
+    pub async fn note_events_left(&self, subscription: &Subscription) {
+        let left = match self.has_events_left(subscription).await {
+            Ok(false) => return,
+            Ok(true) => "were",
+            Err(_) => "may have been",
+        };
+        let after = subscription.waiting_after();
+        let detail = format!("it ended while events after position {after} {left} waiting");
+        let incident = Incident::new(IncidentKind::Gap, &subscription.terms.topic, &detail);
+        self.journal.record(incident.about(subscription.id));
+    }
+
+    async fn has_events_left(&self, subscription: &Subscription) -> store::Result<bool> {
+        let Subscription {
+            terms, progress, ..
+        } = subscription;
+        let mut before = Timestamp::now();
+        if matches!(
+            subscription.standing(before),
+            Standing::Active | Standing::Updated
+        ) {
+            before = before.minus(CURSOR_LAGS_BY);
+        }
+        let mut reader = self.reader(&terms.topic, &terms.options);
+        let mut cursor = subscription.waiting_after();
+        for _ in 0..PAGES_LOOKED_AT {
+            let page = reader.read_after(cursor, ReadLimit::events(256)).await?;
+            let is_owed = page.events.first().map(|it| it.received_at <= before);
+            if is_owed.is_some() || page.scanned == cursor {
+                return Ok(is_owed == Some(true) || progress.unsent_history().is_some());
+            }
+            cursor = page.scanned;
+        }
+        Ok(true)
     }
 }

@@ -7,7 +7,7 @@ use http::HeaderMap;
 use http::header::LINK;
 use serde_json::Value;
 
-use crate::line::command;
+use crate::adapters::line::command;
 use crate::model::callback::Callback;
 use crate::model::custom::CustomEvent;
 use crate::model::event::{NewEvent, Position};

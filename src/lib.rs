@@ -1,30 +1,23 @@
 //! A W3C WebSub hub for OGC SensorThings. It is a program, so its only public item is `main`.
 
-mod admission;
+mod access;
+mod adapters;
 mod app;
 mod catalogue;
 mod cli;
 mod cluster;
-mod compute;
 mod core;
 mod delivery;
 #[cfg(feature = "demo")]
 mod demo;
-mod feed;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod history;
-mod http;
 mod journal;
-mod keys;
-mod line;
-mod listener;
 mod log;
 mod memory;
 mod model;
 mod outbound;
 mod publisher;
-mod reading;
 mod sensorthings;
 mod service;
 mod settings;

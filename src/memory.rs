@@ -124,6 +124,13 @@ impl Memory {
         }
     }
 
+    fn release(&self, bytes: usize) {
+        let before = self.charged.fetch_sub(bytes, Ordering::SeqCst);
+        if before >= self.full_from && before - bytes < self.full_from {
+            self.has_room_again.notify_waiters();
+        }
+    }
+
     /// The same bytes, charged for as long as any clone or slice of them lives. `size` may count
     /// what goes with them too.
     pub fn attach(self: &Arc<Self>, bytes: Bytes, size: usize) -> Bytes {
@@ -145,13 +152,22 @@ fn parsing_kib(budget: usize) -> usize {
     (budget / 4 / KIB).clamp(1, u32::MAX as usize)
 }
 
+impl Charge {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn set(&mut self, bytes: usize) {
+        let before = std::mem::replace(&mut self.bytes, bytes);
+        let more = bytes.saturating_sub(before);
+        self.memory.charged.fetch_add(more, Ordering::SeqCst);
+        self.memory.release(before.saturating_sub(bytes));
+    }
+}
+
 impl Drop for Charge {
     fn drop(&mut self) {
-        let memory = &self.memory;
-        let before = memory.charged.fetch_sub(self.bytes, Ordering::SeqCst);
-        if before >= memory.full_from && before - self.bytes < memory.full_from {
-            memory.has_room_again.notify_waiters();
-        }
+        self.memory.release(self.bytes);
     }
 }
 

@@ -15,25 +15,26 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::access::{Answers, Keys};
 use crate::catalogue::Catalogue;
-use crate::cluster::Cluster;
-use crate::compute::Compute;
+use crate::cluster::{Cluster, Signal};
 use crate::core::Core;
 use crate::journal::Journal;
-use crate::keys::{Answers, Keys};
-use crate::log::{History, Log};
+use crate::log::reading::Views;
+use crate::log::{Log, SeenCommits, skip_to_present};
 use crate::memory::Memory;
 use crate::model::subscription::Subscription;
 use crate::model::time::Backoff;
 use crate::outbound::sensorthings::Budget;
 use crate::outbound::{CallbackClient, PublisherClient};
-use crate::reading::Views;
 use crate::service::keys::check_stored_keys;
-use crate::service::recovery::recover;
+use crate::service::recovery::{note_restore, recover};
 use crate::settings::Settings;
+use crate::store::lineage::Descent;
 use crate::store::{OpenError, Store, StoreError};
 use crate::telemetry::metrics::Metrics;
 use crate::telemetry::{set_log_level, warn_store_failed};
+use crate::view::compute::Compute;
 
 /// Compose and Kubernetes may start the hub before its database.
 const WAIT_FOR_STORE: Duration = Duration::from_secs(60);
@@ -154,7 +155,7 @@ struct Process {
 
 /// What a node knew when it found the store rewound.
 struct Remembered {
-    commits: History,
+    commits: SeenCommits,
     subscriptions: Vec<Subscription>,
 }
 
@@ -181,8 +182,9 @@ impl Process {
         let began = Instant::now();
         let mut backoff = Backoff::quick();
         loop {
-            let clients = Clients::new(&self.settings)?;
-            let error = match self.try_start(clients, before_rewind).await {
+            // A mistake in them must not wait for the store.
+            Clients::new(&self.settings)?;
+            let error = match self.try_start(before_rewind).await {
                 Ok(started) => {
                     check_stored_keys(&started.core).await?;
                     return Ok(started);
@@ -201,17 +203,20 @@ impl Process {
         }
     }
 
-    async fn try_start(
-        &self,
-        clients: Clients,
-        before_rewind: Option<&Remembered>,
-    ) -> Result<Started, OpenError> {
-        let settings = &self.settings;
-        let store = Arc::new(Store::open(settings).await?);
+    async fn try_start(&self, before_rewind: Option<&Remembered>) -> Result<Started, OpenError> {
+        let store = Arc::new(Store::open(&self.settings).await?);
+        let settings = &store.adopt_publishers(&self.settings).await?;
+        let clients =
+            Clients::new(settings).map_err(|error| OpenError::Other(error.to_string()))?;
+        let mut lineage = store.lineage().await?;
         let mut lost_events = None;
         if let Some(remembered) = before_rewind {
+            // It knows what is lost, and need not assume the worst.
             lost_events = remembered.commits.record_loss(&store).await?;
+            lineage.descent = Descent::Unbroken;
         }
+        let lost_in_restore = skip_to_present(&store, &lineage).await?;
+        store.keep_lineage().await?;
         let mut cluster = Cluster::new(Arc::clone(&store), settings);
         let signals = &cluster.signals;
         let stop_journal = CancellationToken::new();
@@ -254,6 +259,9 @@ impl Process {
         let mut background = JoinSet::new();
         background.spawn(must_not_end(log_task));
         let journal = AbortOnDropHandle::new(tokio::spawn(journal_task));
+        if let Some(lost) = lost_in_restore {
+            note_restore(&core, lost);
+        }
         if let Some(remembered) = before_rewind {
             tokio::select! {
                 () = recover(&core, lost_events, &remembered.subscriptions) => {}
@@ -264,6 +272,7 @@ impl Process {
         // Only now, since it frees this node's earlier leases, and their next holders must find the
         // renewals that it has stored again.
         cluster.join().await?;
+        core.signals.raise_elsewhere(Signal::Events);
         Ok(Started {
             core,
             cluster,
@@ -314,7 +323,7 @@ impl Started {
                 () = core.store.continuity().broken() => {
                     tracing::warn!("the database has been rewound; this node is joining anew");
                     Ok(Some(Ending::Rewound(Remembered {
-                        commits: core.log.history(),
+                        commits: core.log.seen_commits(),
                         subscriptions: node.dispatcher.subscriptions(),
                     })))
                 }
@@ -337,6 +346,7 @@ impl Started {
         self.stop_journal.cancel();
         let _ = tokio::time::timeout(JOURNAL_FLUSH, self.journal).await;
         self.background.shutdown().await;
+        let _ = tokio::time::timeout(JOURNAL_FLUSH, core.store.keep_lineage()).await;
         core.store.close().await;
         Ok(ending?)
     }

@@ -8,13 +8,13 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::ports::Ports;
-use crate::admission;
+use crate::adapters::line;
+use crate::adapters::listener::Port;
 use crate::cluster::{Duty, Lease};
 use crate::core::Core;
 use crate::delivery::Dispatcher;
-use crate::line;
-use crate::listener::Port;
 use crate::publisher::Sources;
+use crate::publisher::admission;
 use crate::service::Services;
 use crate::service::upkeep::Upkeep;
 use crate::settings::Settings;
@@ -76,7 +76,11 @@ impl Node {
         let http = Port::beside(&listener)?;
         log_start(&self.core.settings, listener.local_addr()?);
         let services = Arc::clone(&self.services);
-        servers.spawn(crate::http::serve(listener, services, stop.clone()));
+        servers.spawn(crate::adapters::http::serve(
+            listener,
+            services,
+            stop.clone(),
+        ));
         Ok((servers, Ports { http, line }))
     }
 

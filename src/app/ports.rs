@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use anyhow::Context;
 use tokio::net::TcpListener;
 
-use crate::listener::Port;
+use crate::adapters::listener::Port;
 use crate::settings::Settings;
 
 pub struct Ports {

@@ -165,12 +165,13 @@ fn read_declaration(path: &Path, file: String) -> anyhow::Result<Declaration> {
             "secretenv" => declaration.secret = Some(read_secret(&text_of(&key, &value)?)?),
             "secret" => declaration.secret = Some(read_secret(secret_variable("secret", &value)?)?),
             // A misspelled `match` would otherwise send the subscriber everything.
-            _ => bail!(
-                "{key:?} is not one of notifyUrl, match, secretEnv, topic, changes, history, since, \
-                 batchSize, maxInFlight, minInterval, format, signatureAlgorithm, apiKeyEnv, \
-                 xApiKeyEnv, authorizationEnv, oauth2TokenUrl, oauth2ClientId, \
-                 oauth2ClientSecretEnv, oauth2Scope, accepts and description"
-            ),
+            _ => {
+                let parameters = Vec::from_iter(Parameter::ALL.iter().map(|it| it.file_key()));
+                bail!(
+                    "{key:?} is not one of notifyUrl, match, secretEnv, topic, changes, history, {} and description",
+                    parameters.join(", ")
+                )
+            }
         }
     }
     ensure!(!declaration.notify_url.is_empty(), "notifyUrl is required");

@@ -8,7 +8,7 @@ use http::Method;
 use super::moments::local_past;
 use super::output;
 use super::remote::{OpsClient, RemoteOrOwn, query};
-use crate::http::ops::paging::Page;
+use crate::adapters::http::ops::paging::Page;
 use crate::model::time::Timestamp;
 use crate::model::upload::DataFormat;
 use crate::service::archive::{ArchiveRecord, Pruned};

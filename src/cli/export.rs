@@ -10,7 +10,7 @@ use reqwest::Response;
 
 use super::moments::local_since;
 use super::remote::{Remote, query};
-use crate::http::ops::export::Format;
+use crate::adapters::http::ops::export::Format;
 use crate::model::change::Changes;
 use crate::model::event::Since;
 use crate::settings::Settings;
@@ -30,7 +30,7 @@ pub struct Options {
     /// Which of create, update and delete to take [default: create,update]
     #[arg(long, value_name = "KIND,…")]
     changes: Option<Changes>,
-    /// jsonl or csv
+    /// jsonl, csv, or table: CSV for a spreadsheet, with a column for each field
     #[arg(long, default_value = "jsonl")]
     format: Format,
     /// The same as --format csv
@@ -62,7 +62,9 @@ pub async fn run(options: Options, settings: &Settings) -> anyhow::Result<()> {
     if let Some(header) = response.headers().get("x-hub-gap")
         && let Ok(gap) = header.to_str()
     {
-        eprintln!("Retention has trimmed some of this topic's events among positions {gap}.");
+        eprintln!(
+            "Retention has trimmed some of this topic's events among positions {gap}, or a restore may have lost some."
+        );
     }
     copy_to_stdout(response, Progress::new(format)).await
 }
@@ -96,7 +98,7 @@ impl Progress {
         Self {
             // On the same terminal as the events, a progress line would only garble them.
             is_visible: io::stderr().is_terminal() && !io::stdout().is_terminal(),
-            heading_lines: if format == Format::Csv { 1 } else { 0 },
+            heading_lines: usize::from(format != Format::JsonLines),
             lines: 0,
             bytes: 0,
             shown_at: Instant::now(),

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::output;
 use crate::service::import::{RowOutcome, RowReport, import};
-use crate::settings::{Database, Settings, postgres_url};
+use crate::settings::{Database, Settings};
 
 #[derive(clap::Args)]
 #[command(
@@ -51,8 +51,10 @@ pub async fn run(options: Options, settings: &Settings, as_json: bool) -> anyhow
 
 fn node_hub_database(url: Option<&str>, settings: &Settings) -> anyhow::Result<Database> {
     if let Some(url) = url {
-        let options = postgres_url(url).map_err(|problem| anyhow!("--from: {problem}"))?;
-        return Ok(Database::Postgres(Box::new(options)));
+        let servers = url
+            .parse()
+            .map_err(|problem| anyhow!("--from: {problem}"))?;
+        return Ok(Database::Postgres(servers));
     }
     if let Database::Sqlite(_) = settings.store.database {
         bail!("this hub uses SQLite, so name the Node hub's database with --from");

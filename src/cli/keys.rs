@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::output::{self, time_or_never};
 use super::remote::{OpsClient, Remote};
-use crate::http::ops::paging::Page;
+use crate::adapters::http::ops::paging::Page;
 use crate::model::key::{KeyQuotas, Scope};
 use crate::model::moment::Moment;
 use crate::service::keys::{KeyChange, KeyRecord};
@@ -186,6 +186,7 @@ fn change_of(
 ) -> anyhow::Result<Value> {
     let mut quotas = key.quotas;
     let mut change = KeyChange {
+        revision: Some(key.revision),
         name,
         ..KeyChange::default()
     };

@@ -2,7 +2,6 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroUsize;
-use std::time::Duration;
 
 use anyhow::{Context, bail};
 use reqwest::Client;
@@ -12,15 +11,15 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
+use super::hub_choice::HubChoice;
 use super::listen_callback::Callback;
 use super::listen_stream::Stream;
 use super::listen_subscriber::{Subscriber, Unreachable};
-use super::moments::local_since;
+use super::moments::{local_history, local_since};
 use super::remote::{http_client, hub_base_url};
 use crate::model::change::Changes;
 use crate::model::event::Since;
 use crate::model::history::Wanted;
-use crate::outbound::links::Links;
 use crate::settings::Settings;
 
 #[derive(clap::Args)]
@@ -38,23 +37,19 @@ pub struct Options {
     /// Only these paths, as the content of an eventMessage
     #[arg(long, value_name = "PATH,…", value_delimiter = ',')]
     fields: Vec<String>,
-    /// The hub endpoint [default: the topic's rel="hub" link, or else HUB_URL]
-    #[arg(long, value_name = "URL")]
-    hub: Option<Url>,
+    #[command(flatten)]
+    hub: HubChoice,
     /// The address to listen on [default: a free port on the interface that leads to the hub]
     #[arg(long, value_name = "IP:PORT")]
     bind: Option<SocketAddr>,
     /// The URL at which the hub reaches that address, such as a tunnel's
     #[arg(long, value_name = "URL", requires = "bind")]
     callback: Option<Url>,
-    /// A key, or the hub's subscribe token [default: HUB_SUBSCRIBE_TOKEN, for the hub at HUB_URL]
-    #[arg(long)]
-    token: Option<String>,
     /// Start after this position, at this time, or this span back, such as 2h
     #[arg(long, value_parser = local_since)]
     since: Option<Since>,
-    /// First get the publisher's Observations from an RFC 3339 time on, or the latest ones
-    #[arg(long, value_name = "TIME|latest", conflicts_with = "since")]
+    /// First get the publisher's Observations from this date or time on, or the latest ones
+    #[arg(long, value_name = "TIME|latest", value_parser = local_history, conflicts_with = "since")]
     history: Option<Wanted>,
     /// Which of create, update and delete to get; --json tells them apart [default: create,update]
     #[arg(long, value_name = "KIND,…")]
@@ -68,21 +63,18 @@ pub struct Options {
 }
 
 pub async fn run(
-    mut options: Options,
+    options: Options,
     settings: &Settings,
     as_json: bool,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
     let client = http_client()?;
-    let hub = match &options.hub {
-        Some(hub) => hub.clone(),
-        None => discover_hub(&client, &options.topic, settings).await?,
-    };
-    if options.token.is_none() {
-        options.token = token_from_settings(&hub, &options, settings);
-    }
+    let (hub, token) = options
+        .hub
+        .resolve(&client, &options.topic, settings)
+        .await?;
     let topic = if options.filter.is_some() || !options.fields.is_empty() {
-        define_custom_event(&client, &hub, &options).await?
+        define_custom_event(&client, &hub, &options, token.as_deref()).await?
     } else {
         options.topic.clone()
     };
@@ -95,7 +87,13 @@ pub async fn run(
     let mut subscriber = Subscriber {
         client,
         hub,
-        parameters: request_parameters(&options, &topic, &callback_base, &callback),
+        parameters: request_parameters(
+            &options,
+            token.as_deref(),
+            &topic,
+            &callback_base,
+            &callback,
+        ),
         callback_events,
     };
 
@@ -109,7 +107,7 @@ pub async fn run(
             client: subscriber.client,
             url: format!("{}/api/stream", hub_base_url(&subscriber.hub)),
             parameters: stream_parameters(&options, &topic),
-            token: options.token,
+            token,
             remaining: count,
             as_json,
             last_id: None,
@@ -123,22 +121,9 @@ pub async fn run(
     Ok(())
 }
 
-/// That token is for our own hub, and a topic can name any.
-fn token_from_settings(hub: &Url, options: &Options, settings: &Settings) -> Option<String> {
-    let token = settings.subscribe_token.as_ref()?;
-    let is_at =
-        |own: String| Url::parse(&own).is_ok_and(|it| hub_base_url(&it) == hub_base_url(hub));
-    // The hub may run elsewhere, and another program on its port here. So only the user can name that.
-    let is_named_locally = options.hub.is_some() && is_at(settings.local_url());
-    if is_at(settings.hub_url.to_string()) || is_named_locally {
-        return Some(token.expose_text());
-    }
-    eprintln!("{hub} is not HUB_URL, so it is not sent HUB_SUBSCRIBE_TOKEN; --token gives it one.");
-    None
-}
-
 fn request_parameters(
     options: &Options,
+    token: Option<&str>,
     topic: &str,
     callback_base: &str,
     callback: &Callback,
@@ -151,8 +136,8 @@ fn request_parameters(
         ("hub.max_in_flight", "1".to_owned()),
         ("hub.batch_size", "1".to_owned()),
     ];
-    if let Some(token) = &options.token {
-        parameters.push(("hub.token", token.clone()));
+    if let Some(token) = token {
+        parameters.push(("hub.token", token.to_owned()));
     }
     if let Some(seconds) = options.lifetime_seconds {
         parameters.push(("hub.lease_seconds", seconds.to_string()));
@@ -185,37 +170,18 @@ fn selection(options: &Options) -> Vec<(&'static str, String)> {
     parameters
 }
 
-/// The hub that the topic names, or else the one in the settings.
-async fn discover_hub(client: &Client, topic: &str, settings: &Settings) -> anyhow::Result<Url> {
-    let url = match Url::parse(topic) {
-        Ok(url) if url.scheme().starts_with("http") => url,
-        _ => bail!("the topic must be an http or https URL"),
-    };
-    let request = client.head(url).timeout(Duration::from_secs(10));
-    if let Ok(reply) = request.send().await {
-        let links = Links::read(reply.headers(), topic);
-        if let Some(link) = links.of("hub").first()
-            && let Ok(hub) = link.parse()
-        {
-            return Ok(hub);
-        }
-    }
-    let hub_url = settings.hub_url.to_string();
-    eprintln!("The topic names no hub, so this tries {hub_url}; --hub names another.");
-    Ok(hub_url.parse()?)
-}
-
 /// Has the hub apply `--filter` and `--fields` to the topic. Returns the URL to subscribe to.
 async fn define_custom_event(
     client: &Client,
     hub: &Url,
     options: &Options,
+    token: Option<&str>,
 ) -> anyhow::Result<String> {
     let definition = json!({
         "source": options.topic,
         "filter": options.filter,
         "attributePaths": options.fields,
-        "token": options.token,
+        "token": token,
     });
     let reply = client
         .post(format!("{}/api/custom-events", hub_base_url(hub)))

@@ -4,8 +4,12 @@ mod accept_loss;
 mod apply;
 mod archive;
 mod check;
+mod console;
+mod explore;
 mod export;
+mod findings;
 mod health;
+mod hub_choice;
 mod import;
 mod init;
 mod keys;
@@ -14,7 +18,9 @@ mod listen_callback;
 mod listen_output;
 mod listen_stream;
 mod listen_subscriber;
+mod mirror;
 mod moments;
+mod move_store;
 mod output;
 pub mod remote;
 mod serve;
@@ -35,7 +41,7 @@ use crate::telemetry;
 /// What the hub raises its own limit to, as far as it may.
 const MOST_OPEN_FILES: u64 = 1 << 20;
 
-/// A W3C WebSub hub for OGC SensorThings: MQTT in, signed webhooks out, nothing lost.
+/// A W3C WebSub hub for OGC SensorThings: MQTT in, signed webhooks out.
 ///
 /// Without a subcommand it serves. Settings come from the file named by HUB_CONFIG, from .env and
 /// from the environment; settings.example.toml lists them all.
@@ -63,6 +69,8 @@ enum Command {
     Init(init::Options),
     /// Try the settings, the store, the brokers and discovery, and say how to mend what is wrong
     Check(check::Options),
+    /// Print the console's address, and the tokens
+    Console(console::Options),
     /// Look at a running hub's subscriptions, and act on them
     Subscriptions(subscriptions::Options),
     /// Make, change and revoke a running hub's keys
@@ -71,6 +79,8 @@ enum Command {
     Trace(trace::Options),
     /// Subscribe to a topic, and print its events
     Listen(Box<listen::Options>),
+    /// Keep a table in SQLite or Postgres equal to a topic's Observations
+    Mirror(Box<mirror::Options>),
     /// Make a running hub's declared subscriptions match a directory
     Apply(apply::Options),
     /// Write a topic's stored events as JSON Lines or CSV
@@ -85,6 +95,8 @@ enum Command {
     Typecheck(typecheck::Options),
     /// Take over the live subscriptions of the Node hub (STA-WebSub-Hub)
     Import(import::Options),
+    /// Take a stopped hub from SQLite to Postgres, with everything in it
+    MoveStore(move_store::Options),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Ask the hub on this machine whether it is up, for a container's health check
@@ -125,6 +137,7 @@ async fn run(command: Command, as_json: bool, open_files: usize) -> anyhow::Resu
         Command::Demo(options) => crate::demo::run(options, stop_on_signal()?).await,
         Command::Init(options) => init::run(options).await,
         Command::Check(options) => check::run(options, as_json).await,
+        Command::Console(options) => console::run(options, &Settings::load()?, as_json),
         Command::Subscriptions(options) => {
             subscriptions::run(options, &Settings::load()?, as_json).await
         }
@@ -133,6 +146,10 @@ async fn run(command: Command, as_json: bool, open_files: usize) -> anyhow::Resu
         Command::Listen(options) => {
             listen::run(*options, &Settings::load()?, as_json, stop_on_signal()?).await
         }
+        Command::Mirror(options) => {
+            mirror::run(*options, &Settings::load()?, as_json, stop_on_signal()?).await
+        }
+        Command::MoveStore(options) => move_store::run(options, &Settings::load()?).await,
         Command::Apply(options) => apply::run(options, &Settings::load()?, as_json).await,
         Command::Export(options) => export::run(options, &Settings::load()?).await,
         Command::Archive(options) => archive::run(options, &Settings::load()?, as_json).await,

@@ -3,6 +3,7 @@
 use jiff::tz::TimeZone;
 
 use crate::model::event::Since;
+use crate::model::history::Wanted;
 use crate::model::moment::{BadMoment, Moment, parse_since};
 use crate::model::time::Timestamp;
 
@@ -12,4 +13,10 @@ pub fn local_since(text: &str) -> Result<Since, &'static str> {
 
 pub fn local_past(text: &str) -> Result<Timestamp, BadMoment> {
     Ok(text.parse::<Moment>()?.in_past(&TimeZone::system()))
+}
+
+pub fn local_history(text: &str) -> Result<Wanted, BadMoment> {
+    local_past(text)
+        .map(Wanted::From)
+        .or_else(|problem| text.parse().or(Err(problem)))
 }

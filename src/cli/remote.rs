@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::{Url, form_urlencoded};
 
-use crate::http::ops::paging::Page;
+use crate::adapters::http::ops::paging::Page;
 use crate::model::credentials::Secret;
 use crate::model::incident::one_line;
 use crate::model::key::looks_like_token;

@@ -7,10 +7,12 @@ use serde_json::{Value, json};
 use super::moments::local_since;
 use super::output::{self, time_or_never};
 use super::remote::{OpsClient, RemoteOrOwn, query};
-use crate::http::ops::paging::Page;
+use crate::adapters::http::ops::paging::Page;
 use crate::model::event::Since;
 use crate::model::state::Standing;
-use crate::service::subscriptions::{Done, ReplayPlan, SubscriptionOrder, SubscriptionRecord};
+use crate::service::subscriptions::{
+    Done, Health, ReplayPlan, SubscriptionOrder, SubscriptionRecord,
+};
 use crate::settings::Settings;
 
 #[derive(clap::Args)]
@@ -55,6 +57,8 @@ enum Verb {
         #[arg(long)]
         dry_run: bool,
     },
+    /// Send its history again, from the publisher
+    Resync { id: i64 },
     /// Stop sending, and keep the events
     Pause { id: i64 },
     /// Go on at once, whether it was paused, disabled or waiting to retry
@@ -91,6 +95,7 @@ pub async fn run(options: Options, settings: &Settings, as_json: bool) -> anyhow
         Verb::Replay { id, since, .. } => {
             act(&hub, id, "replay", Some(&json!({"since": since}))).await?
         }
+        Verb::Resync { id } => act(&hub, id, "resync", None).await?,
         Verb::Pause { id } => act(&hub, id, "pause", None).await?,
         Verb::Resume { id } => act(&hub, id, "resume", None).await?,
         Verb::Test { id } => act(&hub, id, "test", None).await?,
@@ -168,15 +173,16 @@ fn list_rows(records: Vec<SubscriptionRecord>) -> Vec<[String; 7]> {
         let waiting = record.waiting();
         // The last error stays on record after the callback has recovered.
         let current_error = match record.failing_since {
-            Some(_) => record.last_error.unwrap_or_default(),
+            Some(_) => record.last_error.clone().unwrap_or_default(),
+            None if record.health == Health::Failing => record.diagnosis.clone(),
             None => String::new(),
         };
         rows.push([
             record.id.to_string(),
             record.state.to_string(),
             waiting.to_string(),
-            record.topic,
-            record.callback,
+            record.topic.clone(),
+            record.receiver().to_owned(),
             record.health.to_string(),
             current_error,
         ]);
@@ -199,7 +205,7 @@ fn detail_rows(record: &SubscriptionRecord) -> Vec<[String; 2]> {
     let row = |name: &str, value: String| [name.to_owned(), value];
     let mut rows = vec![
         row("topic", record.topic.clone()),
-        row("callback", record.callback.clone()),
+        row("callback", record.receiver().to_owned()),
         row("state", format!("{}. {}", record.state, record.diagnosis)),
         row("health", record.health.to_string()),
         row(

@@ -11,7 +11,7 @@ use crate::settings::Settings;
 #[derive(clap::Args)]
 #[command(after_help = "It exits with 1 if the log has no such event.")]
 pub struct Options {
-    /// An entity's URL, a Webhook-Id, or a position from X-Hub-Sequence
+    /// An entity such as Observations(7) or its URL, a Webhook-Id, or a position from X-Hub-Sequence
     subject: String,
     /// Only the deliveries to this subscription
     #[arg(long, value_name = "ID")]
@@ -37,27 +37,36 @@ pub async fn run(options: Options, settings: &Settings, as_json: bool) -> anyhow
     if as_json {
         output::json(&trace)?;
     } else {
-        print_trace(&trace)?;
+        print_trace(&trace, options.subscription)?;
     }
-    ensure!(
-        !trace.items.is_empty(),
-        "the log has no such event, or no longer has; what was sent as a history is not traced"
-    );
+    ensure!(!trace.items.is_empty(), trace.why_empty());
     Ok(())
 }
 
-fn print_trace(trace: &Trace) -> std::io::Result<()> {
+fn print_trace(trace: &Trace, subscription: Option<i64>) -> std::io::Result<()> {
     for event in &trace.items {
         let kind = event.change.map_or("event", |change| change.as_str());
+        let of_entity = event
+            .entity
+            .as_ref()
+            .map_or(String::new(), |it| format!(" of {it}"));
+        let place = if event.only_for_feeds {
+            "for the feeds".to_owned()
+        } else {
+            format!("on {}", event.topic)
+        };
         output::line(format!(
-            "{kind} {} at position {}, received {} ({}), on {}",
-            event.id, event.position, event.time, event.origin, event.topic
+            "{kind} {}{of_entity} at position {}, received {} ({}), {place}",
+            event.id, event.position, event.time, event.origin
         ))?;
         for delivery in &event.deliveries {
             print_delivery(delivery)?;
         }
         if event.deliveries.is_empty() {
-            output::line("  no subscription was due it")?;
+            output::line(match subscription {
+                Some(id) => format!("  subscription {id} was not due it"),
+                None => "  no subscription was due it".to_owned(),
+            })?;
         }
     }
     if trace.truncated {

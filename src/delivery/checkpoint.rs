@@ -103,6 +103,7 @@ impl Checkpointer {
         // Those of a failed try, so that no more pile up here while the store is away.
         self.store_attempts(attempts).await?;
         let mut checkpoints = Vec::with_capacity(workers.len());
+        let mut replayed = Vec::new();
         for worker in workers {
             // Cleared first, so that a change from here on queues the worker again.
             worker
@@ -111,8 +112,19 @@ impl Checkpointer {
             let mut machine = worker.machine.lock();
             checkpoints.push((machine.checkpoint(), &worker.lease.fence));
             take_attempts(&mut machine, attempts);
+            let id = machine.subscription().id;
+            replayed.extend(
+                machine
+                    .take_replayed()
+                    .into_iter()
+                    .map(|position| (id, position)),
+            );
         }
         self.store_attempts(attempts).await?;
+        // If this fails, they stay set aside, which costs a second delivery at most.
+        for some in replayed.chunks(AT_ONCE) {
+            self.core.store.set_aside().remove_each(some).await?;
+        }
         // A cursor that is not stored only makes events come again.
         let write = |some| self.core.store.progress().checkpoint(some);
         store::write_or_drop("storing a cursor", &checkpoints, write).await?;

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use serde_json::json;
 
 use crate::model::change::Change;
-use crate::model::event::NewEvent;
+use crate::model::event::{Missed, NewEvent};
 use crate::model::topic::escape;
 
 pub struct Envelope {
@@ -41,6 +41,20 @@ impl Envelope {
         wrapped.push(b'}');
         wrapped.into()
     }
+
+    /// For a pull, which has no header to tell of it in.
+    pub fn wrap_gap(&self, missed: Missed) -> Bytes {
+        let item = json!({
+            "specversion": "1.0",
+            "id": format!("gap-{}", missed.positions),
+            "source": self.source,
+            "type": "websub-hub.gap",
+            "time": missed.until,
+            "datacontenttype": "application/json",
+            "data": missed.to_json(),
+        });
+        item.to_string().into()
+    }
 }
 
 /// In the manner of OGC API Pub/Sub, which has no type for a change of an unknown kind.
@@ -49,6 +63,7 @@ fn type_of(change: Option<Change>) -> &'static str {
         Some(Change::Create) => "org.ogc.api.collection.item.create",
         Some(Change::Update) => "org.ogc.api.collection.item.update",
         Some(Change::Delete) => "org.ogc.api.collection.item.delete",
+        Some(Change::Resync) => "websub-hub.resync",
         None => "org.ogc.api.collection.item.change",
     }
 }

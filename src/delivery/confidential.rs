@@ -1,6 +1,6 @@
 //! What a subscription's deliveries must not show to whoever can read the network.
 
-use crate::keys::{Condition, Party, Use, Verdict, decide};
+use crate::access::{Condition, Party, Use, Verdict, decide};
 use crate::model::key::Admission;
 use crate::model::subscription::Terms;
 use crate::outbound::guard::Confidential;

@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::batch::Batch;
 use super::cloudevents::Envelope;
 use crate::model::change::Change;
-use crate::model::event::{EventId, Gap, Missed, NewEvent, Origin, Position};
+use crate::model::event::{EventId, Missed, NewEvent, Origin, Position};
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 const CLOUD_EVENT: HeaderValue = HeaderValue::from_static("application/cloudevents+json");
@@ -53,7 +53,6 @@ enum Provenance {
     /// From the log, or from the history before it.
     Log {
         last: Position,
-        gap: Option<Gap>,
         missed: Option<Missed>,
         change: Option<Change>,
         has_backfill: bool,
@@ -64,12 +63,12 @@ enum Provenance {
 }
 
 impl Message {
-    pub fn of_batch(batch: &Batch, packing: &Packing) -> Self {
+    /// `gap` is the batch's, with its period.
+    pub fn of_batch(batch: &Batch, gap: Option<Missed>, packing: &Packing) -> Self {
         let events = batch.events.iter().map(|event| -> &NewEvent { event });
         let provenance = Provenance::Log {
             last: batch.last(),
-            gap: batch.gap,
-            missed: batch.missed,
+            missed: gap.into_iter().chain(batch.missed).reduce(Missed::join),
             change: batch.change(),
             has_backfill: events.clone().any(|event| event.origin == Origin::Backfill),
             has_unfiltered: batch.events.iter().any(|event| event.is_unfiltered),
@@ -128,7 +127,6 @@ impl Message {
             }
             Provenance::Log {
                 last,
-                mut gap,
                 missed,
                 change,
                 has_backfill,
@@ -141,10 +139,7 @@ impl Message {
                 }
                 if let Some(missed) = missed {
                     insert_text(headers, MISSED, missed.period());
-                    gap = Some(missed.positions.join(gap.unwrap_or(missed.positions)));
-                }
-                if let Some(gap) = gap {
-                    insert_text(headers, GAP, gap.to_string());
+                    insert_text(headers, GAP, missed.positions.to_string());
                 }
                 if let Some(change) = change {
                     headers.insert(CHANGE, HeaderValue::from_static(change.as_str()));
@@ -167,11 +162,14 @@ pub fn insert_text(headers: &mut HeaderMap, name: HeaderName, text: impl Into<By
     }
 }
 
-fn json_array<'e>(items: impl Iterator<Item = &'e Bytes> + Clone) -> Bytes {
+pub fn json_array<'e>(items: impl Iterator<Item = &'e Bytes> + Clone) -> Bytes {
     let size: usize = items.clone().map(|item| item.len() + 1).sum();
-    let mut array = Vec::with_capacity(size + 1);
+    let mut array = Vec::with_capacity(size + 2);
+    array.push(b'[');
     for item in items {
-        array.push(if array.is_empty() { b'[' } else { b',' });
+        if array.len() > 1 {
+            array.push(b',');
+        }
         array.extend_from_slice(item);
     }
     array.push(b']');

@@ -91,6 +91,8 @@ impl Packed {
             replays: self.replays,
             pending_replay: None,
             paused: false,
+            replay_through: Position::START,
+            resync_asked_at: 0,
             skipped_through: self.skipped_through,
             gap_noted_through: self.gap_noted_through,
             retry_set_aside: false,

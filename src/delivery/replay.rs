@@ -21,10 +21,11 @@ pub async fn replay(
     core: &Core,
     id: SubscriptionId,
     asked: Position,
+    through: Position,
 ) -> store::Result<Option<Position>> {
     let subscriptions = core.store.subscriptions();
     let mut answers = core.signals.listen(Signal::ReplayStarted);
-    subscriptions.request_replay(id, asked).await?;
+    subscriptions.request_replay(id, asked, through).await?;
     core.signals.raise(Signal::Subscriptions);
 
     let deadline = Instant::now() + ANSWER_WITHIN;

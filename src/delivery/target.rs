@@ -89,7 +89,8 @@ impl Target {
         class: CallClass,
     ) -> Result<(), Failure> {
         let started = Instant::now();
-        let make_message = || Message::of_batch(batch, &self.packing);
+        let gap = batch.gap.map(|gap| core.log.period_of(gap));
+        let make_message = || Message::of_batch(batch, gap, &self.packing);
         let result = self.post(core, Some(lease), class, make_message).await;
 
         let metrics = &core.metrics;

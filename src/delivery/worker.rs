@@ -12,23 +12,22 @@ use tracing::{Instrument, Span};
 use super::announce;
 use super::batch::Batch;
 use super::checkpoint::Checkpointer;
-use super::denial::deny;
+use super::ending::{deny, remove};
 use super::handle::WorkerHandle;
-use super::machine::{Input, Machine, Note, Now, Phase, Removal, Step, StoreStep, Urgency, Wait};
+use super::machine::{Input, Machine, Note, Now, Phase, Step, StoreStep, Urgency, Wait};
 use super::packed::Packed;
-use super::reads::Reads;
 use super::target::Target;
-use crate::admission::SLOW_ANSWER;
-use crate::admission::{Evidence, Pass};
-use crate::cluster::Signal;
+use crate::access::Withheld;
 use crate::core::Core;
-use crate::keys::Withheld;
 use crate::log::ReadLimit;
-use crate::model::event::{Page, Position};
-use crate::model::incident::{Incident, IncidentKind};
+use crate::model::event::Position;
+use crate::model::incident::Incident;
 use crate::model::subscription::SubscriptionId;
 use crate::model::time::Timestamp;
 use crate::outbound::CallClass;
+use crate::publisher::admission::SLOW_ANSWER;
+use crate::publisher::admission::{Evidence, Pass};
+use crate::publisher::history::{Course, Interruption, Next, ReaderKind};
 use crate::store::{self, retry_transient};
 use crate::telemetry::warn_store_failed;
 
@@ -40,7 +39,7 @@ pub struct Worker {
     checkpointer: Arc<Checkpointer>,
     handle: Arc<WorkerHandle>,
     id: SubscriptionId,
-    reads: Reads,
+    course: Course,
     pass: Option<Box<Pass>>,
     /// Built for the first POST, since most subscriptions are idle most of the time.
     target: Option<Arc<Target>>,
@@ -54,12 +53,21 @@ impl Worker {
     ) -> Box<Self> {
         let machine = handle.machine.lock();
         let subscription = machine.subscription();
+        let terms = &subscription.terms;
+        let kind = ReaderKind::Subscription {
+            seed: subscription.seed(),
+        };
+        let mut course = Course::new(core, &terms.topic, &terms.options, kind);
+        course.follow(
+            subscription.progress.history.as_deref(),
+            terms.options.changes,
+        );
         Box::new(Self {
             core: Arc::clone(core),
             checkpointer: Arc::clone(checkpointer),
             handle: Arc::clone(handle),
             id: subscription.id,
-            reads: Reads::new(core, subscription),
+            course,
             pass: Pass::of(
                 core,
                 subscription.terms.admission,
@@ -80,7 +88,7 @@ impl Worker {
             tokio::select! {
                 biased;
                 () = self.handle.has_message.notified() => {}
-                () = self.reads.woken(), if wait.for_events => {}
+                () = self.course.reader.woken(), if wait.for_events => {}
                 () = tokio::time::sleep(wait.at_most.unwrap_or_default()), if wait.at_most.is_some() => {
                     if may_retire && retire(&self.handle) {
                         return;
@@ -118,7 +126,7 @@ impl Worker {
                     if !wait.for_events {
                         tracing::debug!(parent: &span, at_most = ?wait.at_most, "waiting");
                     }
-                    self.reads.let_go();
+                    self.course.let_go();
                     return Some(wait);
                 }
                 Step::Post { batch, class } => {
@@ -136,7 +144,7 @@ impl Worker {
                 Step::AwaitPosts { or_events } => tokio::select! {
                     biased;
                     posted = posts.next() => posted,
-                    () = self.reads.woken(), if or_events => Input::Nothing,
+                    () = self.course.reader.woken(), if or_events => Input::Nothing,
                 },
                 Step::Read { after, limit } if after.is_in_history() => {
                     posts
@@ -174,12 +182,25 @@ impl Worker {
                     let incident = Incident::new(kind, &subscription.terms.topic, &detail);
                     self.core.journal.record(incident.about(self.id));
                 }
+                Note::Trimmed(gap) => {
+                    let incident =
+                        Incident::of_trim(&subscription.terms.topic, self.core.log.period_of(gap));
+                    self.core.journal.record(incident.about(self.id));
+                }
                 Note::Disabled => announce::disabled(&self.core, subscription),
                 Note::NewTerms => {
                     self.target = None;
                     let terms = &subscription.terms;
                     self.pass = Pass::of(&self.core, terms.admission, &terms.topic);
-                    self.reads.set_changes(subscription.terms.options.changes);
+                    self.course.follow(
+                        subscription.progress.history.as_deref(),
+                        terms.options.changes,
+                    );
+                }
+                Note::NewHistory => {
+                    let history = subscription.progress.history.as_deref();
+                    self.course
+                        .follow(history, subscription.terms.options.changes);
                 }
             }
         }
@@ -220,16 +241,38 @@ impl Worker {
         if let Some(withheld) = self.check_pass(Evidence::Recent).await {
             return withheld;
         }
-        self.reads
-            .history_after(&self.core, &self.handle, after, limit)
-            .await
+        tokio::task::consume_budget().await;
+        let done = self.handle.machine.lock().history_done_through();
+        // A message for the machine cuts it short, since the publisher's queue can be long.
+        let outcome = tokio::select! {
+            biased;
+            () = self.handle.has_message.notified() => return Input::Nothing,
+            outcome = self.course.history_after(done, after, limit) => outcome,
+        };
+        match outcome {
+            Ok(page) => Input::HistoryPage(Box::new(page)),
+            Err(Interruption::Delayed(reason)) => Input::Delayed(reason),
+            Err(Interruption::Failed(reason)) => {
+                // Going on to the live events would hide that a part of the history is missing.
+                deny(&self.core, &self.handle, reason.clone()).await;
+                Input::Delayed(reason)
+            }
+        }
     }
 
     async fn read_log(&mut self, after: Position, limit: ReadLimit) -> Input {
-        let page = match self.read(after, limit).await {
-            Ok(page) => page,
+        // Reading from memory never waits, and a filter may pass over a great many pages.
+        tokio::task::consume_budget().await;
+        let mut page = match self.course.log_after(after, limit).await {
+            Ok(Next::Page(page)) => page,
+            Ok(Next::Detour(history)) => return Input::Detour(history),
             Err(error) => return store_failed(error),
         };
+        let before = page.events.len();
+        page.keep(|event| self.core.settings.allows_in_webhooks(event));
+        if let withheld @ 1.. = before - page.events.len() {
+            self.core.metrics.withheld.inc_by(withheld as u64);
+        }
         if let Some(last) = page.events.last().filter(|_| self.pass.is_some())
             && let Some(withheld) = Box::pin(self.check_pass(Evidence::After(last.position))).await
         {
@@ -260,22 +303,6 @@ impl Worker {
         Some(Input::Delayed(withheld.to_string()))
     }
 
-    async fn read(&mut self, after: Position, limit: ReadLimit) -> store::Result<Page> {
-        // Reading from memory never waits, and a filter may pass over a great many pages.
-        tokio::task::consume_budget().await;
-        let mut page = self.reads.log_after(after, limit).await?;
-        let settings = &self.core.settings;
-        let withheld = page
-            .events
-            .extract_if(.., |it| !settings.allows_in_webhooks(it));
-        let withheld = withheld.count() as u64;
-        if withheld > 0 {
-            self.core.metrics.withheld.inc_by(withheld);
-            page.filtered = true;
-        }
-        Ok(page)
-    }
-
     async fn use_store(&self, step: StoreStep) -> store::Result<Input> {
         let store = &self.core.store;
         let set_aside = store.set_aside();
@@ -294,7 +321,8 @@ impl Worker {
                 Input::SetAsideToRetry(event.map(Arc::new))
             }
             StoreStep::ClearSetAside(position) => {
-                let remove = || set_aside.remove(self.id, position);
+                let sent = [(self.id, position)];
+                let remove = || set_aside.remove_each(&sent);
                 retry_transient("clearing a set-aside event", remove).await;
                 Input::Nothing
             }
@@ -307,36 +335,10 @@ impl Worker {
                 Input::Unfinished(store.progress().unfinished(self.id).await?)
             }
             StoreStep::Remove(removal) => {
-                self.remove(removal).await;
+                remove(&self.core, &self.handle, removal).await;
                 Input::Nothing
             }
         })
-    }
-
-    /// Removes the subscription, unless a renewal has overtaken the reason. Either way the
-    /// dispatcher then finds a change.
-    async fn remove(&self, removal: Removal) {
-        let core = Arc::clone(&self.core);
-        let subscription = self.handle.machine.lock().subscription().clone();
-        // A task of its own, since the removal ends this worker, perhaps before it is recorded.
-        let task = tokio::spawn(async move {
-            let progress = core.store.progress();
-            let remove = || progress.remove(subscription.id, subscription.generation);
-            let is_removed = tokio::select! {
-                is_removed = retry_transient("removing a subscription", remove) => is_removed,
-                () = core.store.continuity().broken() => false,
-            };
-            if is_removed {
-                if let Some(loss) = removal.loss {
-                    let gap = Incident::new(IncidentKind::Gap, &subscription.terms.topic, &loss);
-                    core.journal.record(gap.about(subscription.id));
-                }
-                let line = format!("removed: {}", removal.reason);
-                core.journal.note_history(&subscription, &line);
-            }
-            core.signals.raise_here(Signal::Subscriptions);
-        });
-        let _ = task.await;
     }
 }
 

@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::model::credentials::random_token;
 use crate::model::time::Timestamp;
-use crate::settings::{HUB_PATH, Settings};
+use crate::settings::{HUB_PATH, SampleCallback, Settings};
 use crate::{app, telemetry};
 
 const DEFAULT_PORT: u16 = 4000;
@@ -37,17 +37,24 @@ pub struct Options {
     /// The hub's port [default: 4000, or any free one]
     #[arg(long)]
     port: Option<u16>,
+    /// The hub's address. A container needs 0.0.0.0; anyone who reaches it can call its network
+    #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
+    bind: Ipv4Addr,
 }
 
 pub async fn run(options: Options, stop: CancellationToken) -> anyhow::Result<()> {
-    let hub_listener = listen_for_hub(options.port).await?;
-    let base_url = format!("http://{}", hub_listener.local_addr()?);
+    let hub_listener = listen_for_hub(&options).await?;
+    let mut address = hub_listener.local_addr()?;
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    let base_url = format!("http://{address}");
     let hub_url = format!("{base_url}{HUB_PATH}");
     let broker = Broker::start(listen_on_loopback(ANY_PORT).await?)?;
     let town = Publisher::start(listen_on_loopback(ANY_PORT).await?, &hub_url, &broker)?;
     let data_folder = DataFolder::new();
     let ops_token = random_token();
-    let settings = Settings::from_values(&[
+    let mut settings = Settings::from_values(&[
         ("HUB_URL", &hub_url),
         ("HUB_DATA_DIR", &data_folder.path.to_string_lossy()),
         ("HUB_LOG_LEVEL", "ERROR"),
@@ -61,6 +68,10 @@ pub async fn run(options: Options, stop: CancellationToken) -> anyhow::Result<()
     telemetry::start_logging(&settings);
 
     let subscribers = Subscribers::start(listen_on_loopback(ANY_PORT).await?)?;
+    settings.sample_callback = Some(SampleCallback {
+        url: subscribers.callback("yours"),
+        secret: subscriber::SECRET,
+    });
     print_introduction(&base_url, &town.root, &ops_token, &subscribers);
     let (_, no_reloads) = tokio::sync::mpsc::channel(1);
     let set_going = async {
@@ -82,15 +93,14 @@ async fn listen_on_loopback(port: u16) -> std::io::Result<TcpListener> {
 }
 
 /// Only the default port gives way to a free one.
-async fn listen_for_hub(chosen_port: Option<u16>) -> anyhow::Result<TcpListener> {
-    if let Some(port) = chosen_port {
-        return listen_on_loopback(port)
-            .await
-            .context("cannot listen on that port");
+async fn listen_for_hub(options: &Options) -> anyhow::Result<TcpListener> {
+    let listen = |port| TcpListener::bind((options.bind, port));
+    if let Some(port) = options.port {
+        return listen(port).await.context("cannot listen on that port");
     }
-    match listen_on_loopback(DEFAULT_PORT).await {
+    match listen(DEFAULT_PORT).await {
         Ok(listener) => Ok(listener),
-        Err(_) => Ok(listen_on_loopback(ANY_PORT).await?),
+        Err(_) => Ok(listen(ANY_PORT).await?),
     }
 }
 
@@ -109,7 +119,7 @@ async fn subscribe_samples(
         .subscribe(hub_url, &humidity, subscriber::FLAKY)
         .await?;
     let floods = format!(
-        "{}&when=gt(result,{})&edge=true",
+        "{}&alarm=gt(result,{})",
         river_feed(base_url),
         publisher::FLOOD_LEVEL
     );
@@ -133,7 +143,7 @@ A made-up town has a SensorThings service at {root}/v1.1
 Each of its sensors makes an Observation every second. Three subscribers print what they get:
   steady  the temperature at the Town Hall
   flaky   the humidity there; it is down now and then
-  alarm   a feed that fires when a river gauge rises above {flood_level} m
+  alarm   an alarm that is raised while a river gauge is above {flood_level} m
 Now and then the town has an outage. The hub fetches what it missed, and marks it as repaired.
 
 Add a subscription of your own. This callback is the demo's; \

@@ -1,7 +1,6 @@
 //! The events that outlast retention, for those who list, read and prune them.
 //!
-//! One that was sent for the archive counts as archived from its commit on, though it stays in the
-//! log until retention moves it.
+//! One that was sent for the archive is there from its commit on, besides being in the log.
 
 use super::tables::Tables;
 pub use super::tables::{ArchiveFilter, ArchivedEvent, Pruned};
@@ -48,7 +47,7 @@ impl Archive<'_> {
         }
     }
 
-    /// Drops the oldest events that have left the log, until the rest fit.
+    /// Drops the oldest events, until the rest fit.
     pub async fn keep_within(self, bytes: u64) -> Result<Pruned> {
         let size = self.0.archive_bytes().await?;
         let mut pruned = Pruned::default();

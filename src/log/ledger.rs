@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::tables::{LedgerWrite, Tables};
+use super::tables::{LedgerWrite, PruneCursor, Tables};
 use crate::model::sent::{CollectionId, Sent, SentKey};
 use crate::model::time::Timestamp;
 use crate::sensorthings::follow::{Block, Keying, Read, Summary};
@@ -25,8 +25,11 @@ impl Ledger<'_> {
 
     /// `None` if a block is damaged.
     pub async fn read(self, read: &Read) -> store::Result<Option<(Vec<Block>, Vec<Sent>)>> {
-        let lane = &self.0.0.lanes.control;
-        let Some(blocks) = self.0.blocks(read.collection, &read.keys, lane).await? else {
+        let lane = &self.0.store.lanes.control;
+        let mut keys = read.keys.clone();
+        let moved = self.0.keys_of(read.collection, read.ids.iter(), lane);
+        keys.add_all(&moved.await?.into_values().collect());
+        let Some(blocks) = self.0.blocks(read.collection, &keys, lane).await? else {
             return Ok(None);
         };
         let mut sent = self.0.sent_within(read).await?;
@@ -50,7 +53,8 @@ impl Ledger<'_> {
     }
 
     pub async fn sent(self, keys: &[SentKey]) -> store::Result<HashMap<SentKey, Sent>> {
-        let sent = self.0.sent(keys.iter(), &self.0.0.lanes.control).await?;
+        let lane = &self.0.store.lanes.control;
+        let sent = self.0.sent(keys.iter().collect(), lane).await?.sent;
         Ok(sent.into_iter().map(|it| (it.key.clone(), it)).collect())
     }
 
@@ -59,8 +63,8 @@ impl Ledger<'_> {
         self.0.note_withheld(withheld).await
     }
 
-    /// Likewise. It does nothing for a topic that is not followed.
-    pub async fn note_history(self, rows: &[Sent]) -> store::Result<()> {
+    /// Likewise, for one topic. It does nothing if that is not followed.
+    pub async fn note_history(self, rows: Vec<Sent>) -> store::Result<()> {
         self.0.note_history(rows).await
     }
 
@@ -74,7 +78,7 @@ impl Ledger<'_> {
     }
 
     /// One step of a walk through all that was sent. Returns where to go on, unless it is complete.
-    pub async fn prune(self, after: Option<&SentKey>) -> store::Result<Option<SentKey>> {
+    pub async fn prune(self, after: Option<&PruneCursor>) -> store::Result<Option<PruneCursor>> {
         let lately = Timestamp::now().minus(KEPT_AT_LEAST);
         self.0
             .prune_sent(after, self.horizon().await?, lately)

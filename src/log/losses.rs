@@ -29,6 +29,15 @@ impl Losses {
         self.0.read().last().map_or(Position::START, |it| it.last)
     }
 
+    /// One gap that covers the losses after a cursor.
+    pub fn after(&self, cursor: Position) -> Option<Gap> {
+        let losses = self.0.read();
+        let ahead = losses
+            .iter()
+            .filter_map(|it| Gap::between(it.first.previous().max(cursor), it.last));
+        ahead.reduce(Gap::join)
+    }
+
     pub fn first_stretch(&self, span: Span) -> Stretch {
         let losses = self.0.read();
         let until = |end: Position| Span {
@@ -66,5 +75,12 @@ mod tests {
         assert_eq!(from(10), Stretch::Lost(span(10, 21), loss));
         assert_eq!(from(20), Stretch::Lost(span(20, 21), loss));
         assert_eq!(from(21), Stretch::Whole(span(21, 30)));
+
+        assert_eq!(losses.after(Position(3)), Some(loss));
+        assert_eq!(
+            losses.after(Position(15)),
+            Gap::between(Position(15), loss.last)
+        );
+        assert_eq!(losses.after(Position(21)), None);
     }
 }

@@ -10,29 +10,34 @@
 //! | find a position | [`Log::head`], [`Log::cursor_at`] |
 //! | append entities, or see which it has | [`Log::append_entities`], [`Log::ledger`] |
 //! | list, read and prune what outlasts retention | [`Log::archive`] |
+//! | make it small | [`Log::packer`] |
 //! | trim | [`Log::trim`], and [`Log::trimmed`] and [`Log::size`] for its effect |
 
 mod archive;
+mod block;
 #[cfg(test)]
 mod contract;
 mod follower;
-mod history;
 mod idempotency;
 mod ledger;
 mod limit;
 mod losses;
 mod missed;
+mod packer;
 mod page_cache;
 mod reader;
+pub mod reading;
 mod refusals;
 mod repeats;
 mod resume;
 mod retention;
 mod search;
+mod seen_commits;
 mod selector;
 mod shared;
 mod tables;
 mod tail;
+mod timeline;
 mod writer;
 
 use std::sync::Arc;
@@ -41,18 +46,19 @@ use std::time::Duration;
 
 pub use archive::{Archive, ArchiveFilter, ArchivedEvent, Pruned};
 use follower::Follower;
-pub use history::History;
 pub use idempotency::{IdempotencyKey, Receipt};
 pub use ledger::Ledger;
 pub use limit::{ReadLimit, WithoutRoom};
+pub use packer::Packer;
 pub use reader::Reader;
 pub use resume::Resumption;
-pub use retention::trim_interval;
+pub use retention::{left_for_events, trim_interval};
 pub use search::Search;
+pub use seen_commits::SeenCommits;
 pub use selector::{Selector, Span};
 use shared::Shared;
-use tables::Tables;
-pub use tables::{LedgerWrite, Unwritable, probe_commits, probe_database};
+use tables::{Cache, Tables};
+pub use tables::{LedgerWrite, PruneCursor, Unwritable, probe_commits, probe_database};
 use tokio::sync::{mpsc, oneshot};
 pub use writer::AppendError;
 use writer::{Stored, Submission, Writer};
@@ -60,11 +66,12 @@ use writer::{Stored, Submission, Writer};
 use crate::cluster::{Signal, Signals};
 use crate::journal::Journal;
 use crate::memory::Memory;
-use crate::model::event::{Event, NewEvent, Position, Since};
+use crate::model::event::{Event, Gap, Missed, NewEvent, Position, Since};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::settings::Retention;
 use crate::store::leases::Fence;
+use crate::store::lineage::Lineage;
 use crate::store::source_progress::SourceProgress;
 use crate::store::{self, Store, retry_transient};
 use crate::telemetry::metrics::Metrics;
@@ -76,6 +83,8 @@ const RECENT_EVENTS: usize = 2000;
 pub struct Size {
     pub events: u64,
     pub bytes: u64,
+    /// Of all else that grows with events, as last measured.
+    pub bytes_beside: u64,
     /// When its oldest segment began.
     pub since: Timestamp,
 }
@@ -88,7 +97,16 @@ pub struct Log {
 
 /// The last position in a store, for use without a running log.
 pub async fn stored_head(store: &Store) -> store::Result<Position> {
-    Tables(store).head().await
+    Cache::default().tables(store).head().await
+}
+
+/// Makes sure that no position is given out again, whatever has become of the store. Returns the
+/// positions among which a restore may have lost events.
+pub async fn skip_to_present(store: &Store, lineage: &Lineage) -> store::Result<Option<Gap>> {
+    Cache::default()
+        .tables(store)
+        .skip_to_present(lineage)
+        .await
 }
 
 impl Log {
@@ -124,8 +142,8 @@ impl Log {
     }
 
     /// The commits that this node has seen, for when the store turns out to have been rewound.
-    pub fn history(&self) -> History {
-        self.shared.historian.history()
+    pub fn seen_commits(&self) -> SeenCommits {
+        self.shared.recorder.seen_commits()
     }
 
     /// Returns once the event is committed. Like the other appends it waits out an outage of the
@@ -324,18 +342,49 @@ impl Log {
         self.wait_for(Position(own_head)).await;
     }
 
+    pub fn packer(&self) -> Packer {
+        Packer::new(&self.shared)
+    }
+
+    /// The size of all else that grows with events: ledgers, and what was sent to whom.
+    pub async fn measure_bytes_beside(&self) -> store::Result<u64> {
+        self.tables().measure_bytes_beside().await
+    }
+
+    /// How far `trim` would drop events now.
+    pub async fn due_through(&self, limits: Retention) -> store::Result<Position> {
+        retention::due_through(self.tables(), limits).await
+    }
+
     /// Keeps the log within its limits. Events of a topic that `is_archived` move to the archive.
     /// Returns whether it dropped any.
     pub async fn trim(
         &self,
         limits: Retention,
+        at_most_through: Position,
         is_archived: impl Fn(&TopicKey) -> bool + Sync,
     ) -> store::Result<bool> {
-        retention::trim(&self.shared.store, limits, &is_archived).await
+        let has_trimmed =
+            retention::trim(self.tables(), limits, at_most_through, &is_archived).await?;
+        if has_trimmed {
+            self.shared.forget_through(self.tables().start().await?);
+        }
+        Ok(has_trimmed)
     }
 
     pub async fn forget_old_idempotency_keys(&self) -> store::Result<()> {
         self.tables().prune_keys().await
+    }
+
+    /// One gap that covers what the selected topics have lost after a cursor.
+    pub async fn lost_after(
+        &self,
+        selector: &Selector,
+        cursor: Position,
+    ) -> store::Result<Option<Gap>> {
+        let dropped = Gap::between(cursor, self.dropped(selector).await?);
+        let rewound = self.shared.losses.after(cursor);
+        Ok(dropped.into_iter().chain(rewound).reduce(Gap::join))
     }
 
     /// The last position among which the selected topics have lost events, or the start.
@@ -343,16 +392,46 @@ impl Log {
         Ok(self.dropped(selector).await?.max(self.shared.losses.end()))
     }
 
+    /// The same, for failovers and restores alone.
+    pub fn rewound_through(&self) -> Position {
+        self.shared.losses.end()
+    }
+
     /// The same, for retention alone.
     pub async fn dropped(&self, selector: &Selector) -> store::Result<Position> {
         Ok(self.tables().trim_marks_to_show(selector).await?.dropped)
     }
 
+    /// For a hole that turns out to have had events before a restore. False if that is known.
+    pub async fn take_for_lost(&self, hole: Gap) -> store::Result<bool> {
+        let is_new = self.tables().take_for_lost(hole).await?;
+        self.shared.losses.set(self.tables().losses().await?);
+        Ok(is_new)
+    }
+
+    /// For a gap that a read has found.
+    pub fn period_of(&self, gap: Gap) -> Missed {
+        self.shared.timeline.period_of(gap)
+    }
+
+    /// The same for one that was found in another way.
+    pub async fn find_period_of(&self, gap: Gap) -> store::Result<Missed> {
+        self.shared.read_timeline().await?;
+        Ok(self.period_of(gap))
+    }
+
+    /// How many events lie in a span. Its length would count the holes too.
+    pub fn events_in(&self, span: Span) -> u64 {
+        let stretches = self.shared.timeline.stretches(span);
+        stretches.iter().map(|stretch| stretch.len()).sum()
+    }
+
     pub async fn size(&self) -> store::Result<Size> {
         let segments = self.tables().segments().await?;
         Ok(Size {
-            events: segments.iter().map(|segment| segment.span.len()).sum(),
+            events: segments.iter().map(|segment| segment.events).sum(),
             bytes: segments.iter().map(|segment| segment.bytes).sum(),
+            bytes_beside: self.tables().bytes_beside().await?,
             since: segments[0].opened_at,
         })
     }

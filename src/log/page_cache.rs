@@ -62,6 +62,19 @@ impl PageCache {
         Some(limit.page_of(cached.events[start..].iter(), cached.scanned))
     }
 
+    /// For events that retention has taken.
+    pub fn forget_through(&self, position: Position) {
+        let Inner {
+            pages,
+            oldest_first,
+            bytes,
+        } = &mut *self.inner.lock();
+        for (_, cached) in pages.extract_if(.., |key, _| key.after < position) {
+            *bytes -= cached.bytes;
+        }
+        oldest_first.retain(|key| key.after >= position);
+    }
+
     /// A page with a gap is not kept, since a gap depends on the cursor.
     pub fn keep(&self, channel: ChannelId, after: Position, page: &Page) {
         let key = Key { channel, after };

@@ -17,7 +17,7 @@ use super::limit::{ReadLimit, WithoutRoom};
 use super::losses::Stretch;
 use super::selector::{Selector, Span};
 use super::shared::Shared;
-use super::tables::{StoredPage, Table, TrimMarks};
+use super::tables::TrimMarks;
 use super::tail::{Channel, Recent};
 use crate::memory::SMALL;
 use crate::model::event::{Event, Gap, GapCause, Page, Position};
@@ -72,6 +72,15 @@ impl Reader {
     }
 
     async fn read_page(&mut self, cursor: Position, limit: ReadLimit) -> store::Result<Page> {
+        if let Some(hole) = self.shared.timeline.hole_at(cursor)
+            && cursor < hole.last
+        {
+            return Ok(Page {
+                gap: Some(hole),
+                gap_cause: GapCause::Rewind,
+                ..Page::of(Vec::new(), hole.last)
+            });
+        }
         let limit = limit.under(&self.shared.memory);
         let in_tail = self.recent.borrow_and_update().page_after(cursor, limit);
         let mut page = match in_tail {
@@ -99,13 +108,18 @@ impl Reader {
         (event.position == position).then_some(event)
     }
 
-    /// The events at these positions that are still stored, whatever their topics.
-    pub async fn stored_at(&self, positions: &[Position]) -> store::Result<Vec<Arc<Event>>> {
-        let events = self.shared.tables().events_at(positions).await?;
+    /// The events at these positions that are still stored, whatever their topics, and why others
+    /// may be missing.
+    pub async fn stored_at(
+        &self,
+        positions: &[Position],
+    ) -> store::Result<(Vec<Arc<Event>>, GapCause)> {
+        let lane = &self.shared.store.lanes.catch_up;
+        let (events, why_missing) = self.shared.tables().events_at(positions, lane).await?;
         let charged = events
             .into_iter()
             .map(|it| Arc::new(self.shared.charged(it)));
-        Ok(charged.collect())
+        Ok((charged.collect(), why_missing))
     }
 
     pub fn another(&self, selector: Selector) -> Self {
@@ -178,9 +192,7 @@ impl Reader {
             Stretch::Whole(span) => self.read_with_marks(span, limit).await,
             Stretch::Lost(span, loss) => {
                 let mut page = self.read_with_marks(span, limit).await?;
-                if page.gap.is_none() {
-                    page.gap_cause = GapCause::Rewind;
-                }
+                page.gap_cause = GapCause::Rewind;
                 // All of the loss, even what lies before the cursor. Until it was recorded, another
                 // node may have given those positions to new events, which this reader has had.
                 page.gap = Some(loss);
@@ -196,31 +208,39 @@ impl Reader {
         let selector = &self.channel.selector;
         let mut assumed = TrimMarks::default();
         loop {
-            let mut stored = tables.page(Table::Log, selector, span, limit).await?;
+            // A posting may reach back into what was trimmed, and would give the gap in several pages.
+            let in_log = Span {
+                after: span.after.max(assumed.dropped),
+                ..span
+            };
+            let mut stored = tables.page(selector, in_log, limit).await?;
             if assumed.archived > span.after {
-                let archived = tables.page(Table::Archive, selector, span, limit).await?;
-                stored = merge(stored, archived);
+                stored.add_archived(tables.archived_page(selector, span, limit).await?);
             }
             let marks = tables.trim_marks(selector).await?.within(span);
             if marks != assumed {
                 assumed = marks;
                 continue;
             }
+            let trimmed = Gap::between(span.after, marks.dropped);
+            if let Some((trimmed, damaged)) = trimmed.zip(stored.damaged) {
+                // A page has one gap, so the damage is left to the next.
+                stored.end_at(damaged.first.previous().max(trimmed.last));
+            }
             let events = stored.events.into_iter();
             let events: Vec<_> = events.map(|it| Arc::new(self.shared.charged(it))).collect();
-            let mut page = limit.page_of(events.iter(), stored.scanned);
-            page.gap = Gap::between(span.after, marks.dropped);
+            let hole = self.shared.timeline.hole_at(stored.scanned);
+            let scanned = hole.map_or(stored.scanned, |it| it.last.min(span.through));
+            let mut page = limit.page_of(events.iter(), scanned);
+            page.gap = trimmed;
+            if let Some(damaged) = stored.damaged.filter(|it| it.first <= page.scanned) {
+                page.gap = page.gap.or(Some(damaged));
+                page.gap_cause = trimmed.map_or(GapCause::Damage, |_| GapCause::Retention);
+            }
+            if page.gap.is_some() {
+                self.shared.read_timeline().await?;
+            }
             return Ok(page);
         }
     }
-}
-
-/// An event is in both while retention is moving it.
-fn merge(mut page: StoredPage, archived: StoredPage) -> StoredPage {
-    page.scanned = page.scanned.min(archived.scanned);
-    page.events.extend(archived.events);
-    page.events.retain(|event| event.position <= page.scanned);
-    page.events.sort_by_key(|event| event.position);
-    page.events.dedup_by_key(|event| event.position);
-    page
 }

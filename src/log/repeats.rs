@@ -6,7 +6,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::tables::{Lookup, Tables};
+use super::tables::{FoundSent, Lookup, Tables};
 use crate::model::change::Change;
 use crate::model::event::{EventId, NewEvent, Origin};
 use crate::model::sensorthings::{Entity, Stream, Version};
@@ -29,13 +29,14 @@ pub struct Sifted {
 
 /// Also gives each of the other events its kind of change. It can be run again on the same events.
 pub async fn sift(tables: Tables<'_>, mut events: Vec<&mut NewEvent>, lookup: Lookup) -> Sifted {
-    events.retain(|event| event.sighting.is_some());
+    events.retain(|event| event.seen_entity.is_some());
     let mut stored = Vec::new();
     let mut next_lookup = lookup;
     if lookup == Lookup::BeforeCommit && !events.is_empty() {
-        stored = stored_entries(tables, &events).await;
+        let found = stored_entries(tables, &events).await;
+        stored = found.sent;
         // SQLite has no round trips.
-        if stored.is_empty() && tables.0.is_shared() {
+        if found.is_beyond_all && tables.store.is_shared() {
             next_lookup = Lookup::AssumeNone;
         }
     }
@@ -47,18 +48,21 @@ pub async fn sift(tables: Tables<'_>, mut events: Vec<&mut NewEvent>, lookup: Lo
     let mut lookups = Vec::new();
     let mut departures = HashMap::new();
     for event in events {
-        let Some(sighting) = &event.sighting else {
+        let Some(seen_entity) = &event.seen_entity else {
             continue;
         };
-        let in_this_commit = latest.get(&sighting.key).map(|(_, entry)| entry);
-        let entry = in_this_commit.or_else(|| stored.get(&sighting.key).copied());
-        match sighting.judge(entry) {
+        let in_this_commit = latest.get(&seen_entity.key).map(|(_, entry)| entry);
+        let entry = in_this_commit.or_else(|| stored.get(&seen_entity.key).copied());
+        match seen_entity.judge(entry) {
             Novelty::Repeat => {
                 repeats.insert(event.id);
             }
             Novelty::News(kind) => {
-                departures.extend(sighting.left(entry).map(|stream| (event.id, stream)));
-                latest.insert(sighting.key.clone(), (event.id, sighting.logged(now)));
+                departures.extend(seen_entity.left(entry).map(|stream| (event.id, stream)));
+                latest.insert(
+                    seen_entity.key.clone(),
+                    (event.id, seen_entity.logged(entry, now)),
+                );
                 match kind {
                     IfUnsent::Is(change) => event.change = change,
                     IfUnsent::AskLedger(lookup) => lookups.push((lookup, event)),
@@ -96,10 +100,10 @@ pub fn departure(event: &NewEvent, stream: &Stream) -> Option<NewEvent> {
     })
 }
 
-async fn stored_entries(tables: Tables<'_>, events: &[&mut NewEvent]) -> Vec<Sent> {
-    let sightings = events.iter().filter_map(|event| event.sighting.as_ref());
-    let keys: HashSet<_> = sightings.map(|sighting| &sighting.key).collect();
-    let look_up = || tables.sent(keys.iter().copied(), &tables.0.lanes.append);
+async fn stored_entries(tables: Tables<'_>, events: &[&mut NewEvent]) -> FoundSent {
+    let seen_entities = events.iter().filter_map(|event| event.seen_entity.as_ref());
+    let keys: HashSet<_> = seen_entities.map(|seen_entity| &seen_entity.key).collect();
+    let look_up = || tables.sent(keys.clone(), &tables.store.lanes.append);
     retry_transient("reading what was sent", look_up).await
 }
 
@@ -115,19 +119,35 @@ async fn ask_ledgers(
         .chunk_by_mut(|a, b| a.0.collection == b.0.collection)
         .flat_map(|it| it.chunks_mut(LOOKED_UP_AT_ONCE))
     {
-        let (collection, keys) = (
-            some[0].0.collection,
-            some.iter().map(|(it, _)| it.key).collect(),
-        );
-        let read = || tables.blocks(collection, &keys, &tables.0.lanes.append);
+        let (collection, lane) = (some[0].0.collection, &tables.store.lanes.append);
+        let id_of = |event: &NewEvent| Some(event.seen_entity.as_ref()?.key.entity.clone());
+        let movable = some.iter().filter(|(lookup, _)| lookup.may_have_moved);
+        let ids: Vec<_> = movable.filter_map(|(_, event)| id_of(event)).collect();
+        let find = || tables.keys_of(collection, ids.iter(), lane);
+        let places = retry_transient("reading the ledger", find).await;
+        let mut to_read = Vec::new();
+        for (lookup, event) in some {
+            match id_of(event).and_then(|id| places.get(&id)) {
+                Some(key) => lookup.key = *key,
+                // Nearly every message is of such a one, which spares reading its block.
+                None if lookup.may_have_moved && lookup.level == 0 => {
+                    event.change = lookup.if_lacking;
+                    continue;
+                }
+                None => {}
+            }
+            to_read.push((lookup, event));
+        }
+        let keys = to_read.iter().map(|(lookup, _)| lookup.key).collect();
+        let read = || tables.blocks(collection, &keys, lane);
         let blocks = retry_transient("reading the ledger", read)
             .await
             .unwrap_or_default();
-        for (lookup, event) in some {
+        for (lookup, event) in to_read {
             let block = blocks
                 .iter()
                 .find(|it| it.summary.range.contains(lookup.key));
-            let found = block.zip(event.sighting.as_ref());
+            let found = block.zip(event.seen_entity.as_ref());
             let left = found.and_then(|(block, it)| {
                 let entry = block.entry_of(&it.key.entity, lookup.key)?;
                 // The ledger may have seen the move just before the message came.

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use super::selector::Span;
 use super::tables::Tables;
+use super::timeline::Timeline;
 use crate::model::event::{Event, EventId, Position};
+use crate::model::reference::Reference;
 use crate::model::sensorthings::EntityId;
 use crate::model::time::Timestamp;
 use crate::store::Result;
@@ -25,31 +27,38 @@ pub struct Search<'l>(pub(super) Tables<'l>);
 impl Search<'_> {
     /// Those that are still in the log, in its order.
     pub async fn at(self, positions: &[Position]) -> Result<Vec<Event>> {
-        let mut events = self.0.events_at(positions).await?;
-        events.sort_by_key(|event| event.position);
-        Ok(events)
+        let lane = &self.0.store.lanes.report;
+        Ok(self.0.events_at(positions, lane).await?.0)
     }
 
     pub async fn of_entity(self, entity: &EntityId) -> Result<Vec<Position>> {
         self.0.positions_of(entity).await
     }
 
-    /// The events that feeds have made of an Observation.
-    pub async fn referring_to(self, observation: &Event) -> Result<Vec<Position>> {
+    /// The events that feeds have made of an Observation: references, and the notices and deletes that name it.
+    pub async fn referring_to(
+        self,
+        observation: &Event,
+        names_it: impl Fn(&Event) -> bool,
+    ) -> Result<Vec<Position>> {
         let latest = observation.received_at.plus(FEEDS_REFER_WITHIN);
         let span = Span {
             after: observation.position,
             through: self.0.position_before(latest).await?,
         };
         let span = span.first(MOST_POSITIONS);
-        self.0.referring_to(observation.position, span).await
+        let refers = |event: &Event| match Reference::of(event) {
+            Some(reference) => reference.observation == observation.position,
+            None => event.topic.is_feed() && names_it(event),
+        };
+        self.0.find(span, refers).await
     }
 
     /// The events that were received in the millisecond which an id has.
     pub async fn with_time_of(self, id: EventId) -> Result<Vec<Position>> {
         for reach in REACHES {
             let span = self.around(id.time(), reach).await?;
-            let found = self.0.with_time_of(id, span).await?;
+            let found = self.0.find(span, |it| it.id.time() == id.time()).await?;
             if !found.is_empty() {
                 return Ok(found);
             }
@@ -59,19 +68,32 @@ impl Search<'_> {
 
     /// For an id from format 1. It reads the whole log, for as long as that has such events.
     pub async fn without_time(self, id: EventId) -> Result<Vec<Position>> {
-        if self.0.oldest_id().await?.is_none_or(EventId::has_time) {
-            return Ok(Vec::new());
-        }
-        self.0.with_id(id, Span::after(Position::START)).await
+        self.0.with_timeless_id(id).await
     }
 
     async fn around(self, time: Timestamp, reach: Duration) -> Result<Span> {
         let middle = self.0.position_before(time).await?;
         let after = self.0.position_before(time.minus(reach)).await?;
         let through = self.0.position_before(time.plus(reach)).await?;
+        let timeline = Timeline::of(self.0.milestones().await?);
+        let before = timeline.stretches(Span {
+            after,
+            through: middle,
+        });
+        let later = timeline.stretches(Span {
+            after: middle,
+            through,
+        });
+        let is_long = |it: &&Span| it.len() > MOST_POSITIONS as u64;
         Ok(Span {
-            after: after.max(middle.minus(MOST_POSITIONS)),
-            through: through.min(middle.plus(MOST_POSITIONS)),
+            after: before
+                .iter()
+                .rfind(is_long)
+                .map_or(after, |it| it.last(MOST_POSITIONS).after),
+            through: later
+                .iter()
+                .find(is_long)
+                .map_or(through, |it| it.first(MOST_POSITIONS).through),
         })
     }
 }

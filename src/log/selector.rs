@@ -19,6 +19,22 @@ impl Selector {
             Self::Topic(topic.clone())
         }
     }
+
+    /// What the keys of all its topics begin with.
+    pub(super) fn stem(&self) -> &str {
+        match self {
+            Self::Topic(topic) => topic.as_str(),
+            Self::Prefix(prefix) => prefix.as_str().trim_end_matches('/'),
+        }
+    }
+
+    pub(super) fn takes(&self, topic: &TopicKey) -> bool {
+        let rest = topic.as_str().strip_prefix(self.stem());
+        match self {
+            Self::Topic(_) => rest == Some(""),
+            Self::Prefix(_) => rest.is_some_and(|it| it.is_empty() || it.starts_with('/')),
+        }
+    }
 }
 
 /// The positions after one, up to and including another.
@@ -40,6 +56,22 @@ impl Span {
         u64::try_from(self.through.0 - self.after.0).unwrap_or(0)
     }
 
+    pub(super) fn contains(self, position: Position) -> bool {
+        self.after < position && position <= self.through
+    }
+
+    pub(super) fn positions(self) -> impl Iterator<Item = Position> {
+        (self.after.0..self.through.0).map(|before| Position(before + 1))
+    }
+
+    /// Its part up to a position.
+    pub(super) fn until(self, end: Position) -> Self {
+        Self {
+            after: self.after,
+            through: self.through.min(end),
+        }
+    }
+
     /// At most that many positions from its start.
     pub(super) fn first(self, positions: usize) -> Self {
         Self {
@@ -54,13 +86,5 @@ impl Span {
             after: self.after.max(self.through.minus(positions)),
             through: self.through,
         }
-    }
-
-    pub(super) fn chunks(self, positions: usize) -> impl Iterator<Item = Self> {
-        let starts = (self.after.0..self.through.0).step_by(positions);
-        starts.map(move |after| {
-            let after = Position(after);
-            Self { after, ..self }.first(positions)
-        })
     }
 }

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::limit::ReadLimit;
-use super::selector::Selector;
+use super::selector::{Selector, Span};
 use crate::model::event::{Event, Page, Position};
 use crate::model::topic::TopicKey;
 
@@ -31,6 +31,7 @@ const HELD_BYTES: usize = size_of::<Held>() + size_of::<Arc<Event>>();
 
 /// One event in one channel.
 struct Held {
+    position: Position,
     channel: Weak<Channel>,
     bytes: usize,
 }
@@ -129,21 +130,29 @@ impl Tail {
         extended
     }
 
-    /// Moves on to the next position, which has no event, and wakes the readers that it concerns.
-    pub fn pass(&self, position: Position, concerns: impl Fn(&Selector) -> bool) {
+    /// Moves past the next positions, which have no events, and wakes the readers that this concerns.
+    pub fn pass(&self, span: Span, concerns: impl Fn(&Selector) -> bool) {
         let mut inner = self.inner.lock();
-        if position != inner.head.next() {
+        if span.after != inner.head {
             return;
         }
-        inner.head = position;
+        inner.head = span.through;
         let channels: Vec<_> = inner.by_topic.all().collect();
         drop(inner);
         for channel in channels {
             if concerns(&channel.selector) {
                 channel
                     .recent
-                    .send_modify(|recent| recent.passed = position);
+                    .send_modify(|recent| recent.passed = span.through);
             }
+        }
+    }
+
+    /// For events that retention has taken.
+    pub fn forget_through(&self, position: Position) {
+        let mut inner = self.inner.lock();
+        while inner.held.front().is_some_and(|it| it.position <= position) {
+            inner.evict_oldest();
         }
     }
 
@@ -171,6 +180,7 @@ impl Inner {
         for channel in self.by_topic.of(key).into_iter().chain(by_prefix) {
             channel.change_quietly(|recent| recent.events.push_back(Arc::clone(&event)));
             self.held.push_back(Held {
+                position: event.position,
                 channel: Arc::downgrade(&channel),
                 bytes: HELD_BYTES,
             });

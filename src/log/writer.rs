@@ -288,7 +288,7 @@ impl Writer {
             replies.push((submission.done, stored));
         }
         self.shared.own_head.store(position.0, Ordering::Release);
-        self.shared.historian.note(SeenCommit {
+        self.shared.recorder.note(SeenCommit {
             head: position,
             id: committed.last().map(|event| event.id),
         });

@@ -17,7 +17,24 @@ pub struct Attempt {
     pub error: Option<String>,
 }
 
+/// In place of an error.
+const DISCARDED: &str = "discarded";
+
 impl Attempt {
+    /// The end of a set-aside event that was given up.
+    pub fn discard(position: Position, at: Timestamp) -> Self {
+        Self {
+            at,
+            first: position,
+            last: position,
+            error: Some(DISCARDED.to_owned()),
+        }
+    }
+
+    pub fn is_discard(&self) -> bool {
+        self.error.as_deref() == Some(DISCARDED)
+    }
+
     pub fn covers(&self, position: Position) -> bool {
         (self.first..=self.last).contains(&position)
     }

@@ -49,6 +49,11 @@ impl Callback {
         Ok((Self(normalised.into()), authorization))
     }
 
+    /// What a pull has in place of one.
+    pub fn none() -> Self {
+        Self::from_stored("")
+    }
+
     /// For text that was a callback before it was stored.
     pub fn from_stored(text: &str) -> Self {
         Self(text.into())

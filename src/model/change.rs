@@ -13,6 +13,8 @@ word_enum! {
         Update = "update",
         /// The entity was deleted, or no longer belongs to the topic.
         Delete = "delete",
+        /// The mark before or after a history that is sent again. It is in no log.
+        Resync = "resync",
     }
 }
 
@@ -23,6 +25,7 @@ pub struct Changes {
     create: bool,
     update: bool,
     delete: bool,
+    resync: bool,
 }
 
 impl Changes {
@@ -31,6 +34,7 @@ impl Changes {
         create: true,
         update: true,
         delete: false,
+        resync: false,
     };
     pub const ALL: Self = Self {
         delete: true,
@@ -40,6 +44,7 @@ impl Changes {
         create: false,
         update: false,
         delete: false,
+        resync: false,
     };
 
     /// An event of unknown kind may be a create or an update.
@@ -48,11 +53,12 @@ impl Changes {
             Some(Change::Create) => self.create,
             Some(Change::Update) => self.update,
             Some(Change::Delete) => self.delete,
+            Some(Change::Resync) => self.resync,
             None => self.create || self.update,
         }
     }
 
-    /// For storage.
+    /// For traces, which know only the log.
     pub fn to_bits(self) -> u8 {
         u8::from(self.create) | u8::from(self.update) << 1 | u8::from(self.delete) << 2
     }
@@ -62,7 +68,12 @@ impl Changes {
             create: bits & 1 != 0,
             update: bits & 2 != 0,
             delete: bits & 4 != 0,
+            resync: false,
         }
+    }
+
+    pub fn takes_all_data(self) -> bool {
+        self.create && self.update && self.delete
     }
 
     pub fn is_default(&self) -> bool {
@@ -77,7 +88,7 @@ impl Default for Changes {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("expected one or more of create, update and delete, with commas between them")]
+#[error("expected one or more of create, update, delete and resync, with commas between them")]
 pub struct BadChanges;
 
 impl FromStr for Changes {
@@ -90,6 +101,7 @@ impl FromStr for Changes {
                 Change::Create => changes.create = true,
                 Change::Update => changes.update = true,
                 Change::Delete => changes.delete = true,
+                Change::Resync => changes.resync = true,
             }
         }
         Ok(changes)

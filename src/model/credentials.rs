@@ -70,6 +70,12 @@ pub struct OAuth2Client {
     pub client_id: String,
     pub client_secret: Secret,
     pub scope: Option<String>,
+    /// The API that the token is for, as Auth0 and others want it named.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub audience: Option<String>,
+    /// The same, as RFC 8707 names it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resource: Option<String>,
 }
 
 /// A subscription's secrets, or a key's for a publisher. They are stored together, sealed when the hub has a key.

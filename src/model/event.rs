@@ -7,91 +7,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use uuid::{Builder, Uuid};
 
 use super::change::Change;
+pub use super::event_id::EventId;
 use super::json;
 pub use super::position::Position;
-use super::sent::Sighting;
+use super::sent::SeenEntity;
 use super::time::Timestamp;
 use super::topic::TopicKey;
 use super::word::word_enum;
-
-/// A UUID of version 7. Its time lets a trace find the event without an index, and its random rest
-/// keeps it unique where a restored database reuses positions. Format 1 has ids of version 4.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct EventId(pub Uuid);
-
-impl EventId {
-    const TIME_SHIFT: u32 = 80;
-
-    pub fn random() -> Self {
-        Self::at(Timestamp::now())
-    }
-
-    fn at(time: Timestamp) -> Self {
-        let builder = Builder::from_unix_timestamp_millis(time.0 as u64, &rand::random());
-        Self(builder.into_uuid())
-    }
-
-    pub fn has_time(self) -> bool {
-        self.0.get_version() == Some(uuid::Version::SortRand)
-    }
-
-    /// What stands where an id of version 7 has its time.
-    pub fn time(self) -> Timestamp {
-        Timestamp((self.0.as_u128() >> Self::TIME_SHIFT) as i64)
-    }
-
-    /// The id of one POST with these events. A single event keeps its own, and the same events
-    /// always give the same. It has the time of the first, if that has one.
-    pub fn of_batch(mut ids: impl Iterator<Item = Self>) -> Self {
-        let first = ids.next().unwrap_or(Self(Uuid::nil()));
-        if first.has_time() {
-            return ids.fold(first, Self::joined_by);
-        }
-        let mixed = ids.fold(first.0.as_u128(), |all, id| all ^ id.0.as_u128());
-        Self(Uuid::from_u128(mixed))
-    }
-
-    /// For a batch whose first event has a time: its id with one more event.
-    pub fn joined_by(self, next: Self) -> Self {
-        let without_time = next.0.as_u128() & !(u128::MAX << Self::TIME_SHIFT);
-        Self(Uuid::from_u128(self.0.as_u128() ^ without_time))
-    }
-
-    /// The id of what a custom event makes of this event.
-    pub fn salted(self, salt: u128) -> Self {
-        let mixed = self.0.as_u128() ^ salt;
-        Self(Builder::from_random_bytes(mixed.to_be_bytes()).into_uuid())
-    }
-
-    /// The reverse of `salted`, for an event whose id has a time.
-    pub fn unsalted(self, salt: u128) -> Self {
-        let builder = Builder::from_u128(self.0.as_u128() ^ salt)
-            .with_variant(uuid::Variant::RFC4122)
-            .with_version(uuid::Version::SortRand);
-        Self(builder.into_uuid())
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("expected a Webhook-Id, which is a UUID")]
-pub struct BadEventId;
-
-impl FromStr for EventId {
-    type Err = BadEventId;
-
-    fn from_str(text: &str) -> Result<Self, BadEventId> {
-        text.trim().parse().map(Self).map_err(|_| BadEventId)
-    }
-}
-
-impl fmt::Display for EventId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 word_enum! {
     /// How an event reached the hub.
@@ -101,6 +25,14 @@ word_enum! {
         Backfill = "backfill",
         /// Stored for analysis. Only exports and the archive have it.
         Upload = "upload",
+        /// A Datastream has joined or left a feed. Only mirrors have it.
+        Membership = "membership",
+    }
+}
+
+impl Origin {
+    pub fn is_for_all(self) -> bool {
+        matches!(self, Self::Live | Self::Backfill)
     }
 }
 
@@ -124,7 +56,7 @@ pub struct NewEvent {
     pub archive: bool,
     pub payload: Bytes,
     /// Set if it is about an entity. It lasts only until the commit.
-    pub sighting: Option<Box<Sighting>>,
+    pub seen_entity: Option<Box<SeenEntity>>,
 }
 
 impl NewEvent {
@@ -141,7 +73,7 @@ impl NewEvent {
             sender: None,
             archive: false,
             payload,
-            sighting: None,
+            seen_entity: None,
         }
     }
 
@@ -153,13 +85,17 @@ impl NewEvent {
         self.change == Some(Change::Delete)
     }
 
-    /// Roughly the bytes it takes up, in memory or in the store.
+    pub fn is_resync_mark(&self) -> bool {
+        self.change == Some(Change::Resync)
+    }
+
+    /// Roughly the bytes it takes up in memory.
     pub fn size(&self) -> usize {
         self.payload.len() + self.topic.as_str().len() + OVERHEAD_BYTES
     }
 
     pub fn committed_at(mut self, position: Position) -> Event {
-        self.sighting = None;
+        self.seen_entity = None;
         Event {
             position,
             data: self,
@@ -257,6 +193,8 @@ pub enum GapCause {
     Retention,
     /// The database lost commits, which is recorded once for all readers.
     Rewind,
+    /// The block that had them cannot be read, which is recorded once too.
+    Damage,
 }
 
 /// Events that may never have reached the log, and that nothing can bring back.
@@ -276,6 +214,12 @@ impl Missed {
             from: self.from.min(other.from),
             until: self.until.max(other.until),
         }
+    }
+
+    /// As streams and pulls tell it.
+    pub fn to_json(self) -> serde_json::Value {
+        let Gap { first, last } = self.positions;
+        serde_json::json!({"first": first, "last": last, "missed": self.period()})
     }
 
     /// As an ISO 8601 interval.
@@ -314,6 +258,13 @@ impl Page {
         }
     }
 
+    /// Ends it before one of its events.
+    pub fn cut_before(&mut self, index: usize) {
+        self.scanned = self.events[index].position.previous();
+        self.events.truncate(index);
+        self.missed.retain(|it| it.positions.last <= self.scanned);
+    }
+
     /// Leaves out the other events, as not being for this reader.
     pub fn keep(&mut self, is_wanted: impl Fn(&Event) -> bool) {
         let before = self.events.len();
@@ -332,7 +283,7 @@ pub enum Since {
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "expected a position from X-Hub-Sequence, or an RFC 3339 time such as 2026-01-31T12:00:00Z"
+    "expected a position from X-Hub-Sequence, a date, or an RFC 3339 time such as 2026-01-31T12:00:00Z"
 )]
 pub struct BadSince;
 
@@ -346,6 +297,9 @@ impl FromStr for Since {
         }
         if let Ok(time) = text.parse() {
             return Ok(Self::Time(time));
+        }
+        if let Ok(midnight) = format!("{text}T00:00:00Z").parse() {
+            return Ok(Self::Time(midnight));
         }
         // An offset's "+" arrives as a space when the sender forgot to escape it.
         let (time, offset) = text.rsplit_once(' ').ok_or(BadSince)?;
@@ -376,7 +330,8 @@ mod tests {
         let epoch = Since::Time(Timestamp(0));
         assert_eq!("1970-01-01T01:00:00+01:00".parse::<Since>().unwrap(), epoch);
         assert_eq!("1970-01-01T01:00:00 01:00".parse::<Since>().unwrap(), epoch);
-        for bad in ["-1", "yesterday", "", "1970-01-01"] {
+        assert_eq!("1970-01-01".parse::<Since>().unwrap(), epoch);
+        for bad in ["-1", "yesterday", "", "1970-01"] {
             assert!(bad.parse::<Since>().is_err(), "{bad}");
         }
     }

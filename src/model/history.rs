@@ -1,16 +1,21 @@
-//! A reader's history: Observations from the publisher's own database, sent before its live events.
+//! A reader's history: rows from the publisher's own database, sent before its next live events.
+//!
+//! The first is what the reader asked for. Later ones bring what the log cannot: a resync, the rows
+//! that changed where retention has overtaken the reader, or the past of a Datastream that joins.
 
 use std::fmt;
 use std::str::FromStr;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use hmac::{Hmac, KeyInit, Mac};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use sha2::Sha256;
+use sha2::{Digest, Sha256};
 
-use super::event::{Position, Since};
+use super::change::{Change, Changes};
+use super::event::{NewEvent, Origin, Position, Since};
 use super::phenomenon_time::PhenomenonTime;
-use super::sensorthings::EntityId;
+use super::sensorthings::{EntityId, Stream};
 use super::time::Timestamp;
 use super::topic::TopicKey;
 
@@ -25,12 +30,12 @@ const SIGNATURE_BYTES: usize = 16;
 pub enum Wanted {
     /// The latest Observation of each Datastream.
     Latest,
-    /// All from this phenomenon time on.
+    /// All from this phenomenon time on, and all that there are if no query can name an earlier one.
     From(Timestamp),
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("expected latest, or an RFC 3339 time such as 2026-01-31T12:00:00Z")]
+#[error("expected all, latest, a date, or an RFC 3339 time such as 2026-01-31T12:00:00Z")]
 pub struct BadWanted;
 
 impl FromStr for Wanted {
@@ -39,6 +44,9 @@ impl FromStr for Wanted {
     fn from_str(text: &str) -> Result<Self, BadWanted> {
         if text.trim().eq_ignore_ascii_case("latest") {
             return Ok(Self::Latest);
+        }
+        if text.trim().eq_ignore_ascii_case("all") {
+            return Ok(Self::From(Timestamp::FIRST_IN_QUERIES));
         }
         match text.parse() {
             Ok(Since::Time(time)) => Ok(Self::From(time)),
@@ -72,34 +80,137 @@ pub enum Key {
     Observation(PhenomenonTime, EntityId),
     Datastream(EntityId),
     MultiDatastream(EntityId),
+    /// In a listing by id.
+    Id(EntityId),
+    /// Among changed rows, by their last events.
+    Change(Position),
+    /// Before the listing, and after the mark that a resync begins with.
+    Begun,
+    /// After the mark that it ends with.
+    Ended,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// How far a history has got.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Mark {
-    /// How many Observations lie behind it.
+    /// How many positions lie behind it. It goes on from one history of a reader to the next.
     pub count: u64,
-    /// The last of those. `None` at the beginning.
+    /// How many of those are no rows of this history.
+    #[serde(skip_serializing_if = "is_default")]
+    pub blanks: u64,
+    /// The last row. `None` at the beginning.
     pub key: Option<Key>,
+    /// For a history that began without one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub horizon: Option<Horizon>,
+    /// When the listing came to its end, while the follower has yet to bear that out.
+    #[serde(skip_serializing_if = "is_default")]
+    pub listed_at: Option<Timestamp>,
+    /// When the listing last started over.
+    #[serde(skip_serializing_if = "is_default")]
+    pub relisted_at: Option<Timestamp>,
 }
 
 impl Mark {
     pub fn position(&self) -> Position {
         Position::in_history(self.count)
     }
+
+    pub fn rows(&self) -> u64 {
+        self.count - self.blanks
+    }
 }
 
-/// Random. It names a history's fingerprints, and makes its events' ids its own.
+/// What a feed's log has where Datastreams have joined it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Joined {
+    pub streams: Vec<Stream>,
+    /// The feed has their events after this position of its source.
+    pub after: Position,
+}
+
+impl Joined {
+    pub fn event(&self, feed: &TopicKey) -> NewEvent {
+        let json = serde_json::to_vec(self).expect("it has only string keys");
+        NewEvent {
+            origin: Origin::Membership,
+            ..NewEvent::new(feed.clone(), json.into())
+        }
+    }
+
+    pub fn of(event: &NewEvent) -> Option<Self> {
+        if event.origin != Origin::Membership || event.is_delete() {
+            return None;
+        }
+        serde_json::from_slice(&event.payload).ok()
+    }
+}
+
+/// Which rows a history has.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rows {
+    /// Those that are wanted, for the first time.
+    #[default]
+    First,
+    /// The same again.
+    Resync {
+        has_marks: bool,
+    },
+    /// Those whose events after a position retention has taken.
+    Changed {
+        after: Position,
+    },
+    Joined(Joined),
+    /// The notices of an alarm feed that still hold, after a gap.
+    Standing,
+}
+
+impl Rows {
+    /// As the subject of a sentence about a subscription.
+    pub fn describe(&self) -> &'static str {
+        match self {
+            Self::First => "its history",
+            Self::Resync { .. } => "a resync",
+            Self::Changed { .. } => "what changed while it was behind retention",
+            Self::Joined(_) => "the past of Datastreams that have joined",
+            Self::Standing => "the alarms that still hold",
+        }
+    }
+}
+
+/// What a reader's histories have answered so far, so that none is sent twice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settled {
+    pub resync_asked_at: i64,
+    /// The gaps up to here.
+    pub resynced_through: Position,
+    /// The events up to here.
+    pub caught_up_through: Position,
+    pub joined_through: Position,
+}
+
+/// It names a history's fingerprints, and makes its events' ids its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HistoryId(pub i64);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct History {
     pub id: HistoryId,
-    pub wanted: Wanted,
+    /// `None` for a reader that has asked for no history.
+    pub wanted: Option<Wanted>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rows: Rows,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub settled: Settled,
     /// Its events count as received then, so that a view makes the same bytes of them each time.
     pub began_at: Timestamp,
-    pub horizon: Horizon,
+    pub horizon: Option<Horizon>,
     /// The position after which its reader's live events begin.
     pub live_after: Position,
     /// Whether MultiDatastreams have to be listed too.
@@ -109,6 +220,91 @@ pub struct History {
     pub mark: Mark,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_sent: bool,
+}
+
+/// Where a reader is when another history begins for it.
+#[derive(Clone, Copy)]
+pub struct Occasion<'o> {
+    /// Tells its histories from those of other readers.
+    pub seed: i64,
+    pub previous: Option<&'o History>,
+    pub cursor: Position,
+    pub changes: Changes,
+    pub now: Timestamp,
+}
+
+impl Occasion<'_> {
+    pub fn settled(self) -> Settled {
+        self.previous.map(|it| it.settled).unwrap_or_default()
+    }
+
+    /// The same occasion gives the same ids, as after a restart.
+    pub fn begin(self, rows: Rows, settled: Settled) -> Box<History> {
+        let count = self.previous.map_or(0, |it| it.mark.count);
+        let cause = serde_json::to_vec(&(self.seed, count, &rows, settled));
+        let digest = Sha256::digest(cause.expect("it has only string keys"));
+        Box::new(History {
+            id: HistoryId(i64::from_be_bytes(
+                *digest.first_chunk().expect("it has 32 bytes"),
+            )),
+            wanted: self.previous.and_then(|it| it.wanted),
+            rows,
+            settled,
+            began_at: self.now,
+            horizon: None,
+            live_after: self.cursor,
+            has_multi_datastreams: self.previous.is_some_and(|it| it.has_multi_datastreams),
+            mark: Mark {
+                count,
+                blanks: count,
+                ..Mark::default()
+            },
+            is_sent: false,
+        })
+    }
+
+    pub fn resync(self, settled: Settled) -> Box<History> {
+        let has_marks = self.changes.includes(Some(Change::Resync));
+        self.begin(Rows::Resync { has_marks }, settled)
+    }
+
+    /// It takes the place of a history with the same rows, and waits for any other.
+    pub fn resync_if_asked(self, asked_at: i64) -> Option<Box<History>> {
+        let previous = self.previous.filter(|it| it.wanted.is_some())?;
+        let may_begin =
+            previous.is_sent || matches!(previous.rows, Rows::First | Rows::Resync { .. });
+        (may_begin && asked_at > previous.settled.resync_asked_at).then(|| {
+            self.resync(Settled {
+                resync_asked_at: asked_at,
+                ..previous.settled
+            })
+        })
+    }
+}
+
+impl History {
+    /// Whether its reader keeps a copy, which has to follow a feed's Datastreams.
+    pub fn is_for_mirror(&self, changes: Changes) -> bool {
+        self.wanted.is_some() && changes.includes(Some(Change::Delete))
+    }
+
+    /// Whether it is sent again after a restore or an accepted loss. The latest values would only be
+    /// repeats to a reader that does not know of resyncs.
+    pub fn resyncs_by_itself(&self, changes: Changes) -> bool {
+        match self.wanted {
+            Some(Wanted::From(_)) => true,
+            Some(Wanted::Latest) => changes.includes(Some(Change::Resync)),
+            None => false,
+        }
+    }
+
+    /// A replay meets the same causes again, and its reader wants the same answers.
+    pub fn unsettle(&mut self) {
+        self.settled = Settled {
+            resync_asked_at: self.settled.resync_asked_at,
+            ..Settled::default()
+        };
+    }
 }
 
 /// What a client sends back to go on with a history. Nothing in it is believed before it is opened.
@@ -133,21 +329,35 @@ impl BookmarkSeal {
         Self(mac.chain_update(format!("bookmark {topic}\n")))
     }
 
+    /// For the offsets of one pull.
+    pub fn of_pull(self, key: &[u8]) -> Self {
+        Self(self.0.chain_update(key))
+    }
+
     /// Text from which a stream can go on after the mark, on any node.
     pub fn bookmark(&self, history: &History, mark: &Mark) -> String {
         let at_mark = History {
             mark: mark.clone(),
             ..history.clone()
         };
-        let mut bytes = serde_json::to_vec(&at_mark).expect("a history has only string keys");
-        let signature = self.0.clone().chain_update(&bytes).finalize().into_bytes();
-        bytes.extend(&signature[..SIGNATURE_BYTES]);
-        format!("{BOOKMARK_PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(bytes))
+        format!("{BOOKMARK_PREFIX}{}", self.seal(&at_mark))
     }
 
     /// `None` unless this hub has made it for this topic.
     pub fn open(&self, bookmark: &Bookmark) -> Option<History> {
-        let bytes = BASE64_URL_SAFE_NO_PAD.decode(&bookmark.0).ok()?;
+        self.unseal(&bookmark.0)
+    }
+
+    /// The text is safe in a URL.
+    pub fn seal(&self, value: &impl Serialize) -> String {
+        let mut bytes = serde_json::to_vec(value).expect("a history has only string keys");
+        let signature = self.0.clone().chain_update(&bytes).finalize().into_bytes();
+        bytes.extend(&signature[..SIGNATURE_BYTES]);
+        BASE64_URL_SAFE_NO_PAD.encode(bytes)
+    }
+
+    pub fn unseal<T: DeserializeOwned>(&self, text: &str) -> Option<T> {
+        let bytes = BASE64_URL_SAFE_NO_PAD.decode(text).ok()?;
         let (json, signature) = bytes.split_last_chunk::<SIGNATURE_BYTES>()?;
         let mac = self.0.clone().chain_update(json);
         mac.verify_truncated_left(signature).ok()?;
@@ -164,7 +374,15 @@ mod tests {
         assert_eq!(" Latest".parse::<Wanted>().unwrap(), Wanted::Latest);
         let epoch = "1970-01-01T01:00:00 01:00".parse::<Wanted>();
         assert_eq!(epoch.unwrap(), Wanted::From(Timestamp(0)));
-        for bad in ["17", "all", "2026-01-01"] {
+        assert_eq!(
+            "1970-01-01".parse::<Wanted>().unwrap(),
+            Wanted::From(Timestamp(0))
+        );
+        assert_eq!(
+            "All".parse::<Wanted>().unwrap(),
+            Wanted::From(Timestamp::FIRST_IN_QUERIES)
+        );
+        for bad in ["17", "some", "2026-01"] {
             assert!(bad.parse::<Wanted>().is_err(), "{bad}");
         }
     }
@@ -174,9 +392,11 @@ mod tests {
         let time = "2026-01-01T00:00:00.123456Z/2026-01-02T00:00:00Z";
         let history = History {
             id: HistoryId(-5),
-            wanted: Wanted::From(Timestamp(0)),
+            wanted: Some(Wanted::From(Timestamp(0))),
+            rows: Rows::First,
+            settled: Settled::default(),
             began_at: Timestamp(1),
-            horizon: Horizon::Time(time.parse().unwrap()),
+            horizon: Some(Horizon::Time(time.parse().unwrap())),
             live_after: Position(3),
             has_multi_datastreams: false,
             mark: Mark::default(),
@@ -186,6 +406,7 @@ mod tests {
         let mark = Mark {
             count: 7,
             key: Some(Key::Observation(time.parse().unwrap(), id)),
+            ..Mark::default()
         };
         let seal = |secret, topic| BookmarkSeal::new(secret, &TopicKey::from_stored(topic));
         let text = seal("secret", "/a").bookmark(&history, &mark);

@@ -1,5 +1,6 @@
 //! Something that an operator should be able to look up afterwards.
 
+use super::event::Missed;
 use super::subscription::SubscriptionId;
 use super::time::Timestamp;
 use super::topic::TopicKey;
@@ -57,6 +58,21 @@ impl Incident {
             repaired: None,
             closed_at: None,
         }
+    }
+
+    pub fn of_trim(topic: &TopicKey, lost: Missed) -> Self {
+        let (gap, period) = (lost.positions, lost.period());
+        let detail = format!(
+            "retention trimmed undelivered events among positions {gap}, received in {period}"
+        );
+        Self::new(IncidentKind::Gap, topic, &detail)
+    }
+
+    /// It is closed once the topic has been checked past it.
+    pub fn of_hold_up(topic: &TopicKey, since: Timestamp, reason: &str) -> Self {
+        let detail =
+            format!("possible gap from {since} on, which backfill cannot repair for now: {reason}");
+        Self::new(IncidentKind::Missed, topic, &detail)
     }
 
     pub fn open(self, repaired: usize) -> Self {

@@ -19,18 +19,28 @@ pub enum Moment {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("expected a time such as 2026-01-31 12:00 or 2026-01-31T12:00:00Z, or a span such as 2h")]
-pub struct BadMoment;
+pub enum BadMoment {
+    #[error(
+        "expected a time such as 2026-01-31 12:00 or 2026-01-31T12:00:00Z, or a span such as 2h"
+    )]
+    Unknown,
+    #[error("M could be minutes or months; write min or months")]
+    MinutesOrMonths,
+}
 
 impl FromStr for Moment {
     type Err = BadMoment;
 
     /// A bare number is none, since nobody could tell its unit.
     fn from_str(text: &str) -> Result<Self, BadMoment> {
+        let mut units = text.split(|it: char| !it.is_alphabetic());
+        if units.any(|unit| unit == "M") {
+            return Err(BadMoment::MinutesOrMonths);
+        }
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
         let text = text.to_uppercase().replace(" UTC", "Z");
         if text.bytes().all(|byte| byte.is_ascii_digit()) {
-            return Err(BadMoment);
+            return Err(BadMoment::Unknown);
         }
         if let Ok(time) = text.replace(" +", "+").replace(" -", "-").parse() {
             return Ok(Self::Exact(time));
@@ -39,7 +49,7 @@ impl FromStr for Moment {
             return Ok(Self::Local(local));
         }
         let span = parse_duration(text.trim_end_matches(" AGO"));
-        span.map(Self::Span).map_err(|_| BadMoment)
+        span.map(Self::Span).map_err(|_| BadMoment::Unknown)
     }
 }
 
@@ -66,12 +76,13 @@ impl Moment {
 
 /// A position, or a moment in the past. One without an offset is in `zone`.
 pub fn parse_since(text: &str, zone: &TimeZone) -> Result<Since, &'static str> {
-    if let Ok(since) = text.parse() {
-        return Ok(since);
-    }
-    match text.parse::<Moment>() {
-        Ok(moment) => Ok(Since::Time(moment.in_past(zone))),
-        Err(BadMoment) => Err(
+    match (text.parse::<Moment>(), text.parse::<Since>()) {
+        (Ok(moment), _) => Ok(Since::Time(moment.in_past(zone))),
+        (_, Ok(since)) => Ok(since),
+        (Err(BadMoment::MinutesOrMonths), _) => {
+            Err("M could be minutes or months; write min or months")
+        }
+        (Err(BadMoment::Unknown), _) => Err(
             "expected a position from X-Hub-Sequence, an RFC 3339 time, a time such as \
              2026-01-31 12:00, or a span such as 2h",
         ),
@@ -102,7 +113,15 @@ mod tests {
         }
         let span = Moment::Span(Duration::from_secs(7200));
         assert_eq!("2 Hours ago".parse::<Moment>().unwrap(), span);
-        for text in ["1134", "20261225", "", "25/12/2026", "2026-13-01"] {
+        for text in [
+            "1134",
+            "20261225",
+            "",
+            "25/12/2026",
+            "2026-13-01",
+            "6M",
+            "6 M",
+        ] {
             assert!(text.parse::<Moment>().is_err(), "{text}");
         }
     }

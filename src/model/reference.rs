@@ -48,13 +48,18 @@ impl Reference {
 /// An object with its Datastream in the shape of `$expand`. `metadata` is that member, with its
 /// name. `None` if the JSON is no object.
 pub fn attach(object: &[u8], metadata: &[u8]) -> Option<Bytes> {
+    let json = without_stream(object)?;
+    let open = &json[..json.len() - 1];
+    let comma: &[u8] = if open.len() > 1 { b"," } else { b"" };
+    Some([open, comma, metadata, b"}"].concat().into())
+}
+
+/// `None` if the JSON is no object.
+pub fn without_stream(object: &[u8]) -> Option<Bytes> {
     // The version only matters for reading ids.
     let mut entity = Entity::parse(Version::V1_1, object)?;
     for kind in StreamKind::ALL {
         entity.remove(kind.relation());
     }
-    let json = entity.to_json();
-    let open = &json[..json.len() - 1];
-    let comma: &[u8] = if open.len() > 1 { b"," } else { b"" };
-    Some([open, comma, metadata, b"}"].concat().into())
+    Some(entity.to_json())
 }

@@ -71,6 +71,26 @@ pub struct Sent {
     pub position: Option<Position>,
 }
 
+impl Sent {
+    /// For its id with this time. A number can be given out again, as after a restore.
+    pub fn may_be_of_another(&self, time: Option<Timestamp>) -> bool {
+        let times = time.zip(self.phenomenon_time);
+        self.key.entity.number().is_some() && times.is_some_and(|(own, earlier)| own != earlier)
+    }
+
+    /// What the topic's readers have, once a history has sent some of them this.
+    pub fn state_after(&self, earlier: &Self) -> SentAs {
+        let own = SentAs::MIXED;
+        match earlier.state {
+            _ if earlier.state.own() == self.state.own() && earlier.stream == self.stream => {
+                earlier.state
+            }
+            SentAs::Event(_) | SentAs::Withheld { .. } => SentAs::Withheld { own },
+            SentAs::History { .. } | SentAs::Delete => SentAs::History { own },
+        }
+    }
+}
+
 /// Positions at which the broker sent nothing, so that all events came from the API.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Outage {
@@ -106,6 +126,8 @@ pub enum IfUnsent {
 pub struct LedgerLookup {
     pub collection: CollectionId,
     pub key: i64,
+    /// The key is its time, so the ledger may have it at another.
+    pub may_have_moved: bool,
     /// What a block must have been read for to speak of the topic.
     pub level: u32,
     /// The revision up to which the topic has the ledger's changes.
@@ -117,7 +139,7 @@ pub struct LedgerLookup {
 
 /// What a source has seen of an entity.
 #[derive(Clone, Debug)]
-pub struct Sighting {
+pub struct SeenEntity {
     pub key: SentKey,
     /// `None` if it is gone.
     pub digests: Option<Digests>,
@@ -138,7 +160,7 @@ pub enum Novelty {
     News(IfUnsent),
 }
 
-impl Sighting {
+impl SeenEntity {
     pub fn judge(&self, sent: Option<&Sent>) -> Novelty {
         let state = sent.map(|sent| sent.state);
         let stated = match self.via {
@@ -163,17 +185,12 @@ impl Sighting {
                 return Novelty::Repeat;
             }
             (Some(_), _) if stated.is_some() => stated,
-            (Some(_), Some((state, sent)))
-                if state != SentAs::Delete && self.has_corrected_time(sent) =>
-            {
-                Some(Change::Update)
-            }
             (Some(_), None | Some((SentAs::History { .. }, _))) => {
                 return Novelty::News(self.if_unsent);
             }
             (Some(_), Some((SentAs::Delete, _))) => Some(Change::Create),
             // Its time was corrected, or its id has been given to another.
-            (Some(_), Some((_, sent))) if self.has_other_time(sent) => None,
+            (Some(_), Some((_, sent))) if sent.may_be_of_another(self.phenomenon_time) => None,
             (Some(_), Some(_)) => return Novelty::News(self.update_unless_missing()),
         };
         Novelty::News(IfUnsent::Is(change))
@@ -209,24 +226,23 @@ impl Sighting {
         (*stream != former).then_some(former)
     }
 
-    /// Only numbers are given out again.
-    fn has_corrected_time(&self, sent: &Sent) -> bool {
-        self.key.entity.number().is_none() && self.has_other_time(sent)
-    }
-
     /// Whose an Observation is decides which feeds have it, although it is no property of its own.
     fn has_moved(&self, sent: &Sent) -> bool {
         self.stream.is_some() && self.stream != sent.stream
     }
 
-    fn has_other_time(&self, sent: &Sent) -> bool {
-        let times = self.phenomenon_time.zip(sent.phenomenon_time);
-        times.is_some_and(|(own, earlier)| own != earlier)
-    }
-
     /// For when its event is committed.
-    pub fn logged(&self, now: Timestamp) -> Sent {
-        self.sent_as(self.digests.map_or(SentAs::Delete, SentAs::Event), now)
+    pub fn logged(&self, earlier: Option<&Sent>, now: Timestamp) -> Sent {
+        let mut digests = self.digests;
+        if let (Some(seen), Some(SentAs::Event(had))) = (&mut digests, earlier.map(|it| it.state))
+            && seen.own == had.own
+            && earlier.is_some_and(|it| it.stream.is_some() && !self.has_moved(it))
+            && !matches!(self.via, Via::Api(_))
+        {
+            // Two messages give it different places. The ledger knows of none, so the API has to decide.
+            seen.own = SentAs::MIXED;
+        }
+        self.sent_as(digests.map_or(SentAs::Delete, SentAs::Event), now)
     }
 
     /// For when its event is rejected, so that no comparison brings it again.
@@ -255,8 +271,8 @@ mod tests {
     const UPDATE: Novelty = Novelty::News(IfUnsent::Is(Some(Change::Update)));
     const UNKNOWN: Novelty = Novelty::News(IfUnsent::Is(None));
 
-    fn seen(version: Option<i64>, via: Via) -> Sighting {
-        Sighting {
+    fn seen(version: Option<i64>, via: Via) -> SeenEntity {
+        SeenEntity {
             key: SentKey {
                 query: QueryId(1),
                 entity: EntityId::Number(1),
@@ -275,7 +291,7 @@ mod tests {
     fn logged_at(version: Option<i64>, position: i64) -> Sent {
         Sent {
             position: Some(Position(position)),
-            ..seen(version, MESSAGE).logged(Timestamp(0))
+            ..seen(version, MESSAGE).logged(None, Timestamp(0))
         }
     }
 
@@ -311,18 +327,18 @@ mod tests {
 
     #[test]
     fn the_same_version_in_another_datastream_is_an_update() {
-        let of = |stream| Sighting {
+        let of = |stream| SeenEntity {
             stream: Stream::parse(stream),
             ..seen(Some(1), MESSAGE)
         };
-        let sent = of("Datastreams(1)").logged(Timestamp(1));
+        let sent = of("Datastreams(1)").logged(None, Timestamp(1));
         assert_eq!(of("Datastreams(1)").judge(Some(&sent)), Novelty::Repeat);
         assert_eq!(of("Datastreams(2)").judge(Some(&sent)), UPDATE);
     }
 
     #[test]
     fn an_id_with_another_time_may_be_a_new_entity() {
-        let reused = Sighting {
+        let reused = SeenEntity {
             phenomenon_time: Some(Timestamp(2)),
             ..seen(Some(2), MESSAGE)
         };

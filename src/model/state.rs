@@ -13,7 +13,7 @@ word_enum! {
         Updated = "updated",
         /// The last POST failed, and the hub is retrying.
         Inactive = "inactive",
-        /// Retries ran out. Nothing is sent, and the cursor is kept.
+        /// Retries ran out, and the cursor is kept. Only one that the hub keeps is still tried.
         Disabled = "disabled",
     }
 }
@@ -80,8 +80,8 @@ impl Health {
     /// Every transition but a renewal and a removal.
     pub fn after(self, cause: Cause) -> Self {
         match (self.state, cause) {
-            (State::Disabled, _) => self,
             (_, Cause::Delivered) => Self::ACTIVE,
+            (State::Disabled, _) => self,
             (State::Active | State::Updated, Cause::Failed(now, _)) => Self {
                 state: State::Inactive,
                 failing_since: Some(now),
@@ -127,7 +127,7 @@ mod tests {
         ];
         assert_eq!(
             states(&causes),
-            [Inactive, Active, Inactive, Inactive, Disabled, Disabled]
+            [Inactive, Active, Inactive, Inactive, Disabled, Active]
         );
     }
 
@@ -151,7 +151,6 @@ mod tests {
             for (cause, state) in causes.iter().zip(states(&causes)) {
                 failures = match cause {
                     Cause::Failed(..) => failures + 1,
-                    Cause::Delivered if failures >= 2 => failures,
                     _ => 0,
                 };
                 prop_assert_eq!(state == State::Disabled, failures >= 2);

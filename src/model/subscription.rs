@@ -11,7 +11,7 @@ use super::change::Changes;
 use super::credentials::Credentials;
 use super::custom::CustomEvent;
 use super::event::{Gap, Position};
-use super::history::History;
+use super::history::{History, Occasion};
 use super::key::{Admission, KeyId};
 use super::shortfall::Shortfall;
 use super::state::{Health, Standing, State};
@@ -66,6 +66,11 @@ impl SubscriptionKey {
         let mut matching = matching.cloned().unwrap_or_default();
         matching.sort_all_objects();
         Self(Sha256::digest(format!("{topic}\n{callback}\n{matching}")).into())
+    }
+
+    /// By the secret part of its URL, which is not stored.
+    pub fn of_pull(token: &str) -> Self {
+        Self(Sha256::digest(format!("pull {token}")).into())
     }
 
     pub fn shard(self) -> Shard {
@@ -125,11 +130,19 @@ pub struct Options {
     /// Set if the hub renews it, to the seconds for which it does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub renewed_for: Option<u32>,
+    /// Its subscriber fetches the events, and has no callback.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_pull: bool,
 }
 
 impl Options {
     pub fn has_filter(&self) -> bool {
         self.custom.is_some() || self.matching.is_some()
+    }
+
+    /// Whether nobody but the hub is going to bring it back after an outage of its callback.
+    pub fn is_kept_by_hub(&self) -> bool {
+        self.renewed_for.is_some() || self.declared_in.is_some()
     }
 
     /// When the hub begins to renew a subscription that ends at this time. Half of its lifetime is
@@ -177,6 +190,8 @@ word_enum! {
         WebSub = "websub",
         /// An operator declared it in a file.
         Declared = "declared",
+        /// Its subscriber fetches the events, which renews it.
+        Pull = "pull",
     }
 }
 
@@ -189,6 +204,7 @@ impl Terms {
     pub fn kind(&self) -> SubscriptionKind {
         match self.options.declared_in {
             Some(_) => SubscriptionKind::Declared,
+            None if self.options.is_pull => SubscriptionKind::Pull,
             None => SubscriptionKind::WebSub,
         }
     }
@@ -256,6 +272,10 @@ pub struct Subscription {
     /// Where the latest of those is to start, until the worker has stored that it took it up.
     pub pending_replay: Option<Position>,
     pub paused: bool,
+    /// Where its latest replay ends.
+    pub replay_through: Position,
+    /// When its history was last asked for again, or zero.
+    pub resync_asked_at: i64,
     /// The events up to here were set aside by hand, wherever the cursor is.
     pub skipped_through: Position,
     /// An incident has told of the events that were trimmed up to here while it was halted.
@@ -283,13 +303,29 @@ impl Subscription {
         }
     }
 
+    /// Its id alone could be given out again after a restore.
+    pub fn seed(&self) -> i64 {
+        self.id.0.rotate_left(48) ^ self.created_at.0
+    }
+
+    pub fn resync_if_asked(&self, cursor: Position, now: Timestamp) -> Option<Box<History>> {
+        let occasion = Occasion {
+            seed: self.seed(),
+            previous: self.progress.history.as_deref(),
+            cursor,
+            changes: self.terms.options.changes,
+            now,
+        };
+        occasion.resync_if_asked(self.resync_asked_at)
+    }
+
     /// Unlike the cursor, it is past a skipped event before the worker has heard of that.
     pub fn waiting_after(&self) -> Position {
         self.cursor().max(self.skipped_through)
     }
 
     /// Positions from before its topic was collected, until a delivery has told of them.
-    pub fn untold_gap(&self) -> Option<Gap> {
+    pub fn pending_gap(&self) -> Option<Gap> {
         match self.shortfall.as_deref()? {
             Shortfall::NotCollected { gap, .. } if self.progress.last_delivery_at.is_none() => *gap,
             _ => None,

@@ -21,6 +21,9 @@ fn millis(duration: Duration) -> i64 {
 }
 
 impl Timestamp {
+    /// The start of the year 1000. FROST's grammar has no year with a leading zero.
+    pub const FIRST_IN_QUERIES: Self = Self(-30_610_224_000_000);
+
     pub fn now() -> Self {
         Self(millis(
             SystemTime::now()
@@ -85,6 +88,11 @@ impl FromStr for ExactTime {
     type Err = BadTime;
 
     fn from_str(text: &str) -> Result<Self, BadTime> {
+        // FROST writes the year 10000 so, which "no end" becomes west of Greenwich. It counts as the last second.
+        if let Some(rest) = text.strip_prefix("+10000-") {
+            format!("2000-{rest}").parse::<Self>()?;
+            return Ok(Self(jiff::civil::datetime(9999, 12, 31, 23, 59, 59, 0)));
+        }
         let pieces = Pieces::parse(text).map_err(|_| BadTime)?;
         let local = pieces.date().to_datetime(pieces.time().ok_or(BadTime)?);
         let offset = pieces.to_numeric_offset().ok_or(BadTime)?;
@@ -95,7 +103,8 @@ impl FromStr for ExactTime {
 
 impl fmt::Display for ExactTime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}Z", self.0)
+        self.0.fmt(f)?;
+        f.write_str("Z")
     }
 }
 
@@ -169,6 +178,12 @@ impl Backoff {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_year_after_the_last_is_the_last_second() {
+        let time: ExactTime = "+10000-01-01T04:59:59Z".parse().unwrap();
+        assert_eq!(time.to_string(), "9999-12-31T23:59:59Z");
+    }
 
     #[test]
     fn the_last_day_of_9999_is_a_time_like_any_other() {

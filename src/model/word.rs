@@ -11,10 +11,11 @@
 /// }
 /// ```
 macro_rules! word_enum {
+    // As a `literal`, the word would be hidden from utoipa, which would list the variants' names.
     (
         $(#[$meta:meta])*
         $name:ident {
-            $($(#[$doc:meta])* $variant:ident = $word:literal),+ $(,)?
+            $($(#[$doc:meta])* $variant:ident = $word:tt),+ $(,)?
         }
     ) => {
         $(#[$meta])*

@@ -10,7 +10,7 @@ use super::call_error::CallError;
 use super::callbacks::CallbackClient;
 use super::guard::Confidential;
 use super::http_client::secret_header;
-use super::oauth2::{TokenError, TokenSource, TokenTransport};
+use super::oauth2::{TokenError, TokenSource, TokenTransport, may_refuse_token};
 use super::reply::Reply;
 use super::slots::CallClass;
 use crate::model::callback::Callback;
@@ -79,7 +79,7 @@ impl Pass<'_> {
 
     /// Whether the reply has refused its token, and the call is worth repeating with a new one.
     pub async fn is_outdated(&self, reply: &Result<Reply, CallError>) -> bool {
-        let is_refused = matches!(reply, Ok(reply) if reply.status == StatusCode::UNAUTHORIZED);
+        let is_refused = matches!(reply, Ok(reply) if may_refuse_token(reply.status));
         match (&self.authentication.tokens, &self.token) {
             (Some(tokens), Some(token)) if is_refused => Box::pin(tokens.replace(token)).await,
             _ => false,

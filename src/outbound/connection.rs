@@ -3,7 +3,7 @@
 //! hyper splits a connection in two: a sender that takes requests, and a driver that does the I/O
 //! and must be polled for anything to happen. Its pooled clients spawn a task for each driver, so
 //! that every request and reply passes between two tasks. Here the calling task polls the driver
-//! itself, which is cheaper; docs/performance.md has the figures. It also means that the socket
+//! itself, which is cheaper; docs/architecture.md has the figures. It also means that the socket
 //! closes when its call gives up. A spawned driver would keep writing to a server that never reads,
 //! and hold the socket and the body outside every limit. The price is that nothing watches an idle
 //! connection: only the next request finds out that the server has closed it.

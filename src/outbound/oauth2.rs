@@ -25,14 +25,16 @@ const MARGIN: Duration = Duration::from_secs(30);
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(1);
 /// Beyond this many clients, those that nothing holds are forgotten.
 const KEPT_WHILE_UNUSED: usize = 1000;
-/// Those of RFC 6749 §5.2. Anything else in a reply stays unquoted.
-const ERROR_CODES: [&str; 6] = [
+/// Those of RFC 6749 §5.2 and RFC 8707. Anything else in a reply stays unquoted.
+const ERROR_CODES: [&str; 8] = [
     "invalid_request",
     "invalid_client",
     "invalid_grant",
     "unauthorized_client",
     "unsupported_grant_type",
     "invalid_scope",
+    "invalid_target",
+    "access_denied",
 ];
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -53,6 +55,11 @@ impl TokenError {
     pub fn is_refusal(&self) -> bool {
         matches!(self, Self::Refused { status, .. } if matches!(status.as_u16(), 400 | 401 | 403))
     }
+}
+
+/// RFC 6750 has 401 for a stale token, but some gateways answer with 403.
+pub fn may_refuse_token(status: StatusCode) -> bool {
+    matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
 }
 
 fn in_parentheses(code: Option<&str>) -> String {
@@ -108,7 +115,7 @@ impl TokenSource {
         state.latest.insert(outcome).token.clone()
     }
 
-    /// Call it after a 401. True if `token` will then give another one.
+    /// Call it after a refusal. True if `token` will then give another one.
     pub async fn replace(&self, refused: &HeaderValue) -> bool {
         let mut state = self.state.lock().await;
         let held = state.latest.as_ref().and_then(|it| it.token.as_ref().ok());
@@ -168,8 +175,12 @@ fn token_request(client: &OAuth2Client, style: Style) -> (HeaderMap, Bytes) {
     headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
     let mut form = form_urlencoded::Serializer::new(String::new());
     form.append_pair("grant_type", "client_credentials");
-    if let Some(scope) = &client.scope {
-        form.append_pair("scope", scope);
+    for (name, value) in [
+        ("scope", &client.scope),
+        ("audience", &client.audience),
+        ("resource", &client.resource),
+    ] {
+        form.extend_pairs(value.iter().map(|value| (name, value)));
     }
     match style {
         Style::Header => {

@@ -10,7 +10,7 @@ use http::{HeaderMap, Method, StatusCode};
 use tokio::sync::Semaphore;
 
 use super::http_client::{client_builder, root_cause, secret_header};
-use super::oauth2::{TokenError, TokenSources, TokenTransport};
+use super::oauth2::{TokenError, TokenSources, TokenTransport, may_refuse_token};
 use super::priority::{ByPriority, Priority};
 use super::tls::{TlsFileError, client_config};
 use crate::model::certificate::CertificateProblem;
@@ -131,7 +131,7 @@ impl PublisherClient {
 
     /// Where the hub reaches a URL that lies under the publisher's public root.
     pub fn locate(&self, url: &str) -> Option<String> {
-        self.publisher.root.rebase(url, &self.publisher.http_root)
+        self.publisher.rebase(url, &self.publisher.http_root)
     }
 
     /// Reads a body of up to `limit` bytes.
@@ -228,7 +228,7 @@ impl PublisherClient {
         let token = tokens.token(self).await?;
         headers.insert(AUTHORIZATION, token.clone());
         let fetched = send_with(headers.clone()).await?;
-        if fetched.status != StatusCode::UNAUTHORIZED || !tokens.replace(&token).await {
+        if !may_refuse_token(fetched.status) || !tokens.replace(&token).await {
             return Ok(fetched);
         }
         headers.insert(AUTHORIZATION, tokens.token(self).await?);

@@ -15,11 +15,11 @@ use crate::settings::text::read_text;
 #[error("cannot use {} for TLS: {problem}", .file.display())]
 pub struct TlsFileError {
     file: PathBuf,
-    problem: Problem,
+    problem: TlsProblem,
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Problem {
+enum TlsProblem {
     #[error(transparent)]
     Unreadable(#[from] io::Error),
     #[error(transparent)]
@@ -31,7 +31,7 @@ enum Problem {
 }
 
 impl TlsFileError {
-    fn new(file: &Path, problem: impl Into<Problem>) -> Self {
+    fn new(file: &Path, problem: impl Into<TlsProblem>) -> Self {
         Self {
             file: file.to_owned(),
             problem: problem.into(),
@@ -82,7 +82,7 @@ fn read_pem<T: PemObject>(file: &Path) -> Result<Vec<T>, TlsFileError> {
         .collect::<Result<Vec<T>, _>>()
         .map_err(|error| TlsFileError::new(file, error))?;
     if blocks.is_empty() {
-        return Err(TlsFileError::new(file, Problem::NoBlock));
+        return Err(TlsFileError::new(file, TlsProblem::NoBlock));
     }
     Ok(blocks)
 }

@@ -1,15 +1,20 @@
-//! The ways by which a publisher's events reach the log. Each kind is a `Source`.
+//! All that the hub reads from a publisher: its events, its past and its word on access.
+//!
+//! Each way by which events reach the log is a `Source`.
 
-pub mod admit;
+pub mod admission;
 mod answer;
+pub mod feed_queries;
 mod feeds;
 pub mod follow;
+pub mod history;
 mod interface;
 pub mod landing_page;
 pub mod mqtt;
 mod ping;
 mod poll;
 mod schemas;
+pub mod validation;
 
 use std::collections::HashMap;
 use std::sync::Arc;

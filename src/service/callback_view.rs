@@ -7,13 +7,14 @@
 use std::collections::HashSet;
 
 use super::access::{Grants, Identity, Inspector};
+use crate::access::{self, Party, Use};
 use crate::core::Core;
-use crate::keys::{self, Party, Use};
 use crate::model::callback::Callback;
 use crate::model::key::Key;
 use crate::model::request::RequestStatus;
 use crate::model::subscription::SubscriptionId;
 use crate::model::topic::TopicKey;
+use crate::sensorthings::feed::Feed;
 use crate::store::requests::RequestRecord;
 use crate::store::subscriptions::SubscriptionFilter;
 use crate::store::{Paging, StoreError};
@@ -59,7 +60,8 @@ impl<'v> CallbackView<'v> {
             return callback.as_str();
         };
         // A public topic's callbacks are not public, and only reading counts such topics as granted.
-        let is_own_grant = keys::decide(&self.core.settings, Party::Key(key), Use::Publish, topic);
+        let is_own_grant =
+            access::decide(&self.core.settings, Party::Key(key), Use::Publish, topic);
         if grants.shows(who, topic) && is_own_grant.is_ok() {
             callback.as_str()
         } else {
@@ -156,6 +158,10 @@ impl Search {
 
     fn finds(&self, topic_url: &str, topic: &TopicKey, callback: &str) -> bool {
         let text = format!("{topic_url} {topic} {callback}");
-        text.to_lowercase().contains(&self.0)
+        let key = topic.as_str().to_lowercase();
+        let mut words = Feed::words_in_key(&self.0);
+        let is_feed_with_words =
+            topic.is_feed() && words.all(|word| key.contains(&word.to_lowercase()));
+        is_feed_with_words || text.to_lowercase().contains(&self.0)
     }
 }

@@ -11,13 +11,13 @@ use super::access::{Administrator, Grants, Identity};
 use super::obstacle::Obstacle;
 use crate::catalogue::{Entries, Entry, governing};
 use crate::cluster::Signal;
-use crate::compute::Compute;
 use crate::core::Core;
 use crate::model::incident::{Incident, IncidentKind};
 use crate::model::subscription::{Options, Subscription, Terms};
 use crate::model::topic::TopicKey;
 use crate::store::StoreError;
 pub use crate::store::catalogue::NamedEvent;
+use crate::view::compute::Compute;
 use crate::view::typing::{accepts, service};
 use crate::websub::terms::{UnservedTopic, served_topic};
 

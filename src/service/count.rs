@@ -2,7 +2,10 @@
 
 use std::fmt;
 
+use crate::core::Core;
 use crate::log::{Log, Selector, Span};
+use crate::model::event::Position;
+use crate::model::topic::TopicKey;
 use crate::store::StoreError;
 
 const MAX_COUNTED: usize = 100_000;
@@ -27,9 +30,25 @@ impl EventCount {
         }
         let room = MAX_COUNTED - self.events;
         let found = log.count(selector, span, room + 1).await?;
-        self.events += found.min(room);
-        self.is_capped = found > room;
+        self.add_found(found);
         Ok(())
+    }
+
+    /// Adds the entities that a reader at this position gets from the publisher.
+    pub(super) async fn add_overtaken(
+        &mut self,
+        core: &Core,
+        topic: &TopicKey,
+        after: Position,
+    ) -> Result<(), StoreError> {
+        let overtaken = core.store.overtaken();
+        self.add_found(overtaken.count_after(topic, after, MAX_COUNTED + 1).await?);
+        Ok(())
+    }
+
+    fn add_found(&mut self, events: usize) {
+        self.is_capped |= self.events + events > MAX_COUNTED;
+        self.events = MAX_COUNTED.min(self.events + events);
     }
 }
 

@@ -109,9 +109,8 @@ impl Exports {
         };
         let end = log.cursor_at(read_until).await?;
         log.wait_for(end).await;
-        let trimmed = log.trimmed(&Selector::of(&source.topic)).await?;
         Ok(Export {
-            gap: Gap::between(cursor, trimmed),
+            gap: log.lost_after(&Selector::of(&source.topic), cursor).await?,
             core: Arc::clone(&self.core),
             key: observer.key().cloned(),
             reader: EventReader::new(&self.core, source, cursor)
@@ -125,7 +124,7 @@ impl Exports {
 }
 
 pub struct Export {
-    /// What retention had dropped from the range when the export began.
+    /// What retention or a restore had taken when the export began.
     pub gap: Option<Gap>,
     pub output: Output,
     core: Arc<Core>,

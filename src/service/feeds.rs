@@ -6,21 +6,24 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use super::obstacle::Obstacle;
+use super::survey::Survey;
 use crate::core::Core;
-use crate::feed::{Condition, Metadata, Viewpoint, described, find_layout, is_refusal};
-use crate::model::event::{NewEvent, Position};
-use crate::model::reference::attach;
-use crate::model::sensorthings::{Entity, StreamKind};
+use crate::model::doubt::Unjudged;
+use crate::model::reference::{attach, without_stream};
+use crate::model::sensorthings::{Entity, Stream, StreamKind};
 use crate::model::topic::TopicKey;
 use crate::outbound::PublisherClient;
-use crate::outbound::sensorthings::{ApiError, ApiRequest, Purpose};
+use crate::outbound::sensorthings::{Api, ApiError, ApiRequest, Purpose};
+use crate::publisher::feed_queries::{
+    FeedAccess, Metadata, Rating, Sample, Watch, described, find_layout, is_refusal,
+};
 use crate::sensorthings::feed::{Feed, Layout};
-use crate::sensorthings::odata::{Direction, Options};
+use crate::sensorthings::odata::Direction;
 use crate::settings::PublisherId;
 
 const LAYOUT_KEPT_FOR: Duration = Duration::from_secs(60);
@@ -47,6 +50,8 @@ impl From<ApiError> for PreviewError {
 pub struct Window {
     pub offset: usize,
     pub limit: usize,
+    /// How many of the last values of each are wanted, or 0 for just the latest.
+    pub recent: usize,
 }
 
 /// Which of the latest Observations a preview has.
@@ -65,6 +70,13 @@ pub struct Preview {
     /// A page of them, as in the feed's events, each with its `latest` Observation or null.
     #[schema(value_type = Vec<Object>)]
     pub datastreams: Vec<Box<RawValue>>,
+    /// Why the feed's rules cannot judge the latest values on this page.
+    pub unjudged: Unjudged,
+    /// For a feed with `alarm`: the notices of all who are in alarm now, and of those known to be silent.
+    #[schema(value_type = Option<Vec<Object>>)]
+    pub alarms: Option<Vec<Box<RawValue>>>,
+    /// Whether more may be in alarm. It lists 1,000, and of a feed that nobody reads it judges 2,000 Datastreams.
+    pub alarms_capped: bool,
     /// The URL of the next page.
     pub next: Option<String>,
 }
@@ -148,13 +160,16 @@ impl Feeds {
         let turn = self.preview_turns.try_acquire();
         let _turn = turn.map_err(|_| PreviewError::Busy)?;
         let (client, feed) = self.allowed(topic)?;
-        let layout = self.layout(client).await?;
-        let viewpoint = Viewpoint::of(&self.core, feed.viewer)?;
-        let api = viewpoint.api(self.core.api(client, Purpose::Bulk));
-        let filter = viewpoint.filter(feed.datastreams.as_deref());
+        let access = FeedAccess::of(&self.core, feed.viewer)?;
+        let layout = access.within(self.layout(client).await?);
+        let api = access.api(self.core.api(client, Purpose::Bulk));
+        let filter = access.filter(&client.publisher.root, feed.datastreams.as_deref());
         let mut preview = Preview {
             count: Some(0),
             datastreams: Vec::new(),
+            unjudged: Unjudged::default(),
+            alarms: None,
+            alarms_capped: false,
             next: None,
         };
         let mut refusals = Vec::new();
@@ -167,9 +182,11 @@ impl Feeds {
             } else {
                 window.limit - listed.len()
             };
-            let latest = Options::default().ordered_by("phenomenonTime", Direction::Descending);
+            let latest = layout
+                .options()
+                .ordered_by("phenomenonTime", Direction::Descending);
             let options = described(kind)
-                .expanding("Observations", latest.limited_to(1))
+                .expanding("Observations", latest.limited_to(window.recent.max(1)))
                 .filtered(filter.for_kind(kind))
                 .counted(true)
                 .skipping(offset)
@@ -200,11 +217,40 @@ impl Feeds {
             let separator = if url.contains('?') { '&' } else { '?' };
             let offset = window.offset + listed.len();
             let limit = window.limit;
-            preview.next = Some(format!("{url}{separator}offset={offset}&limit={limit}"));
+            let mut next = format!("{url}{separator}offset={offset}&limit={limit}");
+            if window.recent > 0 {
+                next.push_str(&format!("&recent={}", window.recent));
+            }
+            preview.next = Some(next);
+        }
+        let watch = Watch::new(
+            &self.core,
+            &feed,
+            layout,
+            layout.source(&client.publisher.root),
+        );
+        let own_api = self.core.api(client, Purpose::Bulk);
+        let source = layout.source(&client.publisher.root);
+        let carried = judge(&watch, own_api, &source, &listed, &mut preview.unjudged).await?;
+        if feed.alarm.is_some() {
+            let survey = Survey {
+                core: &self.core,
+                api: own_api,
+                topic,
+                feed: &feed,
+                layout,
+                watch: &watch,
+            };
+            let (alarms, is_capped) = survey.alarms().await?;
+            (preview.alarms, preview.alarms_capped) = (Some(alarms), is_capped);
         }
         if shown == Shown::WhatTheFeedCarries {
-            self.hide_uncarried(&feed, &layout.source(&client.publisher.root), &mut listed)
-                .await;
+            // Whether a feed with rules carries a value depends on those before it, so it shows none.
+            for it in &mut listed {
+                it.earlier.clear();
+                it.latest
+                    .take_if(|_| !feed.is_plain() || !carried.contains(&it.stream));
+            }
             // Such a `when` picks Datastreams as a filter does, and so keeps the others from its readers.
             if feed
                 .when
@@ -214,39 +260,55 @@ impl Feeds {
                 preview.count = None;
             }
         }
-        preview.datastreams = listed.iter().filter_map(Previewed::to_json).collect();
+        preview.datastreams = listed.iter().filter_map(|it| it.to_json(window)).collect();
         Ok(preview)
     }
+}
 
-    /// Whether a feed with rules carries a value depends on those before it, so it shows none.
-    async fn hide_uncarried(&self, feed: &Feed, source: &TopicKey, listed: &mut [Previewed]) {
-        let mut carried = HashSet::new();
-        if let Some(when) = feed.when.as_ref().filter(|_| feed.is_plain()) {
-            let mut values = Vec::new();
-            for (index, it) in listed.iter().enumerate() {
-                if let Some(latest) = &it.latest {
-                    let event = NewEvent::new(source.clone(), latest.clone());
-                    let metadata = Metadata::of(it.kind, &it.datastream);
-                    values.push((event.committed_at(Position(index as i64)), metadata));
-                }
-            }
-            let values: Vec<_> = values.iter().map(|(event, it)| (event, it)).collect();
-            carried = Condition::new(&self.core, source, when)
-                .holds_for(&values)
-                .await;
+/// Returns the Datastreams whose latest value passes.
+async fn judge(
+    watch: &Watch,
+    api: Api<'_>,
+    source: &TopicKey,
+    listed: &[Previewed],
+    unjudged: &mut Unjudged,
+) -> Result<HashSet<Stream>, ApiError> {
+    let sample = |it: &Previewed| {
+        let metadata = Arc::new(Metadata::of(it.stream.kind, &it.datastream));
+        Sample::read(source, it.latest.clone()?, &it.stream, &metadata)
+    };
+    let samples: Vec<_> = listed.iter().filter_map(sample).collect();
+    let mut passing = HashSet::new();
+    for (sample, judged) in samples
+        .iter()
+        .zip(watch.condition.judge_each(api, &samples).await?)
+    {
+        let stream = &sample.observed.stream;
+        if let Some(doubt) = watch.with_age(sample, judged).doubt() {
+            unjudged.count(doubt);
+            unjudged.note_latest(stream, Some(doubt));
         }
-        for (index, it) in listed.iter_mut().enumerate() {
-            it.latest
-                .take_if(|_| !carried.contains(&Position(index as i64)));
-        }
+        passing.extend((judged.verdict == Rating::Passed).then(|| stream.clone()));
     }
+    Ok(passing)
 }
 
 /// A Datastream and its latest Observation, both as JSON.
 struct Previewed {
-    kind: StreamKind,
+    stream: Stream,
     datastream: Bytes,
     latest: Option<Bytes>,
+    /// Newest first.
+    earlier: Vec<Reading>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Reading {
+    #[serde(rename = "@iot.id")]
+    id: Option<Box<RawValue>>,
+    phenomenon_time: Option<Box<RawValue>>,
+    result: Option<Box<RawValue>>,
 }
 
 impl Previewed {
@@ -256,14 +318,27 @@ impl Previewed {
         let observations: Vec<&RawValue> = serde_json::from_str(observations).ok()?;
         entity.remove("Observations");
         Some(Self {
-            kind,
+            stream: Stream {
+                kind,
+                id: entity.id()?,
+            },
             datastream: entity.to_json(),
             latest: observations.first().map(|it| it.get().to_owned().into()),
+            earlier: observations
+                .iter()
+                .skip(1)
+                .filter_map(|it| serde_json::from_str(it.get()).ok())
+                .collect(),
         })
     }
 
-    fn to_json(&self) -> Option<Box<RawValue>> {
-        let member = [br#""latest":"#, self.latest.as_deref().unwrap_or(b"null")].concat();
+    fn to_json(&self, window: Window) -> Option<Box<RawValue>> {
+        let latest = self.latest.as_ref().and_then(|it| without_stream(it));
+        let mut member = [br#""latest":"#, latest.as_deref().unwrap_or(b"null")].concat();
+        if window.recent > 0 {
+            member.extend(br#","earlier":"#);
+            serde_json::to_writer(&mut member, &self.earlier).ok()?;
+        }
         serde_json::from_slice(&attach(&self.datastream, &member)?).ok()
     }
 }

@@ -1,12 +1,12 @@
-//! Reports what retention takes from subscriptions that are paused, disabled or expired. Their
+//! Reports what retention takes for good from subscriptions that are paused, disabled or expired. Their
 //! workers read nothing, and so would find out only when they go on.
 
 use std::collections::HashMap;
 
 use crate::core::Core;
-use crate::log::Selector;
 use crate::model::event::Gap;
-use crate::model::incident::{Incident, IncidentKind};
+use crate::model::incident::Incident;
+use crate::publisher::history::overtaken::lost_through;
 use crate::store::StoreError;
 
 pub async fn note_losses(core: &Core) -> Result<(), StoreError> {
@@ -19,15 +19,15 @@ pub async fn note_losses(core: &Core) -> Result<(), StoreError> {
             .push(halted);
     }
     for (topic, of_topic) in by_topic {
-        let trimmed = core.log.dropped(&Selector::of(&topic)).await?;
+        let trimmed = lost_through(core, &topic).await?;
         for halted in of_topic {
             let Some(gap) = Gap::between(halted.accounted_through, trimmed) else {
                 continue;
             };
             subscriptions.note_gap(halted.id, gap.last).await?;
-            let detail = format!("retention trimmed undelivered events among positions {gap}");
+            let lost = core.log.find_period_of(gap).await?;
             core.journal
-                .record(Incident::new(IncidentKind::Gap, &topic, &detail).about(halted.id));
+                .record(Incident::of_trim(&topic, lost).about(halted.id));
         }
     }
     Ok(())

@@ -101,6 +101,10 @@ pub async fn import(
             let database = settings.store.database.to_string();
             ImportError::Destination { database, source }
         })?;
+    let settings = &match &store {
+        Some(store) => store.with_known_publishers(settings).await?,
+        None => settings.clone(),
+    };
 
     let mut importer = Importer {
         settings,

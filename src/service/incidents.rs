@@ -89,6 +89,8 @@ impl Incidents {
                 closed_at: incident.closed_at,
             });
         }
-        Ok(page.cut_by_id(records, |record| record.id))
+        page.cut_by_id(records, |record| record.id)
+            .counted(incidents.count(filter))
+            .await
     }
 }

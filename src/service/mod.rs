@@ -22,6 +22,7 @@ pub mod output;
 pub mod paging;
 pub mod preview;
 pub mod publishing;
+pub mod pulls;
 mod quotas;
 mod rate_limit;
 pub mod reader;
@@ -30,6 +31,7 @@ mod renewals;
 pub mod requests;
 pub mod streams;
 pub mod subscriptions;
+mod survey;
 pub mod topics;
 pub mod trace;
 pub mod upkeep;
@@ -48,6 +50,7 @@ use health::Health;
 use incidents::Incidents;
 use keys::{Enforcement, Keys};
 use publishing::Publishing;
+use pulls::Pulls;
 use quotas::Quotas;
 use requests::Requests;
 use streams::Streams;
@@ -79,8 +82,9 @@ pub struct Services {
     pub incidents: Incidents,
     pub keys: Keys,
     pub publishing: Publishing,
+    pub pulls: Pulls,
     pub requests: Requests,
-    pub streams: Streams,
+    pub streams: Arc<Streams>,
     pub subscriptions: Arc<Subscriptions>,
     pub topics: Arc<Topics>,
     pub traces: Traces,
@@ -104,6 +108,14 @@ impl Services {
         let topics = Arc::new(Topics::new(core, sources, &quotas, &grants));
         let custom_events = Arc::new(CustomEvents::new(core, &quotas, &topics, &grants));
         let subscriptions = Arc::new(Subscriptions::new(core, sources, &grants));
+        let streams = Arc::new(Streams::new(
+            core,
+            sources,
+            &topics,
+            &custom_events,
+            &grants,
+            stop,
+        ));
         let for_steps = StepServices {
             quotas: Arc::clone(&quotas),
             catalogue: Arc::clone(&catalogue),
@@ -131,7 +143,15 @@ impl Services {
                 &subscriptions,
                 &grants,
             ),
-            streams: Streams::new(core, &topics, &custom_events, &grants, stop),
+            pulls: Pulls {
+                core: Arc::clone(core),
+                grants: Arc::clone(&grants),
+                quotas: Arc::clone(&quotas),
+                topics: Arc::clone(&topics),
+                custom_events: Arc::clone(&custom_events),
+                streams: Arc::clone(&streams),
+            },
+            streams,
             traces: Traces::new(core, &grants),
             enforcement,
             verification: Arc::new(Queue::new(core, verifier)),

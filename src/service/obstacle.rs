@@ -1,8 +1,8 @@
 //! Why a topic's events cannot be had.
 
-use crate::history::HistoryError;
-use crate::keys::{Refusal, Withheld};
+use crate::access::{Refusal, Withheld};
 use crate::publisher::OpenTopicError;
+use crate::publisher::history::HistoryError;
 use crate::store::StoreError;
 use crate::telemetry::warn_store_failed;
 use crate::websub::discovery::DiscoveryError;

@@ -1,6 +1,6 @@
 //! Lists come a page at a time.
 
-use crate::store::Paging;
+use crate::store::{Paging, StoreError};
 
 /// Which part of a list is wanted.
 #[derive(Clone, Copy)]
@@ -14,6 +14,21 @@ pub struct Listing<T> {
     pub items: Vec<T>,
     /// Where the next page starts, unless this is the last.
     pub next: Option<i64>,
+    /// On all pages together, if that is known.
+    pub total: Option<usize>,
+}
+
+impl<T> Listing<T> {
+    /// `count` is run unless this page has all.
+    pub(super) async fn counted(
+        mut self,
+        count: impl Future<Output = Result<usize, StoreError>>,
+    ) -> Result<Self, StoreError> {
+        if self.total.is_none() {
+            self.total = Some(count.await?);
+        }
+        Ok(self)
+    }
 }
 
 impl PageRequest {
@@ -36,7 +51,12 @@ impl PageRequest {
             rows.truncate(self.limit);
             next = rows.last().map(id_of);
         }
-        Listing { items: rows, next }
+        let total = (self.after.is_none() && next.is_none()).then_some(rows.len());
+        Listing {
+            items: rows,
+            next,
+            total,
+        }
     }
 
     /// For lists in which `after` counts the rows before the page.

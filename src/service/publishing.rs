@@ -19,7 +19,7 @@ use crate::model::outcome::Rejection;
 use crate::model::received::Received;
 use crate::model::topic::{TopicError, TopicKey};
 use crate::model::upload::DataFormat;
-use crate::publisher::admit::admit;
+use crate::publisher::validation::admit;
 use crate::store::StoreError;
 
 /// The log waits out an outage of the store, but a client should hear of it.

@@ -18,7 +18,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::obstacle::Obstacle;
 use crate::core::Core;
 use crate::model::key::KeyId;
-use crate::model::subscription::SubscriptionKey;
+use crate::model::subscription::{SubscriptionKey, Terms};
 use crate::model::topic::TopicKey;
 use crate::settings::Publisher;
 use crate::store::StoreError;
@@ -151,8 +151,22 @@ impl Quotas {
         Ok(reservations)
     }
 
+    /// Under every quota that a new subscription counts for.
+    pub async fn reserve_for_subscription(
+        &self,
+        terms: &Terms,
+    ) -> Result<Vec<Reservation>, Obstacle> {
+        let mut room = self
+            .reserve_for_topic(Resource::Subscriptions, &terms.topic)
+            .await?;
+        if let Some(owner) = terms.owner() {
+            room.extend(self.reserve_for_key(owner).await?);
+        }
+        Ok(room)
+    }
+
     /// Room for one more subscription, if the key has a quota.
-    pub async fn reserve_for_key(&self, id: KeyId) -> Result<Option<Reservation>, Obstacle> {
+    async fn reserve_for_key(&self, id: KeyId) -> Result<Option<Reservation>, Obstacle> {
         let keys = self.core.keys.table();
         let Some(limit) = keys
             .get(id)

@@ -2,15 +2,18 @@
 
 use std::collections::HashMap;
 
+use crate::cluster::Signal;
 use crate::core::Core;
 use crate::model::event::Gap;
 use crate::model::incident::{Incident, IncidentKind};
 use crate::model::request::{Mode, Request, RequestParams};
 use crate::model::subscription::{Subscription, SubscriptionId};
+use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::store::{self, retry_transient};
 
 const COMPARED_AT_ONCE: usize = 1000;
+const KEYS_IN_INCIDENT: usize = 5;
 const REASON: &str = "the hub's database lost this subscription in a failover or a restore; \
     subscribe again";
 
@@ -37,9 +40,59 @@ pub async fn recover(core: &Core, lost_events: Option<Gap>, known: &[Subscriptio
          changes from that time, such as pauses and removals, are undone",
         core.settings.node_name
     );
-    let whole_hub = TopicKey::from_stored("/");
-    core.journal
-        .record(Incident::new(IncidentKind::Gap, &whole_hub, &detail));
+    record_with_keys(core, &detail);
+}
+
+pub fn note_restore(core: &Core, lost: Gap) {
+    let period = core.log.period_of(lost).period();
+    let detail = format!(
+        "the store has been restored or copied: it may have lost events of {period}, among positions \
+         {lost}, of which every subscriber is told; other changes from that time, such as new \
+         subscriptions, pauses and removals, are undone"
+    );
+    record_with_keys(core, &detail);
+}
+
+/// Has the histories of some topics sent again, for those subscriptions to which that happens by itself.
+pub async fn resync_all(core: &Core, is_affected: impl Fn(&TopicKey) -> bool) -> store::Result<()> {
+    let subscriptions = core.store.subscriptions();
+    let mut ids = Vec::new();
+    for Subscription {
+        id,
+        terms,
+        progress,
+        ..
+    } in subscriptions.with_history().await?
+    {
+        let resyncs = progress
+            .history
+            .is_some_and(|it| it.resyncs_by_itself(terms.options.changes));
+        ids.extend((resyncs && is_affected(&terms.topic)).then_some(id));
+    }
+    subscriptions.request_resync(&ids).await?;
+    core.signals.raise(Signal::Subscriptions);
+    Ok(())
+}
+
+/// A revocation may be among what was undone. Further keys get incidents of their own.
+fn record_with_keys(core: &Core, detail: &str) {
+    let record = |detail: &str| {
+        let whole_hub = TopicKey::from_stored("/");
+        core.journal
+            .record(Incident::new(IncidentKind::Gap, &whole_hub, detail));
+    };
+    let keys = core.keys.table();
+    let live = keys.iter().filter(|key| !key.is_expired(Timestamp::now()));
+    let live: Vec<_> = live.map(ToString::to_string).collect();
+    let mut lists = live.chunks(KEYS_IN_INCIDENT).map(|some| {
+        let some = some.join(", ");
+        format!("these keys are live, so revoke or rotate again any that had been: {some}")
+    });
+    record(&format!(
+        "{detail}; {}",
+        lists.next().as_deref().unwrap_or("no key is live")
+    ));
+    lists.for_each(|list| record(&list));
 }
 
 #[derive(PartialEq, Eq)]

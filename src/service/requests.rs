@@ -17,12 +17,13 @@ use super::quotas::{Counted, Quotas, Reservation};
 use super::subscriptions::{Concern, Health, HistoryRecord, SubscriptionRecord, Subscriptions};
 use crate::cluster::Signal;
 use crate::core::Core;
-use crate::history::Scope;
+use crate::model::doubt::Unjudged;
 use crate::model::event::Gap;
 use crate::model::request::{Mode, Request, RequestStatus};
 use crate::model::state::Standing;
 use crate::model::subscription::Terms;
 use crate::model::time::Timestamp;
+use crate::publisher::history::Scope;
 use crate::sensorthings::follow::{Compared, ServedBy};
 use crate::store::StoreError;
 pub use crate::store::requests::RequestRecord;
@@ -94,6 +95,8 @@ pub struct Delivery {
     pub last_delivery_at: Option<Timestamp>,
     pub set_aside: usize,
     pub gap: Option<Gap>,
+    /// The time in which the events of `gap` reached the hub, as an ISO 8601 interval.
+    pub gap_period: Option<String>,
     /// Null for a topic that is hosted or pinged.
     pub served_by: Option<ServedBy>,
     /// The hub has every entity that the publisher had stored for the topic by then. With a `lag` of
@@ -102,7 +105,9 @@ pub struct Delivery {
     pub compared: Option<Compared>,
     /// Why the hub cannot fetch what the broker misses on this topic, or null if it can.
     pub backfill_limitation: Option<String>,
-    /// Null unless it asked for one, and the publisher had Observations.
+    /// For a feed: what its rules could not judge since it began.
+    pub unjudged: Option<Unjudged>,
+    /// Null unless it asked for one.
     pub history: Option<HistoryRecord>,
     /// What `hub.since` asked for, and the hub did not hold.
     pub shortfall: Option<String>,
@@ -126,10 +131,12 @@ impl From<SubscriptionRecord> for Delivery {
             last_delivery_at: record.last_delivery_at,
             set_aside: record.set_aside,
             gap: record.gap,
+            gap_period: record.gap_period,
             served_by: record.served_by,
             checked_through: record.checked_through,
             compared: record.compared,
             backfill_limitation: record.backfill_limitation,
+            unjudged: record.unjudged,
             history: record.history,
             shortfall: record.shortfall,
         }
@@ -322,6 +329,12 @@ impl Requests {
     ) -> Result<Listing<RequestRecord>, StoreError> {
         let view = CallbackView::of_operator(&self.core, &self.grants, observer);
         let requests = view.list_requests(status, search, page.paging()).await?;
-        Ok(page.cut_by_id(requests, |request| request.id.0))
+        let listing = page.cut_by_id(requests, |request| request.id.0);
+        if view.own_search(search).is_some() {
+            return Ok(listing);
+        }
+        listing
+            .counted(self.core.store.requests().count_listed(status, search))
+            .await
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::access::{Grants, Observer, Subscriber};
+use super::access::{Grants, Identity, Observer, Subscriber};
 use super::count::EventCount;
 use super::feeds::{Feeds, Preview, PreviewError, Shown, Window};
 use super::obstacle::Obstacle;
@@ -23,6 +23,7 @@ use crate::outbound::Priority;
 use crate::outbound::sensorthings::Purpose;
 use crate::publisher::Sources;
 use crate::publisher::follow::coverage::{self, Coverage};
+use crate::sensorthings::feed::Feed;
 use crate::sensorthings::follow::{Compared, ServedBy};
 use crate::store::StoreError;
 use crate::store::topics::{BRIEF_HOLD, ListedTopic, TopicRow, TopicStatus};
@@ -51,8 +52,21 @@ pub struct TopicRecord {
     /// Whether there were more, since counting stops at 100,000.
     pub events_per_minute_capped: bool,
     pub last_event_age_seconds: Option<u64>,
-    /// Null too for a key that is not granted the topic.
+    /// Whether the caller may read its events.
+    pub granted: bool,
+    /// Its key, if it is a feed with an alarm.
+    #[serde(skip)]
+    pub alarm_feed: Option<TopicKey>,
+    /// Null too unless it is `granted`.
     pub last_event: Option<EventRecord>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ReadableFeed {
+    pub publisher: String,
+    pub url: String,
+    /// Whether it has to be read as it is, with no option added.
+    pub fixed: bool,
 }
 
 pub struct Topics {
@@ -95,7 +109,7 @@ impl Topics {
         // A feed could otherwise give what the publisher does not offer through this hub.
         if topic.is_feed() {
             let observations = self.feeds.check(topic).await?;
-            let url = observations.to_url();
+            let url = self.core.settings.url_of(&observations);
             return Box::pin(self.discover_as(priority, &url, &observations)).await;
         }
         if let Some(client) = self.core.publisher_of(topic) {
@@ -194,12 +208,81 @@ impl Topics {
         self.feeds.preview(&feed, window, shown).await
     }
 
+    /// The preview of a feed with `alarm`, for an operator.
+    pub async fn alarms(
+        &self,
+        observer: &Observer,
+        feed: &TopicKey,
+    ) -> Result<Preview, PreviewError> {
+        // Or an operator could make up a feed that asks the publisher with another key's account.
+        if self
+            .core
+            .store
+            .topics()
+            .get(feed)
+            .await
+            .map_err(Obstacle::from)?
+            .is_none()
+        {
+            return Err(Obstacle::permanent("nobody reads that feed now").into());
+        }
+        self.grants.admit_whole(observer, feed).await?;
+        let window = Window {
+            offset: 0,
+            limit: 1,
+            recent: 0,
+        };
+        self.feeds
+            .preview(feed, window, Shown::WhatTheFeedCarries)
+            .await
+    }
+
+    /// For each publisher, the widest feed that a caller may read, or else those that are granted by name.
+    pub fn feeds_for(&self, who: &Identity) -> Vec<ReadableFeed> {
+        let settings = &self.core.settings;
+        let own = who
+            .key()
+            .iter()
+            .flat_map(|key| &key.definition.topics)
+            .flat_map(|it| &it.prefixes)
+            .cloned()
+            .collect::<Vec<_>>();
+        let mut readable = Vec::new();
+        for publisher in settings.publishers.iter().filter(|it| it.has_feeds()) {
+            let describe = |feed: &TopicKey, fixed| ReadableFeed {
+                publisher: publisher.name.clone(),
+                url: settings.url_of(feed),
+                fixed,
+            };
+            let whole = [false, true].map(|granted| {
+                Feed {
+                    granted,
+                    ..Feed::default()
+                }
+                .key(&publisher.root)
+            });
+            if let Some(feed) = whole.iter().find(|it| self.grants.may_admit(who, it)) {
+                readable.push(describe(feed, false));
+            }
+            if !self.grants.may_admit(who, &whole[0]) {
+                let named = own.iter().chain(&settings.public_prefixes);
+                let named = named.filter(|it| Feed::of_key(&publisher.root, it).is_some());
+                readable.extend(named.map(|feed| describe(feed, true)));
+            }
+        }
+        readable
+    }
+
     /// Turns a URL as lists show it, or a part of one, into the same of a topic's key.
     fn as_stored(&self, search: &str) -> String {
         let settings = &self.core.settings;
         let search = search.trim();
-        let own_url = format!("{}{search}", settings.base_url());
-        let is_own_path = search.starts_with("/topics/") || search.starts_with("/feeds/");
+        if search.trim_matches('/') == "feeds" {
+            return FEED_PREFIX.to_owned();
+        }
+        let path = search.trim_start_matches('/');
+        let own_url = format!("{}/{path}", settings.base_url());
+        let is_own_path = search.starts_with("/topics/") || path.starts_with("feeds/");
         if let Ok(topic) = settings.key_of(if is_own_path { &own_url } else { search }) {
             return topic.to_string();
         }
@@ -223,6 +306,7 @@ impl Topics {
         let topics = self.core.store.topics();
         let search = search.map(|text| self.as_stored(text));
         let rows = page.cut_by_offset(topics.list(search.as_deref(), page.paging()).await?);
+        let rows = rows.counted(topics.count_listed(search.as_deref())).await?;
         let minute_ago = Since::Time(Timestamp::now().minus(Duration::from_secs(60)));
         let last_minute = Span::after(self.core.log.cursor_at(Some(minute_ago)).await?);
         let mut items = Vec::new();
@@ -231,12 +315,14 @@ impl Topics {
         for (listed, coverage) in rows.items.into_iter().zip(coverages) {
             let may_read = self.grants.shows(observer, &listed.row.topic);
             let mut record = self.record(listed, coverage, last_minute).await?;
+            record.granted = may_read;
             record.last_event.take_if(|_| !may_read);
             items.push(record);
         }
         Ok(Listing {
             items,
             next: rows.next,
+            total: rows.total,
         })
     }
 
@@ -276,6 +362,12 @@ impl Topics {
             events_per_minute: recent.events,
             events_per_minute_capped: recent.is_capped,
             last_event_age_seconds: last_event_age.map(|age| age.as_secs()),
+            granted: true,
+            alarm_feed: core
+                .settings
+                .publishers
+                .has_alarm(&row.topic)
+                .then(|| row.topic.clone()),
             last_event: last_event.map(EventRecord::of),
         })
     }

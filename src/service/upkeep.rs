@@ -1,36 +1,44 @@
-//! Retention and pruning, which one node does for all.
+//! Packing, retention and pruning, which one node does for all.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::halted;
+use bytesize::ByteSize;
+
+use super::{halted, pulls};
 use crate::core::Core;
-use crate::log::trim_interval;
-use crate::model::sent::SentKey;
+use crate::log::{Packer, PruneCursor, left_for_events, trim_interval};
+use crate::model::event::Position;
 use crate::model::topic::TopicKey;
-use crate::settings::PublisherKind;
+use crate::publisher::history::overtaken;
+use crate::settings::{PublisherKind, Retention};
 use crate::store::StoreError;
 use crate::store::unused_topics::CheckCursor;
 use crate::telemetry::warn_store_failed;
 
 const PRUNE_EVERY: Duration = Duration::from_secs(60);
+const KEEP_LINEAGE_EVERY: Duration = Duration::from_secs(5);
 const WALK_LEDGER_EVERY: Duration = Duration::from_secs(600);
 /// Its use is noted every few hours, and `every` can hold a reference to it back for a day.
 const METADATA_OUTLIVES_LOG_BY: Duration = Duration::from_secs(2 * 86_400);
-/// What was sent to whom may take one part in this many of the log's size, on top of it.
+/// What was sent to whom may take one part in this many of the size limit.
 const ATTEMPTS_DIVISOR: u64 = 4;
 /// A backup holds the lock that trimming needs, and each try delays commits a little.
 const WAIT_AFTER_FAILURE: Duration = Duration::from_secs(5);
 
 /// Each round takes one step through the ledger, which may be as long as the log.
 enum LedgerWalk {
-    After(SentKey),
+    After(PruneCursor),
     Ended(Instant),
 }
 
 pub struct Upkeep {
     core: Arc<Core>,
+    packer: Packer,
+    /// What the limits leave for events, and when that was measured.
+    retention: Option<(Retention, Instant)>,
     pruned_at: Instant,
+    lineage_kept_at: Instant,
     ledger_walk: LedgerWalk,
     /// Set until what follows a trim is done. The node before this one may not have got to that.
     has_trimmed: bool,
@@ -40,7 +48,10 @@ impl Upkeep {
     pub fn new(core: &Arc<Core>) -> Self {
         Self {
             core: Arc::clone(core),
+            packer: core.log.packer(),
+            retention: None,
             pruned_at: Instant::now(),
+            lineage_kept_at: Instant::now(),
             ledger_walk: LedgerWalk::Ended(Instant::now()),
             has_trimmed: true,
         }
@@ -58,9 +69,15 @@ impl Upkeep {
     }
 
     async fn round(&mut self) -> Result<(), StoreError> {
-        // Neither of these may keep the trim from running, which is what frees a full disk.
+        // None of these may keep the trim from running, which is what frees a full disk.
         if let Err(error) = self.core.store.tend_disk().await {
             warn_store_failed("keeping room on the disk", &error);
+        }
+        if self.lineage_kept_at.elapsed() >= KEEP_LINEAGE_EVERY {
+            self.lineage_kept_at = Instant::now();
+            if let Err(error) = self.core.store.keep_lineage().await {
+                warn_store_failed("noting where the store lives", &error);
+            }
         }
         let settings = &self.core.settings;
         // Pruning also renews the custom events that have subscribers, before those run out.
@@ -71,18 +88,58 @@ impl Upkeep {
                 warn_store_failed("pruning", &error);
             }
         }
+        if let Err(error) = pulls::end_unread(&self.core).await {
+            warn_store_failed("ending unread pulls", &error);
+        }
         if let Err(error) = self.prune_ledger().await {
             warn_store_failed("pruning the ledger", &error);
         }
+        if let Err(error) = self.packer.round().await {
+            warn_store_failed("packing the log", &error);
+        }
+        let retention = self.left_for_events().await;
         let settings = &self.core.settings;
         let is_archived = |topic: &TopicKey| settings.archives(topic);
-        self.has_trimmed |= self.core.log.trim(settings.retention, is_archived).await?;
+        let log = &self.core.log;
+        let due_through = log.due_through(retention).await?;
+        if due_through > Position::START
+            && let Err(error) = overtaken::note_before_trim(&self.core, due_through).await
+        {
+            // Those that are behind then have a gap.
+            warn_store_failed("noting what retention takes", &error);
+        }
+        self.has_trimmed |= log.trim(retention, due_through, is_archived).await?;
         if self.has_trimmed {
             self.limit_archive().await?;
             halted::note_losses(&self.core).await?;
             self.has_trimmed = false;
         }
         Ok(())
+    }
+
+    async fn left_for_events(&mut self) -> Retention {
+        let limits = self.core.settings.retention;
+        let mut left = match self.retention {
+            Some((left, at)) if at.elapsed() < PRUNE_EVERY => return left,
+            Some((left, _)) => left,
+            None => limits,
+        };
+        match self.core.log.measure_bytes_beside().await {
+            Ok(beside) => {
+                let was_within = left.bytes > left_for_events(limits, u64::MAX).bytes;
+                left = left_for_events(limits, beside);
+                if was_within && left.bytes + beside > limits.bytes {
+                    self.core.journal.note_of_hub(&format!(
+                        "the ledgers and the records of what was sent take {}, and the events keep \
+                         a quarter of HUB_RETENTION_SIZE, so the store is passing that size",
+                        ByteSize(beside)
+                    ));
+                }
+            }
+            Err(error) => warn_store_failed("measuring the ledgers", &error),
+        }
+        self.retention = Some((left, Instant::now()));
+        left
     }
 
     async fn limit_archive(&self) -> Result<(), StoreError> {
@@ -111,12 +168,13 @@ impl Upkeep {
         Ok(())
     }
 
-    async fn prune(&self) -> Result<(), StoreError> {
+    async fn prune(&mut self) -> Result<(), StoreError> {
         let store = &self.core.store;
         let settings = &self.core.settings;
         store.requests().prune().await?;
         store.fingerprints().prune().await?;
         store.incidents().prune().await?;
+        self.has_trimmed |= overtaken::prune(&self.core).await?;
         self.core.log.forget_old_idempotency_keys().await?;
         let horizon = self.core.log.ledger().horizon().await?;
         store.samples().prune().await?;

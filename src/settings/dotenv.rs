@@ -10,11 +10,11 @@ const TYPOGRAPHIC_QUOTES: [char; 5] = ['“', '”', '‘', '’', '„'];
 #[error("line {line}: {problem}")]
 pub struct SyntaxError {
     line: usize,
-    problem: Problem,
+    problem: LineProblem,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-enum Problem {
+enum LineProblem {
     #[error("expected NAME=value")]
     NotAnAssignment,
     #[error("the quote is not closed")]
@@ -67,18 +67,18 @@ pub fn quote(value: &str) -> Option<String> {
 fn parse_assignment<'t>(
     line: &str,
     further_lines: impl Iterator<Item = &'t str>,
-) -> Result<(String, String), Problem> {
+) -> Result<(String, String), LineProblem> {
     if line.contains('\0') {
-        return Err(Problem::Nul);
+        return Err(LineProblem::Nul);
     }
     let line = line.strip_prefix("export ").unwrap_or(line);
-    let (name, value) = line.split_once('=').ok_or(Problem::NotAnAssignment)?;
+    let (name, value) = line.split_once('=').ok_or(LineProblem::NotAnAssignment)?;
     let name = name.trim();
     if name.is_empty() || !name.chars().all(is_name_character) {
-        return Err(Problem::NotAnAssignment);
+        return Err(LineProblem::NotAnAssignment);
     }
     let value = match parse_value(value) {
-        Err(Problem::UnclosedQuote) => read_on(value.trim_start(), further_lines)?,
+        Err(LineProblem::UnclosedQuote) => read_on(value.trim_start(), further_lines)?,
         one_line => one_line?.to_owned(),
     };
     Ok((name.to_ascii_uppercase(), value))
@@ -89,7 +89,7 @@ fn parse_assignment<'t>(
 fn read_on<'t>(
     first_line: &str,
     further_lines: impl Iterator<Item = &'t str>,
-) -> Result<String, Problem> {
+) -> Result<String, LineProblem> {
     let (quote, beginning) = first_line.split_at(1);
     let mut value = beginning.to_owned();
     for line in further_lines {
@@ -105,7 +105,7 @@ fn read_on<'t>(
         value.push_str(&line[..end]);
         return Ok(value);
     }
-    Err(Problem::UnclosedQuote)
+    Err(LineProblem::UnclosedQuote)
 }
 
 fn is_name_character(character: char) -> bool {
@@ -113,7 +113,7 @@ fn is_name_character(character: char) -> bool {
 }
 
 /// What follows the `=`, without its quotes and its comment.
-fn parse_value(text: &str) -> Result<&str, Problem> {
+fn parse_value(text: &str) -> Result<&str, LineProblem> {
     let trimmed = text.trim();
     for quote in QUOTES {
         if let Some(rest) = trimmed.strip_prefix(quote) {
@@ -121,20 +121,20 @@ fn parse_value(text: &str) -> Result<&str, Problem> {
         }
     }
     if trimmed.starts_with(TYPOGRAPHIC_QUOTES) {
-        return Err(Problem::TypographicQuotes);
+        return Err(LineProblem::TypographicQuotes);
     }
     Ok(without_comment(text).trim())
 }
 
 /// A quote closes the value only if nothing but a comment follows it. Any other is part of it.
-fn up_to_closing_quote(text: &str, quote: char) -> Result<&str, Problem> {
+fn up_to_closing_quote(text: &str, quote: char) -> Result<&str, LineProblem> {
     for (index, _) in text.match_indices(quote) {
         let after = text[index + 1..].trim_start();
         if after.is_empty() || after.starts_with('#') {
             return Ok(&text[..index]);
         }
     }
-    Err(Problem::UnclosedQuote)
+    Err(LineProblem::UnclosedQuote)
 }
 
 /// A `#` starts a comment only after a blank, so that a password can have one.

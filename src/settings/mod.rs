@@ -6,6 +6,7 @@
 mod broker;
 mod callbacks;
 mod closing;
+mod compose;
 mod cover;
 mod delivery;
 pub mod dotenv;
@@ -15,9 +16,11 @@ mod following;
 mod gather;
 mod limits;
 mod map_tiles;
+mod moves;
 mod open_files;
 mod pace;
 mod parse;
+mod postgres;
 mod prefixes;
 mod publisher;
 mod raw;
@@ -34,6 +37,7 @@ use std::time::Duration;
 
 pub use broker::{Broker, BrokerAddress, MqttVersion};
 pub use callbacks::{CallbackSettings, PlainHttp};
+pub use compose::{Source, names_this_machine, on_docker_host};
 pub use cover::Cover;
 pub use delivery::DeliverySettings;
 pub use error::SettingsError;
@@ -41,18 +45,20 @@ pub use following::RawMessages;
 use http::HeaderValue;
 pub use limits::Limits;
 pub use map_tiles::MapTiles;
+pub use moves::KnownPublisher;
 pub use pace::PaceOverrides;
+pub use postgres::PostgresServers;
 pub use publisher::{
     Content, Discovery, Publisher, PublisherId, PublisherKind, Publishers, TlsFiles,
 };
 use raw::RawSettings;
-pub use store::{Database, Retention, SecretKey, StoreSettings, postgres_url};
+pub use store::{Database, Retention, SecretKey, StoreSettings};
 pub use topic_rule::TopicRule;
 use tracing::level_filters::LevelFilter;
 
 use crate::model::credentials::Secret;
 use crate::model::event::Event;
-use crate::model::subscription::{Pace, Terms};
+use crate::model::subscription::{Options, Pace, Terms};
 use crate::model::topic::{Root, TopicError, TopicKey, TopicKind, split_origin};
 use crate::model::word::word_enum;
 
@@ -92,7 +98,9 @@ pub struct Settings {
     pub retention: Retention,
     /// For the payloads that retention has moved to the archive.
     pub archive_bytes: Option<u64>,
-    pub map_tiles: Option<MapTiles>,
+    pub map_tiles: MapTiles,
+    /// Only the demo sets it.
+    pub sample_callback: Option<SampleCallback>,
     /// How much of the log's recent end a node holds in memory.
     pub tail_bytes: usize,
     /// What a node may hold besides that, for its readers.
@@ -101,16 +109,37 @@ pub struct Settings {
     pub delivery: DeliverySettings,
     pub callbacks: CallbackSettings,
     pub publishers: Publishers,
+    /// Where the first publisher's settings come from.
+    pub source: Source,
     /// Longest prefix first.
     pub topic_rules: Vec<TopicRule>,
     /// Likely mistakes that do not stop the hub.
     pub warnings: Vec<String>,
 }
 
+#[derive(Clone, Debug)]
+pub struct SampleCallback {
+    pub url: String,
+    pub secret: &'static str,
+}
+
 impl Settings {
     pub fn load() -> Result<Self, SettingsError> {
+        Self::load_with(&[])
+    }
+
+    /// With what has been found out about the publisher.
+    pub fn load_with(findings: &[(&str, &str)]) -> Result<Self, SettingsError> {
         let raw = gather::gather(Path::new(".env"), &gather::environment())?;
-        Self::read(&raw)
+        Self::complete(raw, findings)
+    }
+
+    fn complete(mut raw: RawSettings, findings: &[(&str, &str)]) -> Result<Self, SettingsError> {
+        let source = compose::add_defaults(&mut raw, findings)?;
+        Ok(Self {
+            source,
+            ..Self::read(&raw)?
+        })
     }
 
     /// From these values alone, whatever the environment holds.
@@ -179,24 +208,28 @@ impl Settings {
             retention: Retention::read(raw)?,
             archive_bytes: raw.optional("HUB_ARCHIVE_SIZE", parse::size)?,
             map_tiles: MapTiles::read(raw)?,
+            sample_callback: None,
             tail_bytes: raw.value_or("HUB_TAIL_SIZE", "16MiB", parse::buffer_size)?,
             memory_budget: raw.value_or("HUB_MEMORY_BUDGET", "256MiB", parse::memory_size)?,
             delivery: DeliverySettings::read(raw)?,
             callbacks: CallbackSettings::read(raw)?,
             publishers: Publishers::read(raw, limits.content_size)?,
             limits,
+            source: Source::Given,
             topic_rules,
             warnings: Vec::new(),
         };
 
-        let public = raw.list("HUB_PUBLIC_TOPICS", ',', |url| settings.prefixes_of(url))?;
+        let public = raw.list("HUB_PUBLIC_TOPICS", ',', |url| {
+            anyhow::Ok(settings.prefixes_of(parse::one_url(url)?)?)
+        })?;
         settings.public_prefixes = public.concat();
 
         // Unknown names can only be told once every setting has been asked for.
         raw.reject_unknown_keys()?;
         closing::reject_mistakes(raw, &settings)?;
         settings.warnings = raw.typo_warnings();
-        settings.warnings.extend(store::ignored_url_options(raw));
+        settings.warnings.extend(postgres::ignored_url_options(raw));
         settings.warnings.extend(settings.unused_rule_warnings());
         Ok(settings)
     }
@@ -248,7 +281,7 @@ impl Settings {
     pub fn topic_roots(&self) -> Vec<String> {
         let mut roots = Vec::new();
         for publisher in self.publishers.iter() {
-            roots.push(format!("{}/", publisher.root));
+            roots.push(format!("{}/", publisher.public_root));
         }
         roots.push(format!("{}/", self.hosted_root));
         roots
@@ -258,7 +291,10 @@ impl Settings {
     pub fn url_of(&self, topic: &TopicKey) -> String {
         match topic.kind() {
             TopicKind::Hosted => format!("{}{}", self.hosted_root, topic.to_url()),
-            TopicKind::Publisher => topic.to_url(),
+            TopicKind::Publisher => {
+                let publisher = self.publishers.of(topic);
+                publisher.map_or_else(|| topic.to_url(), |it| it.url_of(topic))
+            }
             TopicKind::Feed => self.url_of_feed(topic),
         }
     }
@@ -266,6 +302,10 @@ impl Settings {
     /// The topic that a URL names, whether it is a publisher's or hosted.
     pub fn key_of(&self, url: &str) -> Result<TopicKey, TopicError> {
         let key = TopicKey::of_url(url.trim())?;
+        let is_own = [&self.hosted_root, &self.custom_root]
+            .iter()
+            .any(|it| it.below(&key).is_some());
+        let key = if is_own { key } else { self.stored_key(key) };
         // A publisher's root may lie there too, as it could before there were feeds.
         if self.feeds_root.below(&key).is_some() && self.publishers.of(&key).is_none() {
             return self.key_of_feed(url.trim());
@@ -293,6 +333,14 @@ impl Settings {
     /// The rules that cover a topic, the closest first.
     pub fn rules_for<'s>(&'s self, topic: &'s TopicKey) -> impl Iterator<Item = &'s TopicRule> {
         self.topic_rules.iter().filter(|rule| rule.covers(topic))
+    }
+
+    /// How long a subscription that has expired keeps its place.
+    pub fn expiry_grace(&self, options: &Options) -> Duration {
+        match options.renewed_for {
+            Some(_) => self.retention.age,
+            None => self.delivery.expiry_grace,
+        }
     }
 
     /// POSTs in flight and events in a batch: as asked, or else the closest default, within the

@@ -45,6 +45,12 @@ pub enum ValueError {
     UnreadableFile(io::Error),
     #[error("expected `Name: value`")]
     Header,
+    #[error("expected one header; separate several with line breaks, or with \\n written out")]
+    SeveralHeaders,
+    #[error("expected one URL, and found the start of another")]
+    SeveralUrls,
+    #[error("expected an OData option such as $top")]
+    ODataOption,
     #[error("expected * or an origin such as https://maps.example.org")]
     CorsOrigin,
     #[error("expected DEBUG, INFO, WARN or ERROR")]
@@ -162,10 +168,32 @@ pub fn headers(text: &str) -> Result<Vec<(HeaderName, HeaderValue)>, ValueError>
 /// `Name: value`. The value is often a credential, so it is marked to stay out of debug output.
 fn header(text: &str) -> Result<(HeaderName, HeaderValue), ValueError> {
     let (name, value) = text.split_once(':').ok_or(ValueError::Header)?;
+    let another = Regex::new(r"[,;|]\s*[A-Za-z][\w-]*:[^/]").expect("the pattern is valid");
+    if another.is_match(value) {
+        return Err(ValueError::SeveralHeaders);
+    }
     let name: HeaderName = name.trim().parse().map_err(|_| ValueError::Header)?;
     let mut value: HeaderValue = value.trim().parse().map_err(|_| ValueError::Header)?;
     value.set_sensitive(true);
     Ok((name, value))
+}
+
+/// A URL or a path, which may have spaces and semicolons in its query, but no other one after them.
+pub fn one_url(text: &str) -> Result<&str, ValueError> {
+    let another = Regex::new(r#"(?i)[;:|\s]"?(https?://|/(topics|feeds)\b)"#);
+    if another.expect("the pattern is valid").is_match(text) {
+        return Err(ValueError::SeveralUrls);
+    }
+    Ok(text)
+}
+
+/// In lower case, and with its `$`.
+pub fn odata_option(text: &str) -> Result<String, ValueError> {
+    let name = text.trim_start_matches('$');
+    if !name.chars().all(char::is_alphanumeric) {
+        return Err(ValueError::ODataOption);
+    }
+    Ok(format!("${}", name.to_lowercase()))
 }
 
 /// A scheme, host and port, or `*`.
@@ -173,7 +201,7 @@ pub fn cors_origin(text: &str) -> Result<HeaderValue, ValueError> {
     if text == "*" {
         return Ok(HeaderValue::from_static("*"));
     }
-    let url = http_url(text).map_err(|_| ValueError::CorsOrigin)?;
+    let url = http_url(one_url(text)?).map_err(|_| ValueError::CorsOrigin)?;
     let origin = url.origin().ascii_serialization();
     origin.parse().map_err(|_| ValueError::CorsOrigin)
 }

@@ -33,8 +33,12 @@ impl Settings {
         if is_below(&self.feeds_root) {
             prefixes.push(TopicKey::from_stored(FEED_PREFIX));
         }
-        if self.publishers.iter().any(|it| is_below(&it.root)) {
-            prefixes.push(TopicKey::from_stored(above.as_str()));
+        if self
+            .publishers
+            .iter()
+            .any(|it| it.public_roots().any(is_below))
+        {
+            prefixes.extend(self.stored_prefixes(&TopicKey::from_stored(above.as_str())));
         }
         if prefixes.is_empty() {
             prefixes.push(self.prefix_below_a_root(url.trim_end_matches('/'))?);

@@ -74,8 +74,12 @@ pub struct Publisher {
     pub id: PublisherId,
     pub name: String,
     pub kind: PublisherKind,
-    /// What its topics' URLs start with.
+    /// What its topics' keys start with. It is the first public root that the store has known it by.
     pub root: Root,
+    /// What its topics' URLs start with.
+    pub public_root: Root,
+    /// URLs under these still name its topics.
+    pub former_roots: Vec<Root>,
     /// Where the hub itself reaches the publisher's HTTP API.
     pub http_root: Root,
     /// Sent with each of the hub's HTTP requests to it.
@@ -114,6 +118,25 @@ impl Publisher {
         }
     }
 
+    pub fn public_roots(&self) -> impl Iterator<Item = &Root> {
+        [&self.public_root].into_iter().chain(&self.former_roots)
+    }
+
+    /// Moves the URL of one of its topics to a root, and keeps the sender's spelling of the rest.
+    pub fn rebase(&self, url: &str, onto: &Root) -> Option<String> {
+        let mut roots: Vec<_> = self.public_roots().collect();
+        roots.sort_by_key(|root| std::cmp::Reverse(root.as_str().len()));
+        roots.into_iter().find_map(|root| root.rebase(url, onto))
+    }
+
+    /// For one of its topics.
+    pub fn url_of(&self, topic: &TopicKey) -> String {
+        self.root
+            .transplant(topic, &self.public_root)
+            .unwrap_or_else(|| topic.clone())
+            .to_url()
+    }
+
     pub fn has_api_login(&self) -> bool {
         let mut headers = self.headers.keys();
         headers.any(|name| !PLAIN_HEADERS.contains(&name.as_str()))
@@ -130,7 +153,7 @@ impl Publisher {
     /// stranger would, shows that they do.
     pub fn may_be_guarded(&self) -> bool {
         let skips_discovery = self.is_sensorthings && self.discovery == Discovery::None;
-        self.has_login() || self.http_root != self.root || skips_discovery
+        self.has_login() || self.http_root != self.public_root || skips_discovery
     }
 
     pub fn has_feeds(&self) -> bool {
@@ -206,6 +229,8 @@ impl Publisher {
             name: raw.value_or(&key("NAME"), "default", parse_name)?,
             kind,
             http_root: http_root.unwrap_or_else(|| root.clone()),
+            public_root: root.clone(),
+            former_roots: Vec::new(),
             root,
             headers: headers.into_iter().flatten().collect(),
             oauth2: read_oauth2(raw, prefix)?,
@@ -246,7 +271,17 @@ fn read_oauth2(raw: &RawSettings, prefix: &str) -> Result<Option<OAuth2Client>, 
     let client_id = raw.optional(&key("CLIENT_ID"), str::parse)?;
     let client_secret = raw.optional(&key("CLIENT_SECRET"), str::parse)?;
     let scope = raw.optional(&key("SCOPE"), str::parse)?;
-    if token_url.is_none() && client_id.is_none() && client_secret.is_none() && scope.is_none() {
+    let audience = raw.optional(&key("AUDIENCE"), str::parse)?;
+    let resource = raw.optional(&key("RESOURCE"), str::parse)?;
+    let names = [
+        "TOKEN_URL",
+        "CLIENT_ID",
+        "CLIENT_SECRET",
+        "SCOPE",
+        "AUDIENCE",
+        "RESOURCE",
+    ];
+    if !names.iter().any(|name| raw.has(&key(name))) {
         return Ok(None);
     }
     let missing = |name| raw.invalid(&key(name), "OAuth 2 needs this setting too");
@@ -255,6 +290,8 @@ fn read_oauth2(raw: &RawSettings, prefix: &str) -> Result<Option<OAuth2Client>, 
         client_id: client_id.ok_or_else(|| missing("CLIENT_ID"))?,
         client_secret: client_secret.ok_or_else(|| missing("CLIENT_SECRET"))?,
         scope,
+        audience,
+        resource,
     }))
 }
 
@@ -272,16 +309,14 @@ fn parse_name(text: &str) -> Result<String, ValueError> {
 
 /// An empty list counts as unset, so the word `none` stands for one.
 fn read_denied_options(raw: &RawSettings, key: &str) -> Result<Vec<String>, SettingsError> {
-    let given = raw.list(key, ',', str::parse::<String>)?;
+    let given = raw.list(key, ',', parse::odata_option)?;
     if given.is_empty() {
         return Ok(DEFAULT_DENIED_OPTIONS.map(String::from).to_vec());
     }
-    let options = given
-        .iter()
-        .filter(|option| !option.eq_ignore_ascii_case("none"))
-        .map(|option| format!("${}", option.trim_start_matches('$').to_lowercase()))
-        .collect();
-    Ok(options)
+    Ok(given
+        .into_iter()
+        .filter(|option| option != "$none")
+        .collect())
 }
 
 #[derive(Clone, Debug, Default)]
@@ -312,7 +347,7 @@ impl TlsFiles {
 }
 
 #[derive(Clone, Debug)]
-pub struct Publishers(Vec<Arc<Publisher>>);
+pub struct Publishers(pub(super) Vec<Arc<Publisher>>);
 
 impl Publishers {
     pub(super) fn read(
@@ -379,6 +414,11 @@ impl Publishers {
         }
         self.iter()
             .find_map(|publisher| Some((publisher, Feed::of_key(&publisher.root, topic)?)))
+    }
+
+    pub fn has_alarm(&self, topic: &TopicKey) -> bool {
+        self.of_feed(topic)
+            .is_some_and(|(_, feed)| feed.alarm.is_some())
     }
 
     /// The one whose topic it is, or whose feed.

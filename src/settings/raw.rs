@@ -122,6 +122,13 @@ impl RawSettings {
         self.blanks.remove(name);
     }
 
+    /// Sets it unless it is given, itself or as a file.
+    pub fn fall_back(&mut self, name: &str, value: &str, origin: &str) {
+        if !self.has(name) {
+            self.set_variable(name, value, origin);
+        }
+    }
+
     pub fn override_with(&mut self, variables: Self) {
         self.entries.extend(variables.entries);
         self.blanks.extend(variables.blanks);
@@ -192,12 +199,19 @@ impl RawSettings {
         let Some(entry) = self.ask_for(name)? else {
             return Ok(Vec::new());
         };
+        let parse = |item: &str| {
+            let may_be_several = item.contains([';', '|', ' ', '\t', '\n']);
+            parse(item).map_err(|problem| match separator {
+                ',' if may_be_several => format!("{problem}; commas separate a list"),
+                _ => problem.to_string(),
+            })
+        };
         entry
             .items
             .iter()
             .flat_map(|item| item.split(separator))
             .filter(|item| !item.trim().is_empty())
-            .map(|item| self.parse_item(name, item, &parse))
+            .map(|item| self.parse_item(name, item, parse))
             .collect()
     }
 

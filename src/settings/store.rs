@@ -10,11 +10,14 @@ use sqlx::postgres::PgConnectOptions;
 
 use super::error::SettingsError;
 use super::parse::{self, ValueError};
+use super::postgres::PostgresServers;
 use super::raw::RawSettings;
 
 #[derive(Clone, Debug)]
 pub struct StoreSettings {
     pub database: Database,
+    /// Where SQLite has its file, or had it before a move.
+    pub data_folder: PathBuf,
     /// Seals subscribers' secrets. Without it they are stored unencrypted.
     pub secret_key: Option<SecretKey>,
     /// These only open what was sealed before the key was changed.
@@ -23,8 +26,10 @@ pub struct StoreSettings {
 
 impl StoreSettings {
     pub(super) fn read(raw: &RawSettings) -> Result<Self, SettingsError> {
+        let data_folder: PathBuf = raw.value_or("HUB_DATA_DIR", "data", str::parse)?;
         Ok(Self {
-            database: Database::read(raw)?,
+            database: Database::read(raw, data_folder.clone())?,
+            data_folder,
             secret_key: raw.optional("HUB_SECRET_KEY", str::parse)?,
             previous_keys: raw.list("HUB_SECRET_KEY_PREVIOUS", ',', str::parse)?,
         })
@@ -33,22 +38,21 @@ impl StoreSettings {
 
 #[derive(Clone)]
 pub enum Database {
-    Postgres(Box<PgConnectOptions>),
+    Postgres(PostgresServers),
     /// The folder that holds the file.
     Sqlite(PathBuf),
 }
 
 impl Database {
     /// `DATABASE_URL` beats the `POSTGRES_*` settings, and any of those beats SQLite.
-    fn read(raw: &RawSettings) -> Result<Self, SettingsError> {
-        let folder = raw.value_or("HUB_DATA_DIR", "data", str::parse)?;
+    fn read(raw: &RawSettings, folder: PathBuf) -> Result<Self, SettingsError> {
         let from_parts = read_postgres_parts(raw)?;
-        let from_url = raw.optional("DATABASE_URL", postgres_url)?;
-        let Some(options) = from_url.or(from_parts) else {
+        let from_url = raw.optional("DATABASE_URL", str::parse)?;
+        let Some(servers) = from_url.or(from_parts.map(PostgresServers::from)) else {
             return Ok(Self::Sqlite(folder));
         };
-        let options = options.application_name("websub-hub");
-        Ok(Self::Postgres(Box::new(options)))
+        let servers = servers.with(|options| options.application_name("websub-hub"));
+        Ok(Self::Postgres(servers))
     }
 }
 
@@ -74,69 +78,10 @@ fn read_postgres_parts(raw: &RawSettings) -> Result<Option<PgConnectOptions>, Se
     Ok(Some(options))
 }
 
-/// What sqlx reads in a URL's query, besides `options[name]`. It ignores anything else.
-const URL_OPTIONS: [&str; 17] = [
-    "sslmode",
-    "ssl-mode",
-    "sslrootcert",
-    "ssl-root-cert",
-    "ssl-ca",
-    "sslcert",
-    "ssl-cert",
-    "sslkey",
-    "ssl-key",
-    "statement-cache-capacity",
-    "host",
-    "hostaddr",
-    "port",
-    "dbname",
-    "user",
-    "password",
-    "application_name",
-];
-
-/// Warnings and not errors, since the URL is often shared with another program.
-pub(super) fn ignored_url_options(raw: &RawSettings) -> Vec<String> {
-    let Ok(Some(text)) = raw.optional("DATABASE_URL", str::parse::<String>) else {
-        return Vec::new();
-    };
-    let (_, query) = text.split_once('?').unwrap_or_default();
-    let mut warnings = Vec::new();
-    for (name, _) in url::form_urlencoded::parse(query.as_bytes()) {
-        if URL_OPTIONS.contains(&&*name) || name == "options" || name.starts_with("options[") {
-            continue;
-        }
-        let mut warning = format!("the option {name} in DATABASE_URL is unknown and is ignored");
-        if ["schema", "currentSchema", "search_path"].contains(&&*name) {
-            warning.push_str(
-                "; options[search_path]=NAME chooses a schema, and does not move tables that exist",
-            );
-        }
-        warnings.push(warning);
-    }
-    warnings
-}
-
-pub fn postgres_url(text: &str) -> Result<PgConnectOptions, &'static str> {
-    const EXPECTED: &str = "expected a URL such as postgres://user:password@host:5432/database";
-    // sqlx takes a URL of any scheme.
-    if !text.starts_with("postgres") {
-        return Err(EXPECTED);
-    }
-    text.parse().map_err(|_| EXPECTED)
-}
-
 impl fmt::Display for Database {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Postgres(options) => write!(
-                f,
-                "Postgres at {host}:{port}, database {database}, user {user}",
-                host = options.get_host(),
-                port = options.get_port(),
-                database = options.get_database().unwrap_or_default(),
-                user = options.get_username(),
-            ),
+            Self::Postgres(servers) => servers.fmt(f),
             Self::Sqlite(folder) => write!(f, "SQLite in {}", folder.display()),
         }
     }

@@ -331,3 +331,38 @@ fn the_example_for_compose_is_accepted_as_it_is() {
     let example = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/docker/.env.example"));
     Settings::read(&gather::gather(example, &[]).unwrap()).unwrap();
 }
+
+#[test]
+fn a_list_with_another_separator_is_refused() {
+    for separator in [";", " ", "; ", "|", "\n"] {
+        for (name, items) in [
+            (
+                "HUB_CORS_ORIGINS",
+                ["https://a.example/", "https://b.example"],
+            ),
+            ("HUB_PUBLIC_TOPICS", ["/topics/a", "/topics/b"]),
+            ("STA_DENIED_OPTIONS", ["$top", "$skip"]),
+            ("CALLBACK_ALLOWED_NETS", ["10.0.0.0/8", "::1"]),
+        ] {
+            let error = error_of(&[(name, &items.join(separator))]);
+            assert!(
+                error.contains(name) && error.contains("commas separate a list"),
+                "{error}"
+            );
+            Settings::from_values(&[(name, &items.join(", "))]).unwrap();
+        }
+    }
+    for headers in ["A: 1, B: 2", "A: 1;B:2"] {
+        assert!(error_of(&[("STA_HEADERS", headers)]).contains("line breaks"));
+    }
+    let topic = "http://localhost:8080/FROST-Server/v1.1/Things?$filter=name eq 'https://a'";
+    let header = "Accept: text/html, application/json;q=0.9";
+    Settings::from_values(&[("HUB_PUBLIC_TOPICS", topic), ("STA_HEADERS", header)]).unwrap();
+}
+
+#[test]
+fn compose_builds_an_image_for_each_version() {
+    let tag = concat!("websub-hub:", env!("CARGO_PKG_VERSION"), "}");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docker/compose.yaml");
+    assert!(std::fs::read_to_string(path).unwrap().contains(tag));
+}

@@ -5,12 +5,14 @@
 //! in. That range has to be narrow, which is why spans are sorted, and why those that are far
 //! behind the others get rows of their own.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use bytes::{Buf, BufMut};
 
 use super::Store;
-use super::error::Result;
+use super::compression::{self, Effort};
+use super::error::{Result, StoreError};
 use super::sql::{Row, Rows, Value, sql, values};
 use crate::model::attempt::{Attempt, TaggedAttempt, TopicTag};
 use crate::model::change::Changes;
@@ -64,8 +66,9 @@ impl Attempts<'_> {
                 group.chunk_by(|one, next| next.attempt.first < one.attempt.last.plus(FAR_APART));
             rows.extend(near.flat_map(|run| run.chunks(SPANS_IN_ROW)).map(pack));
         }
-        let statement =
-            sql("INSERT INTO hub_attempts (attempted_at, low, high, error, spans) {rows}");
+        let statement = sql(
+            "INSERT INTO hub_attempts (attempted_at, low, high, error, spans, is_compressed) {rows}",
+        );
         self.0.lanes.write.execute(statement.rows(rows)).await
     }
 
@@ -138,13 +141,20 @@ fn pack(spans: &[&TaggedAttempt]) -> Vec<Value> {
         bytes.put_i64(span.attempt.first.0);
         bytes.put_i64(span.attempt.last.0);
     }
-    values![at, first.first, high, first.error.as_deref(), bytes]
+    let bytes = compression::compress(&bytes, Effort::Usual);
+    values![at, first.first, high, first.error.as_deref(), bytes, true]
 }
 
 fn unpack(row: &Row) -> Result<Vec<TaggedAttempt>> {
     let at = row.time("attempted_at")?;
     let error: Option<String> = row.get("error")?;
-    let (spans, _damaged) = row.get::<&[u8]>("spans")?.as_chunks::<SPAN_BYTES>();
+    let mut bytes = Cow::Borrowed(row.get::<&[u8]>("spans")?);
+    if row.get("is_compressed")? {
+        // Without the row, a trace would say that an event was never sent.
+        let damaged = StoreError::Unreadable("hub_attempts.spans");
+        bytes = compression::decompress(&bytes).ok_or(damaged)?.into();
+    }
+    let (spans, _) = bytes.as_chunks::<SPAN_BYTES>();
     let mut attempts = Vec::new();
     for span in spans {
         let mut bytes = span.as_slice();

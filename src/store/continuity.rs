@@ -4,19 +4,20 @@
 //! head, and skip the new events that are given those positions again. Comparing heads is not
 //! enough, since another node may have appended past the old head by the time this one looks.
 //!
-//! So the node keeps *witnesses*: statements that return a row if a commit that it has seen is
+//! So the node keeps *witnesses*: statements whose rows show whether a commit that it has seen is
 //! missing. Commits are lost only from the end, so the latest stands for all before it. No
 //! connection survives a change of server, and each new one is put to the witnesses before its
 //! first use. Once one has spoken, every statement fails, and the node has to join anew.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::error::{Result, StoreError};
 use super::pool::Connection;
-use super::sql::{Sql, sql};
+use super::sql::{Row, Sql, sql};
 
 /// What a witness speaks for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -25,9 +26,25 @@ pub enum Subject {
     Subscriptions,
 }
 
+pub trait Witness: Send + Sync {
+    fn statement(&self) -> Sql;
+    fn finds_loss(&self, rows: &[Row]) -> Result<bool>;
+}
+
+/// It returns a row if the commit is missing.
+impl Witness for Sql {
+    fn statement(&self) -> Sql {
+        self.clone()
+    }
+
+    fn finds_loss(&self, rows: &[Row]) -> Result<bool> {
+        Ok(!rows.is_empty())
+    }
+}
+
 #[derive(Default)]
 pub struct Continuity {
-    witnesses: Mutex<HashMap<Subject, Sql>>,
+    witnesses: Mutex<HashMap<Subject, Arc<dyn Witness>>>,
     /// Behind a pooler: when the server started that the witnesses were last asked on.
     checked_server: Mutex<String>,
     broken: CancellationToken,
@@ -35,8 +52,8 @@ pub struct Continuity {
 
 impl Continuity {
     /// Call it before acting on the commit that the witness is for.
-    pub fn set_witness(&self, subject: Subject, witness: Sql) {
-        self.witnesses.lock().insert(subject, witness);
+    pub fn set_witness(&self, subject: Subject, witness: impl Witness + 'static) {
+        self.witnesses.lock().insert(subject, Arc::new(witness));
     }
 
     /// For a caller that has found a commit missing in its own way.
@@ -58,7 +75,8 @@ impl Continuity {
     pub(super) async fn check(&self, connection: &mut Connection) -> Result<()> {
         let witnesses: Vec<_> = self.witnesses.lock().values().cloned().collect();
         for witness in witnesses {
-            if witness.run(connection).await?.is_empty() {
+            let rows = witness.statement().run(connection).await?;
+            if !witness.finds_loss(&rows)? {
                 continue;
             }
             // A standby may yet catch up before it is promoted.

@@ -80,20 +80,8 @@ async fn a_checkpoint_after_a_renewal_moves_the_cursor_but_not_the_state(store: 
         checkpoint(store, &first, 5, &fence).await,
         (5, State::Updated)
     );
-    assert!(
-        !store
-            .progress()
-            .remove(first.id, first.generation)
-            .await
-            .unwrap()
-    );
-    assert!(
-        store
-            .progress()
-            .remove(first.id, renewed.generation)
-            .await
-            .unwrap()
-    );
+    assert!(!store.progress().remove(&first, None).await.unwrap());
+    assert!(store.progress().remove(&renewed, None).await.unwrap());
 }
 
 async fn a_replay_waits_for_a_checkpoint_that_knows_of_it(store: &Store) {
@@ -109,7 +97,7 @@ async fn a_replay_waits_for_a_checkpoint_that_knows_of_it(store: &Store) {
     };
     let after = Position(2);
     subscriptions
-        .request_replay(before.id, after)
+        .request_replay(before.id, after, Position::END)
         .await
         .unwrap();
     assert_eq!(
@@ -139,9 +127,10 @@ async fn a_replay_waits_for_a_checkpoint_that_knows_of_it(store: &Store) {
 async fn two_waiting_replays_start_at_the_earlier_position(store: &Store) {
     let subscription = subscribe(store, 10).await;
     for after in [4, 7] {
-        let replay = store
-            .subscriptions()
-            .request_replay(subscription.id, Position(after));
+        let replay =
+            store
+                .subscriptions()
+                .request_replay(subscription.id, Position(after), Position::END);
         replay.await.unwrap();
     }
     assert_eq!(reload(store, &subscription).await.cursor(), Position(4));

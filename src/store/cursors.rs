@@ -4,11 +4,21 @@ use std::collections::HashMap;
 
 use super::error::Result;
 use super::progress::WorkerProgress;
-use super::sql::sql;
+use super::sql::{Rows, sql};
 use crate::model::event::Position;
 use crate::model::topic::TopicKey;
 
 impl WorkerProgress<'_> {
+    /// The topics that have a subscription before a position, each with its oldest cursor.
+    pub async fn behind(self, position: Position) -> Result<Vec<(TopicKey, Position)>> {
+        let statement = sql(
+            "SELECT topic, min(position) AS position FROM hub_subscriptions
+             WHERE position < $1 AND topic NOT LIKE '/%' GROUP BY topic",
+        );
+        let rows = self.0.lanes.report.run(statement.bind(position)).await?;
+        rows.each(|row| Ok((row.topic()?, row.position("position")?)))
+    }
+
     /// For each of the topics that has a subscription, the oldest stored cursor.
     pub async fn oldest_cursors(
         self,

@@ -81,7 +81,7 @@ impl Disk {
 
     /// Events take room twice, in the WAL and then in the file. What is in the WAL may have yet to
     /// go into the file too.
-    fn has_room_for_events(&self, bytes: u64) -> bool {
+    pub fn has_room_for_events(&self, bytes: u64) -> bool {
         self.has_room_for(2 * bytes + self.size_of(WAL_FILE))
     }
 

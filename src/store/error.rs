@@ -28,6 +28,10 @@ pub enum StoreError {
     Rewound,
     #[error("the database is a standby, and lacks commits that this node has seen")]
     StandbyBehind,
+    #[error(
+        "millions of events are waiting to be indexed; see the log of the node that does upkeep"
+    )]
+    NotIndexed,
 }
 
 fn describe(error: &sqlx::Error) -> String {
@@ -89,7 +93,7 @@ impl StoreError {
     }
 
     /// Whether the database is out of reach, short of resources, starting or stopping.
-    fn is_outage(&self) -> bool {
+    pub fn is_outage(&self) -> bool {
         match self {
             Self::Stalled | Self::Database(sqlx::Error::Io(_)) => !self.is_about_tls(),
             _ => self
@@ -120,6 +124,16 @@ pub enum OpenError {
          been upgraded; set HUB_SUBSCRIBE_TOKEN or HUB_PUBLIC_TOPICS, or revoke such keys with 0.2.0"
     )]
     OpenWithLimitedKey(String),
+    #[error(
+        "it is empty, while {} has this hub's data; stop the hub and run `websub-hub move-store --to \
+         URL`, or move that file away to start empty",
+        .0.display()
+    )]
+    EmptyBesideFile(PathBuf),
+    #[error("a move to it has not finished; run `websub-hub move-store` again")]
+    MoveUnfinished,
+    #[error("{0}")]
+    Other(String),
     #[error(transparent)]
     Store(#[from] StoreError),
 }

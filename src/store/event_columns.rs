@@ -46,7 +46,7 @@ pub fn read_event(row: &Row) -> Result<Event> {
         sender: row.get::<Option<&str>>("sender")?.map(Into::into),
         archive: row.get("archive")?,
         payload: Bytes::copy_from_slice(row.get("payload")?),
-        sighting: None,
+        seen_entity: None,
     };
     Ok(event.committed_at(row.position("position")?))
 }

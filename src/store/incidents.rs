@@ -20,6 +20,21 @@ pub struct IncidentFilter<'f> {
     pub topic: Option<&'f TopicKey>,
 }
 
+impl IncidentFilter<'_> {
+    /// `rest` can use `$4` on.
+    fn select(self, columns: &str, rest: &str) -> Sql {
+        sql(format!(
+            "SELECT {columns} FROM hub_incidents
+             WHERE (kind = $1 OR $1 IS NULL AND (kind <> 'history' OR $2 IS NOT NULL))
+               AND ($2 IS NULL OR subscription_id = $2)
+               AND ($3 IS NULL OR topic = $3) {rest}"
+        ))
+        .bind(self.kind.map(IncidentKind::as_str))
+        .bind(self.subscription)
+        .bind(self.topic)
+    }
+}
+
 pub struct StoredIncident {
     pub id: i64,
     pub incident: Incident,
@@ -54,6 +69,9 @@ pub(super) fn insert(incidents: &[Incident]) -> Sql {
 }
 
 const IS_OPEN: &str = "repaired IS NOT NULL AND closed_at IS NULL";
+/// As `Incident::of_hold_up` words it.
+const IS_HELD_UP: &str =
+    "kind = 'missed' AND closed_at IS NULL AND detail LIKE '% backfill cannot repair for now: %'";
 
 #[derive(Clone, Copy)]
 pub struct Incidents<'s>(pub(super) &'s Store);
@@ -85,6 +103,28 @@ impl Incidents<'_> {
         .bind(checked_through)
         .bind(Timestamp::now());
         self.0.lanes.write.execute(statement).await
+    }
+
+    /// The topics whose incidents say that backfill is held up, each with the time of its latest.
+    pub async fn held_up(self) -> Result<Vec<(TopicKey, Timestamp)>> {
+        let statement = sql(format!(
+            "SELECT topic, max(happened_at) AS at FROM hub_incidents WHERE {IS_HELD_UP} GROUP BY topic"
+        ));
+        let rows = self.0.lanes.upkeep.run(statement).await?;
+        rows.each(|row| Ok((row.topic()?, row.time("at")?)))
+    }
+
+    pub async fn close_held_up(self, topic: &TopicKey, checked_through: Timestamp) -> Result<()> {
+        let statement = sql(format!(
+            "UPDATE hub_incidents SET closed_at = {{now}},
+                 detail = detail || '; closed, since the hub has now checked that time'
+             WHERE {IS_HELD_UP} AND topic = $1 AND happened_at <= $2"
+        ));
+        self.0
+            .lanes
+            .upkeep
+            .execute(statement.bind(topic).bind(checked_through))
+            .await
     }
 
     /// The last line of a subscription's history, which outlives it. What became of its notice is left out.
@@ -133,7 +173,8 @@ impl Incidents<'_> {
     /// When events were last lost, rejected or possibly missed, whoever they were for.
     pub async fn last_loss_at(self) -> Result<Option<Timestamp>> {
         let statement = sql("SELECT max(happened_at) AS at FROM hub_incidents
-             WHERE kind IN ('gap', 'missed', 'rejected', 'unreadable') AND repaired IS NULL");
+             WHERE kind IN ('gap', 'missed', 'rejected', 'unreadable')
+               AND repaired IS NULL AND closed_at IS NULL");
         self.0
             .lanes
             .report
@@ -166,17 +207,8 @@ impl Incidents<'_> {
         filter: IncidentFilter<'_>,
         paging: Paging,
     ) -> Result<Vec<StoredIncident>> {
-        let statement = sql("SELECT * FROM hub_incidents
-             WHERE id < $1
-               AND (kind = $2 OR $2 IS NULL AND (kind <> 'history' OR $3 IS NOT NULL))
-               AND ($3 IS NULL OR subscription_id = $3)
-               AND ($4 IS NULL OR topic = $4)
-             ORDER BY id DESC LIMIT $5")
-        .bind(paging.below())
-        .bind(filter.kind.map(IncidentKind::as_str))
-        .bind(filter.subscription)
-        .bind(filter.topic)
-        .bind(paging.limit);
+        let statement = filter.select("*", "AND id < $4 ORDER BY id DESC LIMIT $5");
+        let statement = statement.bind(paging.below()).bind(paging.limit);
         self.0.lanes.report.run(statement).await?.each(|row| {
             let repaired: Option<i64> = row.get("repaired")?;
             Ok(StoredIncident {
@@ -192,6 +224,16 @@ impl Incidents<'_> {
                 },
             })
         })
+    }
+
+    pub async fn count(self, filter: IncidentFilter<'_>) -> Result<usize> {
+        let rows = self
+            .0
+            .lanes
+            .report
+            .run(filter.select("count(*) AS total", ""))
+            .await?;
+        rows.one()?.count("total")
     }
 
     pub async fn prune(self) -> Result<()> {

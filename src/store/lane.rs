@@ -102,8 +102,10 @@ impl Lanes {
         // marks dead entries, so a table that serves as a queue gets slower until its next vacuum.
         // The other lanes need it to look up a set of topics in a hash index.
         let without_bitmaps = || vec![("enable_bitmapscan", "off".to_owned())];
+        // Or Postgres plans each commit anew for its arrays' lengths, which costs more than running it.
+        let planned_once = vec![("plan_cache_mode", "force_generic_plan".to_owned())];
         Self {
-            append: lane(Access::Write, 1, 10),
+            append: lane_with(Access::Write, 1, 10, planned_once),
             heartbeat: lane(Access::Write, 1, 3),
             write: lane_with(Access::Write, 4, 5, without_bitmaps()),
             read: lane_with(Access::Read, 3, 5, without_bitmaps()),
@@ -137,8 +139,8 @@ type LaneSettings = Vec<(&'static str, String)>;
 
 fn with_settings(dialect: Dialect, target: &Target, settings: &LaneSettings) -> Target {
     match (dialect, target.clone()) {
-        (Dialect::Postgres, Target::Postgres(options)) => {
-            Target::Postgres(Box::new(options.options(settings.clone())))
+        (Dialect::Postgres, Target::Postgres(servers)) => {
+            Target::Postgres(servers.with(|options| options.options(settings.clone())))
         }
         (_, target) => target,
     }
@@ -243,6 +245,14 @@ impl Lane {
     /// For a statement that returns nothing.
     pub async fn execute(&self, statement: Sql) -> Result<()> {
         self.run(statement).await?;
+        Ok(())
+    }
+
+    /// For a command that no transaction may hold. It takes no values.
+    pub async fn command(&self, text: &str) -> Result<()> {
+        let mut outside = self.borrow().await?;
+        outside.script(text).await?;
+        outside.borrowed.give_back();
         Ok(())
     }
 

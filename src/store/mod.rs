@@ -5,6 +5,7 @@
 pub mod absences;
 pub mod attempts;
 pub mod catalogue;
+pub mod compression;
 mod confirmations;
 pub mod continuity;
 #[cfg(test)]
@@ -27,14 +28,19 @@ pub mod keys;
 pub mod lane;
 mod latest_commit;
 pub mod leases;
+pub mod lineage;
 pub mod migrate;
+pub mod mirror;
 pub mod notices;
 mod open;
+pub mod overtaken;
 pub mod paging;
 pub mod pings;
 mod pool;
+mod primary;
 mod private_files;
 pub mod progress;
+mod publishers;
 pub mod qos;
 pub mod recovery;
 pub mod renewals;
@@ -159,6 +165,10 @@ impl Store {
 
     pub fn notices(&self) -> notices::Notices<'_> {
         notices::Notices(self)
+    }
+
+    pub fn overtaken(&self) -> overtaken::Overtaken<'_> {
+        overtaken::Overtaken(self)
     }
 
     pub fn pings(&self) -> pings::Pings<'_> {

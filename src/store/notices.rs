@@ -30,14 +30,14 @@ impl Notices<'_> {
     }
 
     pub async fn listen(self) -> Result<NoticeListener> {
-        let Target::Postgres(options) = &self.0.target else {
+        let Target::Postgres(servers) = &self.0.target else {
             return Err(sqlx::Error::PoolClosed.into());
         };
         let pool = PgPoolOptions::new()
             .max_connections(1)
             .max_lifetime(None)
             .idle_timeout(None)
-            .connect_lazy_with((**options).clone());
+            .connect_lazy_with(servers.likeliest().clone());
         let mut listener = PgListener::connect_with(&pool).await?;
         listener.listen(CHANNEL).await?;
         Ok(NoticeListener(listener))

@@ -4,7 +4,7 @@ use std::fs::{File, TryLockError};
 use std::path::Path;
 use std::time::Duration;
 
-use sqlx::postgres::{PgConnectOptions, PgSslMode};
+use sqlx::postgres::PgSslMode;
 use sqlx::sqlite::{SqliteAutoVacuum, SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
 use sqlx::{ConnectOptions, Connection, Row};
 
@@ -14,8 +14,8 @@ use super::keyring::Keyring;
 use super::lane::{Dialect, Lanes, POSTGRES_SETTINGS};
 use super::latest_commit::LatestCommit;
 use super::pool::Target;
-use super::{Store, private_files, reseal};
-use crate::settings::{Database, Settings, StoreSettings};
+use super::{Store, primary, private_files, reseal};
+use crate::settings::{Database, PostgresServers, Settings, StoreSettings};
 
 pub const SQLITE_FILE: &str = "hub.sqlite";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -29,6 +29,7 @@ impl Store {
         };
         let mut store = Self::connect(&settings.store).await?;
         store.process_lock = process_lock;
+        store.schema().check_no_move_is_due(settings).await?;
         if let Some(disk) = store.disk() {
             disk.release_reserve_if_full();
         }
@@ -45,7 +46,7 @@ impl Store {
     /// Changes nothing, so it is safe beside a running hub.
     pub async fn connect(settings: &StoreSettings) -> Result<Self> {
         let (dialect, target) = match &settings.database {
-            Database::Postgres(options) => postgres_target_with_or_without_tls(options).await?,
+            Database::Postgres(servers) => postgres_target_with_or_without_tls(servers).await?,
             Database::Sqlite(folder) => (Dialect::Sqlite, sqlite_target(folder)),
         };
         Ok(Self {
@@ -68,45 +69,46 @@ impl Store {
 
 /// As in libpq, `prefer` goes on without TLS if the handshake fails. sqlx would give up.
 async fn postgres_target_with_or_without_tls(
-    options: &PgConnectOptions,
+    servers: &PostgresServers,
 ) -> Result<(Dialect, Target)> {
-    let only_prefers_tls = matches!(options.get_ssl_mode(), PgSslMode::Prefer);
-    match postgres_target(options).await {
+    let only_prefers_tls = matches!(servers.likeliest().get_ssl_mode(), PgSslMode::Prefer);
+    match postgres_target(servers).await {
         Err(error) if only_prefers_tls && error.is_about_tls() => {
             tracing::warn!(
                 "connecting to Postgres without TLS, which sslmode does not require: {error}"
             );
-            postgres_target(&options.clone().ssl_mode(PgSslMode::Disable)).await
+            postgres_target(&servers.with(|options| options.ssl_mode(PgSslMode::Disable))).await
         }
         outcome => outcome,
     }
 }
 
 /// Tells a direct connection from a pooled one: a pooler refuses or drops start-up options.
-async fn postgres_target(options: &PgConnectOptions) -> Result<(Dialect, Target)> {
-    let plain = options
-        .clone()
-        .disable_statement_logging()
-        .extra_float_digits(None);
-    let direct = plain.clone().options(POSTGRES_SETTINGS).options([
-        ("websub.direct", "on"),
-        ("default_transaction_isolation", "read committed"),
-    ]);
-    let probe = tokio::time::timeout(CONNECT_TIMEOUT, options_arrive(&direct));
+async fn postgres_target(servers: &PostgresServers) -> Result<(Dialect, Target)> {
+    let plain =
+        servers.with(|options| options.disable_statement_logging().extra_float_digits(None));
+    let direct = plain.with(|options| {
+        options.options(POSTGRES_SETTINGS).options([
+            ("websub.direct", "on"),
+            ("default_transaction_isolation", "read committed"),
+        ])
+    });
+    let time_limit = CONNECT_TIMEOUT * servers.count() as u32;
+    let probe = tokio::time::timeout(time_limit, options_arrive(&direct));
     let is_direct = match probe.await.map_err(|_| StoreError::Stalled)? {
         Ok(arrived) => arrived,
         Err(sqlx::Error::Database(error)) if error.message().contains("option") => false,
         Err(error) => return Err(error.into()),
     };
     if is_direct {
-        return Ok((Dialect::Postgres, Target::Postgres(Box::new(direct))));
+        return Ok((Dialect::Postgres, Target::Postgres(direct)));
     }
-    let pooled = plain.statement_cache_capacity(0);
-    Ok((Dialect::PooledPostgres, Target::Postgres(Box::new(pooled))))
+    let pooled = plain.with(|options| options.statement_cache_capacity(0));
+    Ok((Dialect::PooledPostgres, Target::Postgres(pooled)))
 }
 
-async fn options_arrive(options: &PgConnectOptions) -> sqlx::Result<bool> {
-    let mut connection = options.connect().await?;
+async fn options_arrive(servers: &PostgresServers) -> sqlx::Result<bool> {
+    let mut connection = primary::connect(servers).await?;
     let question = sqlx::raw_sql("SELECT current_setting('websub.direct', true) IS NOT NULL");
     let arrived = question.fetch_one(&mut connection).await?.try_get(0)?;
     connection.close().await?;

@@ -9,17 +9,19 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use sqlx::postgres::PgConnectOptions;
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{ConnectOptions, PgConnection, SqliteConnection};
 use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::primary;
+use crate::settings::PostgresServers;
 
 /// Firewalls forget quiet connections without telling either end.
 const MAX_IDLE: Duration = Duration::from_secs(120);
 
 #[derive(Clone)]
 pub enum Target {
-    Postgres(Box<PgConnectOptions>),
+    Postgres(PostgresServers),
     Sqlite(Box<SqliteConnectOptions>),
 }
 
@@ -83,7 +85,9 @@ impl Pool {
         let is_new = idle.is_none();
         let connection = match (idle, &self.target) {
             (Some(connection), _) => connection,
-            (None, Target::Postgres(options)) => Connection::Postgres(options.connect().await?),
+            (None, Target::Postgres(servers)) => {
+                Connection::Postgres(primary::connect(servers).await?)
+            }
             (None, Target::Sqlite(options)) => Connection::Sqlite(options.connect().await?),
         };
         Ok(Borrowed {

@@ -6,7 +6,7 @@ use super::leases::Fence;
 use super::sql::{Rows, json, sql, values};
 use super::terms::shard_mask;
 use crate::model::event::Position;
-use crate::model::subscription::{Progress, Shard, SubscriptionId};
+use crate::model::subscription::{Progress, Shard, Subscription, SubscriptionId};
 
 /// A note that a subscription was added, changed or removed.
 #[derive(Clone, Copy, Debug)]
@@ -137,13 +137,16 @@ impl WorkerProgress<'_> {
         })
     }
 
-    /// Removes the subscription unless it has changed since that generation. Returns whether it is
-    /// gone, which is asked apart so that a repeat after a lost reply gives the same answer.
-    pub async fn remove(self, id: SubscriptionId, generation: i64) -> Result<bool> {
-        let lanes = &self.0.lanes;
-        let delete = sql("DELETE FROM hub_subscriptions WHERE id = $1 AND generation = $2");
-        lanes.write.run(delete.bind(id).bind(generation)).await?;
+    /// Removes the subscription unless it has changed since its generation, and queues the notice
+    /// with this reason. Returns whether it is gone, which is asked apart so that a repeat after a
+    /// lost reply gives the same answer.
+    pub async fn remove(self, subscription: &Subscription, notice: Option<&str>) -> Result<bool> {
+        let Subscription { id, generation, .. } = *subscription;
+        let delete =
+            sql("DELETE FROM hub_subscriptions WHERE id = $1 AND generation = $2 RETURNING id");
+        let delete = delete.bind(id).bind(generation);
+        self.0.requests().end(subscription, delete, notice).await?;
         let find = sql("SELECT id FROM hub_subscriptions WHERE id = $1").bind(id);
-        Ok(lanes.read.run(find).await?.is_empty())
+        Ok(self.0.lanes.read.run(find).await?.is_empty())
     }
 }

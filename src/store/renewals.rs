@@ -73,7 +73,7 @@ impl Renewals<'_> {
     ) -> Result<Option<SubscriptionId>> {
         let renew = sql("UPDATE hub_subscriptions SET
                  renew_at = $3, expires_at = $4,
-                 state = $5, failing_since = NULL, generation = generation + 1
+                 state = $5, failing_since = NULL, revived_at = {now}, generation = generation + 1
              WHERE pair = $1 AND expires_at = $2 RETURNING id")
         .bind(terms.key)
         .bind(extended)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Store;
 use super::error::{Result, StoreError};
-use super::paging::{Paging, containing};
+use super::paging::{Paging, containing, feed_with_words};
 use super::sql::{Row, Rows, Sql, Value, json, sql, values};
 use super::subscriptions::{EXISTING_COLUMNS, Existing, read_existing};
 use super::terms::{TERMS_COLUMNS, read_terms, terms_values};
@@ -64,24 +64,36 @@ impl Requests<'_> {
         subscription: &Subscription,
         reason: &str,
     ) -> Result<bool> {
-        let notice = Request {
-            mode: Mode::Denied,
-            terms: subscription.terms.clone(),
-            params: RequestParams {
-                reason: Some(reason.to_owned()),
-                ended: Some(subscription.id),
-                ..RequestParams::default()
-            },
-        };
         let delete = sql("DELETE FROM hub_subscriptions WHERE id = $1 RETURNING id");
+        self.end(subscription, delete.bind(subscription.id), Some(reason))
+            .await
+    }
+
+    /// `delete` returns a row if it has removed the subscription.
+    pub(super) async fn end(
+        self,
+        subscription: &Subscription,
+        delete: Sql,
+        reason: Option<&str>,
+    ) -> Result<bool> {
         let mut transaction = self.0.lanes.write.begin().await?;
-        let removed = transaction.run(delete.bind(subscription.id)).await?;
-        if !removed.is_empty() {
-            let queue_notice = self.insert(&notice, &random_token());
-            transaction.run(queue_notice).await?;
+        let is_removed = !transaction.run(delete).await?.is_empty();
+        if let Some(reason) = reason.filter(|_| is_removed && !subscription.terms.options.is_pull) {
+            let notice = Request {
+                mode: Mode::Denied,
+                terms: subscription.terms.clone(),
+                params: RequestParams {
+                    reason: Some(reason.to_owned()),
+                    ended: Some(subscription.id),
+                    ..RequestParams::default()
+                },
+            };
+            transaction
+                .run(self.insert(&notice, &random_token()))
+                .await?;
         }
         transaction.commit().await?;
-        Ok(!removed.is_empty())
+        Ok(is_removed)
     }
 
     pub(super) fn insert(self, request: &Request, token: &str) -> Sql {
@@ -236,15 +248,24 @@ impl Requests<'_> {
         search: Option<&str>,
         paging: Paging,
     ) -> Result<Vec<RequestRecord>> {
-        let statement = sql("SELECT * FROM hub_requests
-             WHERE id < $1 AND ($2 IS NULL OR status = $2)
-               AND lower(topic_url || ' ' || topic || ' ' || callback) LIKE lower($3) ESCAPE '!'
-             ORDER BY id DESC LIMIT $4")
-        .bind(paging.below())
-        .bind(status.map(RequestStatus::as_str))
-        .bind(containing(search))
-        .bind(paging.limit);
+        let statement = select_listed("*", status, search, "AND id < $4 ORDER BY id DESC LIMIT $5");
+        let statement = statement.bind(paging.below()).bind(paging.limit);
         self.0.lanes.report.run(statement).await?.each(read_record)
+    }
+
+    pub async fn count_listed(
+        self,
+        status: Option<RequestStatus>,
+        search: Option<&str>,
+    ) -> Result<usize> {
+        let statement = select_listed("count(*) AS total", status, search, "");
+        self.0
+            .lanes
+            .report
+            .run(statement)
+            .await?
+            .one()?
+            .count("total")
     }
 
     /// Forgets old outcomes, but keeps the status URL of each subscription's latest request.
@@ -277,6 +298,23 @@ pub(super) fn settle(id: RequestId, status: RequestStatus, reason: Option<&str>)
     .bind(status.as_str())
     .bind(reason.map(|reason| one_line(reason, MAX_REASON)))
     .bind(Timestamp::now())
+}
+
+/// `rest` can use `$4` on.
+fn select_listed(
+    columns: &str,
+    status: Option<RequestStatus>,
+    search: Option<&str>,
+    rest: &str,
+) -> Sql {
+    sql(format!(
+        "SELECT {columns} FROM hub_requests WHERE ($1 IS NULL OR status = $1)
+           AND (lower(topic_url || ' ' || topic || ' ' || callback) LIKE lower($2) ESCAPE '!'
+                OR lower(topic) LIKE lower($3) ESCAPE '!') {rest}"
+    ))
+    .bind(status.map(RequestStatus::as_str))
+    .bind(containing(search))
+    .bind(feed_with_words(search))
 }
 
 fn read_record(row: &Row) -> Result<RequestRecord> {

@@ -59,12 +59,11 @@ impl SetAsideEvents<'_> {
         rows.optional(read_event)
     }
 
-    pub async fn remove(self, id: SubscriptionId, position: Position) -> Result<()> {
-        let statement =
-            sql("DELETE FROM hub_set_aside WHERE subscription_id = $1 AND position = $2")
-                .bind(id)
-                .bind(position);
-        self.0.lanes.write.execute(statement).await
+    pub async fn remove_each(self, events: &[(SubscriptionId, Position)]) -> Result<()> {
+        let rows = events.iter().map(|(id, position)| values![*id, *position]);
+        let statement = sql("WITH sent (id, position) AS ({rows})
+             DELETE FROM hub_set_aside WHERE (subscription_id, position) IN (SELECT * FROM sent)");
+        self.0.lanes.write.execute(statement.rows(rows)).await
     }
 
     /// Those of the subscriptions that have set the event at a position aside.

@@ -58,7 +58,7 @@ pub async fn new_postgres_database() -> Database {
     let mut connection = server.connect().await.unwrap();
     let create = sqlx::raw_sql(AssertSqlSafe(format!("CREATE DATABASE {name}")));
     create.execute(&mut connection).await.unwrap();
-    Database::Postgres(Box::new(server.database(&name)))
+    Database::Postgres(server.database(&name).into())
 }
 
 pub async fn join(store: &Store, name: &str) -> Node {

@@ -4,11 +4,14 @@ use std::time::Duration;
 
 use super::Store;
 use super::error::Result;
-use super::paging::{Paging, containing};
+use super::paging::{Paging, containing, feed_with_words};
 use super::sql::{Row, Rows, Sql, sql, values};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::model::word::word_enum;
+
+const IS_FOUND: &str =
+    "lower(topic) LIKE lower($1) ESCAPE '!' OR lower(topic) LIKE lower($2) ESCAPE '!'";
 
 /// Outlasts a search for unused topics that began before a request or a subscription named it.
 pub const BRIEF_HOLD: Duration = Duration::from_secs(2);
@@ -192,13 +195,15 @@ impl Topics<'_> {
 
     /// By name. `paging.past` is how many to skip.
     pub async fn list(self, search: Option<&str>, paging: Paging) -> Result<Vec<ListedTopic>> {
-        let statement = sql("SELECT *,
+        let statement = sql(format!(
+            "SELECT *,
                  (SELECT count(*) FROM hub_subscriptions AS s WHERE s.topic_hash = page.topic_hash)
                      AS members
-             FROM (SELECT * FROM hub_topics WHERE lower(topic) LIKE lower($1) ESCAPE '!'
-                   ORDER BY topic LIMIT $2 OFFSET $3) AS page
-             ORDER BY topic")
+             FROM (SELECT * FROM hub_topics WHERE {IS_FOUND} ORDER BY topic LIMIT $3 OFFSET $4) AS page
+             ORDER BY topic"
+        ))
         .bind(containing(search))
+        .bind(feed_with_words(search))
         .bind(paging.limit)
         .bind(paging.past.unwrap_or(0).max(0));
         self.0.lanes.report.run(statement).await?.each(|row| {
@@ -207,6 +212,22 @@ impl Topics<'_> {
                 subscriptions: row.count("members")?,
             })
         })
+    }
+
+    pub async fn count_listed(self, search: Option<&str>) -> Result<usize> {
+        let statement = sql(format!(
+            "SELECT count(*) AS total FROM hub_topics WHERE {IS_FOUND}"
+        ));
+        let statement = statement
+            .bind(containing(search))
+            .bind(feed_with_words(search));
+        self.0
+            .lanes
+            .report
+            .run(statement)
+            .await?
+            .one()?
+            .count("total")
     }
 
     pub async fn mark_subscribed(self, topics: &[TopicKey]) -> Result<()> {

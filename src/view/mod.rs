@@ -1,7 +1,9 @@
 //! What a reader sees of a topic's events, and what types those have. Nothing here does I/O.
 
+pub mod compute;
 mod envelope;
 mod like;
+pub mod measured;
 mod path;
 mod predicate;
 pub mod rql;

@@ -83,6 +83,31 @@ impl Path {
         Self { segments }
     }
 
+    /// Copies what it leads to, to the same place. An array on the way is copied whole.
+    pub fn copy(&self, mut from: &Value, mut to: &mut Value) {
+        for segment in &self.segments {
+            let Some(members) = from.as_object() else {
+                break;
+            };
+            let Some(member) = members.get(segment) else {
+                return;
+            };
+            (from, to) = (member, &mut to[segment]);
+        }
+        *to = from.clone();
+    }
+
+    /// Its first segment, or "" for the whole event.
+    pub fn root(&self) -> &str {
+        self.segments.first().map_or("", String::as_str)
+    }
+
+    /// The same path, as seen from where its first segment leads.
+    pub fn below_root(&self) -> Self {
+        let segments = self.segments.iter().skip(1).cloned().collect();
+        Self { segments }
+    }
+
     /// The most paths that lead to or through any one place.
     pub fn overlap(texts: &[String]) -> usize {
         let paths: Vec<_> = texts.iter().map(|text| Self::parse(text)).collect();

@@ -16,6 +16,8 @@ pub enum Predicate {
     Exists(Path),
     /// False if the path leads nowhere. Of an array, any element may do.
     Compare(Path, Comparison),
+    /// Between two places. Only a feed's rule has it, which `measured` judges.
+    Relate(Path, Relation, Path),
     /// An object may have more members, and an array more elements. Any other value must be equal.
     Contains(Value),
 }
@@ -27,6 +29,13 @@ pub enum Comparison {
     Differs(Value),
     Order(Order, Value),
     Like(Pattern),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Relation {
+    Equal,
+    Differs,
+    Order(Order),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -51,6 +60,7 @@ impl Predicate {
             Self::Compare(path, comparison) => {
                 path.any(event, steps, |value, steps| comparison.holds(value, steps))
             }
+            Self::Relate(..) => Ok(false),
             Self::Contains(pattern) => contains(event, pattern, steps),
         }
     }
@@ -62,6 +72,7 @@ impl Predicate {
             Self::Not(part) => part.weight(),
             Self::Compare(_, Comparison::Like(pattern)) => pattern.weight(),
             Self::Exists(_) | Self::Compare(..) => 1,
+            Self::Relate(..) => 2,
             Self::Contains(pattern) => count_values(pattern),
         }
     }
@@ -72,13 +83,14 @@ impl Predicate {
             Self::All(parts) | Self::Any(parts) => parts.iter().flat_map(Self::paths).collect(),
             Self::Not(part) => part.paths(),
             Self::Exists(path) | Self::Compare(path, _) => vec![path.clone()],
+            Self::Relate(left, _, right) => vec![left.clone(), right.clone()],
             Self::Contains(_) => vec![Path::WHOLE_EVENT],
         }
     }
 }
 
 impl Comparison {
-    fn holds(&self, value: &Value, steps: &mut Steps) -> Result<bool, Undecided> {
+    pub fn holds(&self, value: &Value, steps: &mut Steps) -> Result<bool, Undecided> {
         steps.spend(1)?;
         if let Value::Array(items) = value {
             return any(items, |item| self.holds(item, steps));
@@ -100,7 +112,7 @@ impl Comparison {
 }
 
 impl Order {
-    fn holds(self, value: &Value, literal: &Value) -> bool {
+    pub fn holds(self, value: &Value, literal: &Value) -> bool {
         let Some(ordering) = values::compare(value, literal) else {
             return false;
         };

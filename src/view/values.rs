@@ -36,6 +36,10 @@ impl Literals {
         set
     }
 
+    pub fn are_numbers(&self) -> bool {
+        self.strings.is_empty() && self.words.is_empty()
+    }
+
     pub fn contain(&self, value: &Value, steps: &mut Steps) -> Result<bool, Undecided> {
         match value {
             Value::Number(number) => self.contain_number(number, steps),

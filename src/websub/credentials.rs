@@ -33,11 +33,20 @@ fn read_oauth2(form: &Form, limits: &Limits) -> Result<Option<OAuth2Client>, Bad
     const CLIENT_ID: &str = "hub.oauth2_client_id";
     const CLIENT_SECRET: &str = "hub.oauth2_client_secret";
     const SCOPE: &str = "hub.oauth2_scope";
+    const AUDIENCE: &str = "hub.oauth2_audience";
+    const RESOURCE: &str = "hub.oauth2_resource";
 
     let is_given = |name: &&str| form.all(name).next().is_some();
-    if ![TOKEN_URL, CLIENT_ID, CLIENT_SECRET, SCOPE]
-        .iter()
-        .any(is_given)
+    if ![
+        TOKEN_URL,
+        CLIENT_ID,
+        CLIENT_SECRET,
+        SCOPE,
+        AUDIENCE,
+        RESOURCE,
+    ]
+    .iter()
+    .any(is_given)
     {
         return Ok(None);
     }
@@ -48,15 +57,17 @@ fn read_oauth2(form: &Form, limits: &Limits) -> Result<Option<OAuth2Client>, Bad
     }
     let client_id = form.required(CLIENT_ID, MAX_CLIENT_BYTES)?.to_owned();
     let client_secret = read_secret(form, CLIENT_SECRET, MAX_CLIENT_BYTES)?;
-    let mut scope = None;
-    if is_given(&SCOPE) {
-        scope = Some(form.required(SCOPE, MAX_CLIENT_BYTES)?.to_owned());
-    }
+    let optional = |name| {
+        let text = is_given(&name).then(|| form.required(name, MAX_CLIENT_BYTES));
+        text.transpose().map(|text| text.map(str::to_owned))
+    };
     Ok(Some(OAuth2Client {
         token_url: url.to_string(),
         client_id,
         client_secret: client_secret.ok_or_else(|| invalid(CLIENT_SECRET, "is required"))?,
-        scope,
+        scope: optional(SCOPE)?,
+        audience: optional(AUDIENCE)?,
+        resource: optional(RESOURCE)?,
     }))
 }
 

@@ -138,7 +138,10 @@ pub async fn discover(
         return Err(not_offered(ReplyProblem::Status(reply.status)));
     }
     if publisher.discovery == Discovery::Links {
-        let offer = links.check_offer(hub_url, &[topic_url, &fetched_url]);
+        let public_url = publisher
+            .rebase(topic_url, &publisher.public_root)
+            .unwrap_or_default();
+        let offer = links.check_offer(hub_url, &[topic_url, &fetched_url, &public_url]);
         offer.map_err(|problem| not_offered(ReplyProblem::Links(problem)))?;
     }
     if let Some(path) = path

@@ -49,6 +49,14 @@ impl Form {
         }
     }
 
+    /// Every name with its value.
+    pub fn texts(&self) -> impl Iterator<Item = (String, String)> {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        self.fields
+            .iter()
+            .map(move |field| (text(&field.name), text(&field.value)))
+    }
+
     /// Every value of a parameter. An empty one counts as absent, as older libraries send those.
     pub fn all<'f>(&'f self, name: &str) -> impl Iterator<Item = &'f [u8]> {
         self.fields

@@ -11,8 +11,8 @@ use crate::model::key::Admission;
 use crate::model::subscription::{Options, SubscriptionKey, Terms};
 use crate::model::topic::{TopicError, TopicKey, check_mqtt_topic};
 use crate::outbound::guard::{Confidential, Guard, Reach, Refusal};
+use crate::publisher::feed_queries::FeedRules;
 use crate::settings::Settings;
-use crate::view::rql;
 
 /// Why this hub cannot serve a topic URL. It continues a sentence about the URL.
 #[derive(Debug, thiserror::Error)]
@@ -21,8 +21,8 @@ pub enum UnservedTopic {
     Malformed(#[from] TopicError),
     #[error("must start with {}", .roots.join(" or "))]
     OutsideRoots { roots: Vec<String> },
-    #[error("has a wrong when: {0}")]
-    When(String),
+    #[error("{0}")]
+    Rule(String),
 }
 
 /// Each continues a sentence about its field, which `describe` begins.
@@ -65,9 +65,7 @@ impl TermsError {
 pub fn served_topic(url: &str, settings: &Settings) -> Result<TopicKey, UnservedTopic> {
     let key = settings.key_of(url)?;
     if let Some((_, feed)) = settings.publishers.of_feed(&key) {
-        if let Some(when) = &feed.when {
-            rql::parse(when).map_err(|error| UnservedTopic::When(error.to_string()))?;
-        }
+        FeedRules::of(&feed).map_err(UnservedTopic::Rule)?;
         return Ok(key);
     }
     if key.is_hosted() || settings.custom_root.below(&key).is_some() {
@@ -81,7 +79,7 @@ pub fn served_topic(url: &str, settings: &Settings) -> Result<TopicKey, Unserved
         check_mqtt_topic(mqtt_topic)?;
     }
     // Discovery uses the URL as it was spelled, so that too has to start with the root.
-    if publisher.root.rebase(url, &publisher.root).is_none() {
+    if publisher.rebase(url, &publisher.public_root).is_none() {
         return Err(outside_roots());
     }
     Ok(key)

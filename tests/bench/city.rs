@@ -1,5 +1,5 @@
 //! A city: 100,000 Datastreams in 1,000 districts, with a feed for each district, and a
-//! subscription for every fifth Datastream.
+//! subscription for every fifth Datastream. Every fifth feed is an alarm.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -19,11 +19,13 @@ use crate::support::process::Memory;
 const DATASTREAMS: usize = 100_000;
 const DISTRICTS: usize = 1000;
 const ONE_SUBSCRIBED_IN: usize = 5;
+const ONE_ALARM_IN: usize = 5;
+/// The publisher's times are years ago.
+const ALARM: &str =
+    "&alarm=gt(result,Datastream/properties/limit)&clear=lt(result,25)&max_age=100y";
 const PER_SECOND: usize = 5000;
 const TICKS_PER_SECOND: usize = 100;
-/// A quarter of it has to hold the metadata of all Datastreams.
-const MEMORY_BUDGET: &str = "512MiB";
-const SOURCE_OF_FEEDS: &str = "v1.1/Observations?$expand=Datastream($select=id)";
+const SOURCE_OF_FEEDS: &str = "v1.1/Observations?$expand=Datastream($select=id),FeatureOfInterest($select=id,name,encodingType,feature)";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Broker {
@@ -35,6 +37,7 @@ struct City<'c> {
     bench: &'c Bench,
     publisher: Arc<Publisher>,
     rig: Rig<'c>,
+    datastreams: usize,
     deliveries: usize,
 }
 
@@ -69,20 +72,25 @@ impl<'c> City<'c> {
             districts,
             ..Size::of(datastreams)
         });
-        let settings = [("HUB_MEMORY_BUDGET", MEMORY_BUDGET)];
-        let mut rig = Rig::following(bench, &publisher, &settings).await;
+        let mut rig = Rig::following(bench, &publisher, &[]).await;
         let feeds = rig.nodes[0].url("/feeds/default?datastreams=properties/district%20eq%20");
         let feeds: Vec<_> = (0..districts)
-            .map(|district| format!("{feeds}{district}"))
+            .map(|district| match district % ONE_ALARM_IN {
+                1 => format!("{feeds}{district}{ALARM}"),
+                _ => format!("{feeds}{district}"),
+            })
             .collect();
         rig.subscribe_to(CallbackKind::Timed, &feeds, &[]).await;
         let singles = (0..datastreams).step_by(ONE_SUBSCRIBED_IN);
         rig.subscribe(CallbackKind::Timed, singles, &[]).await;
         rig.until_stored().await;
+        // Postgres then uses its WAL files again, as one does that has run for a while.
+        rig.database.query("CHECKPOINT").await;
         Self {
             bench,
             publisher,
             rig,
+            datastreams,
             deliveries: 0,
         }
     }
@@ -124,13 +132,15 @@ impl<'c> City<'c> {
             let id = publisher.store(now_micros());
             let datastream = publisher.datastream_of(id);
             let is_subscribed = datastream.is_multiple_of(ONE_SUBSCRIBED_IN);
-            self.deliveries += 1 + usize::from(is_subscribed);
+            let clears = id > self.datastreams && publisher.is_high(id - self.datastreams);
+            let is_in_feed = datastream % ONE_ALARM_IN != 1 || publisher.is_high(id) || clears;
+            self.deliveries += usize::from(is_in_feed) + usize::from(is_subscribed);
             if broker == Broker::DroppingATenth && rand::random_ratio(1, 10) {
                 continue;
             }
             messages.push((
                 SOURCE_OF_FEEDS.to_owned(),
-                publisher.observation_with_datastream(id),
+                publisher.observation_for_feeds(id),
             ));
             if is_subscribed {
                 messages.push((topic(datastream), publisher.observation(id)));

@@ -11,6 +11,7 @@ mod node;
 mod observation;
 mod publisher;
 mod repair;
+mod replay;
 mod request;
 mod restart;
 mod rig;
@@ -25,6 +26,7 @@ mod wrk;
 #[allow(dead_code)]
 #[path = "../it/support"]
 mod support {
+    pub mod blocks;
     pub mod broker;
     pub mod bulk;
     pub mod certificates;
@@ -63,6 +65,8 @@ enum Scenario {
     Many,
     /// Draining a million events beside live subscribers
     Backlog,
+    /// Replaying one topic from a log of a million events
+    Replay,
     /// Ten times the events, topics and subscribers
     Growth,
     /// 1, 2 and 4 nodes
@@ -138,6 +142,7 @@ async fn main() {
             Scenario::Window => throughput::small_window(&bench).await,
             Scenario::Many => scale::many(&bench).await,
             Scenario::Backlog => latency::backlog(&bench).await,
+            Scenario::Replay => replay::replay(&bench).await,
             Scenario::Growth => scale::growth(&bench).await,
             Scenario::Send => sources::send(&bench).await,
             Scenario::Streams => sources::streams(&bench).await,

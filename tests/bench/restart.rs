@@ -8,7 +8,7 @@ use crate::bench::{Bench, TOKEN};
 use crate::observation::{observation, topic};
 use crate::rig::Rig;
 use crate::sink::CallbackKind;
-use crate::support::bulk::{Events, Subscriptions, open_segment};
+use crate::support::bulk::{Events, Subscriptions, open_segment, until_packed};
 use crate::support::process::Memory;
 
 const SEGMENTS: usize = 16;
@@ -50,7 +50,7 @@ pub async fn restart(bench: &Bench) {
     };
     hosted.add_to(&rig.database).await;
     give_the_broker_its_session(&mut rig, port, &topic(mqtt_topics - 1)).await;
-    fill_the_log(&rig, events).await;
+    fill_the_log(&mut rig, port, events).await;
 
     let started = Instant::now();
     rig.spawn_node(port);
@@ -91,7 +91,7 @@ async fn give_the_broker_its_session(rig: &mut Rig<'_>, port: u16, live_topic: &
 }
 
 /// With events of other topics, hosted and MQTT, which all lie after the idle cursors.
-async fn fill_the_log(rig: &Rig<'_>, events: usize) {
+async fn fill_the_log(rig: &mut Rig<'_>, port: u16, events: usize) {
     let mqtt_topic = format!("{}v1.1/Things(%s)/Locations", rig.root);
     for topic in ["/busy/%s", &mqtt_topic].repeat(SEGMENTS / 2) {
         let segment = Events {
@@ -103,6 +103,9 @@ async fn fill_the_log(rig: &Rig<'_>, events: usize) {
         segment.append_to(&rig.database).await;
         open_segment(&rig.database).await;
     }
+    rig.spawn_node(port);
+    until_packed(&rig.database).await;
+    rig.stop_node().await;
     rig.database.query("VACUUM ANALYZE").await;
     rig.database.query("CHECKPOINT").await;
 }

@@ -20,11 +20,9 @@ pub async fn send(bench: &Bench) {
     let rig = Rig::new(bench, &[("HUB_PUBLISH_TOKEN", TOKEN)]).await;
     let body = observation(1).replacen('{', r#"{"source":"/bench","#, 1);
     let rate = wrk::posts_per_second(&rig.nodes[0].url("/send"), TOKEN, &body);
-    // A row's xmin is the transaction that wrote it.
-    let counts = "SELECT count(*) || ' events in ' || count(DISTINCT xmin::text) || ' commits'
-                  FROM hub_events";
-    let stored = &rig.database.query(counts).await[0];
-    println!("POST /send over 100 connections: {rate:.0}/s; {stored}");
+    let events = rig.metric("websub_events_stored_total").await;
+    let commits = rig.metric("websub_commit_duration_seconds_count").await;
+    println!("POST /send over 100 connections: {rate:.0}/s; {events} events in {commits} commits");
 }
 
 pub async fn streams(bench: &Bench) {

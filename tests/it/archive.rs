@@ -44,14 +44,15 @@ on_both_stores!(
         }
         world.broker.publish(TOPIC, numbered(0..1)).await;
         subscriber.receives(1).await;
-        world.holds(0, "hub_events").await;
+        world.holds_events(0).await;
         hub.stop().await;
         world.set(&[("HUB_RETENTION_AGE", "7d")]);
         let _hub = world.start().await;
         world.send("/db/orders", [1]).await;
+        let live = world.head().await;
         assert_eq!(
             column(&export(&world, &world.hosted(""), &[]).await, "sequence"),
-            json!([1, 3, 4, 8])
+            json!([1, 3, 4, live])
         );
         assert_eq!(
             column(&export(&world, &world.topic(TOPIC), &[]).await, "data"),
@@ -72,7 +73,7 @@ on_both_stores!(
         let mut line = world.line().await;
         line.push_archived("air:pm10", "1").await;
         line.push("air:pm10", "2").await;
-        world.holds(0, "hub_events").await;
+        world.holds_events(0).await;
         assert_eq!(world.get("/topics/pipelines/air").await.status, 204);
     }
 
@@ -90,7 +91,7 @@ on_both_stores!(
                 hub.stop().await;
                 world.set(&[("HUB_RETENTION_AGE", "1s")]);
                 hub = world.start().await;
-                world.holds(0, "hub_events").await;
+                world.holds_events(0).await;
             }
             for (options, expected) in [
                 (&["--since", "1", "--until", "3"][..], json!([2, 3])),
@@ -117,7 +118,7 @@ on_both_stores!(
         let _hub = world.start().await;
         let _stream = world.stream(TOPIC, &[]).await;
         world.broker.publish(TOPIC, numbered(0..2500)).await;
-        world.holds(2500, "hub_events").await;
+        world.holds_events(2500).await;
         let events = export(&world, &world.topic(TOPIC), &[]).await;
         assert!(
             events

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use http::Method;
 use sqlx::PgConnection;
 
-use crate::support::bulk::{Events, Subscriptions, open_segment};
+use crate::support::bulk::{Events, Subscriptions, open_segment, until_packed};
 use crate::support::crowd::Crowd;
 use crate::support::database::Database;
 use crate::support::pgbouncer::PgBouncer;
@@ -27,8 +27,10 @@ const BUSY_TOPICS: usize = 200;
 /// Besides the log. The others are polled, so that their reads go by the time that the test takes.
 const LARGE_TABLES: [&str; 3] = ["hub_subscriptions", "hub_topics", "hub_log_topics"];
 
-/// A tenth of the log, so that one walk through a segment is too much.
+/// A start looks each topic's last posting up, and may do so a few times.
 const MAX_LOG_READS: u64 = 20_000;
+/// A few walks through the log's 200 blocks. One for each reader would take 6,000 or more.
+const MAX_BLOCK_READS: u64 = 1500;
 /// A start has to read each subscription and topic, and may do so a few times. Joining them with
 /// one another row by row would take millions.
 const MAX_OTHER_READS: u64 = 30 * (IDLE_MQTT + IDLE_HOSTED) as u64;
@@ -136,8 +138,8 @@ impl LargeHub {
     async fn add_busy_segments(&self) {
         let mqtt_topic = self.world.topic("v1.1/Things(%s)/Locations");
         for topic in ["/busy/%s", &mqtt_topic].repeat(BUSY_SEGMENTS / 2) {
-            let table = open_segment(self.database()).await;
-            self.world.query(&format!("ANALYZE {table}")).await;
+            let tables = open_segment(self.database()).await;
+            self.world.query(&format!("ANALYZE {tables}")).await;
             let events = Events {
                 topic,
                 topics: BUSY_TOPICS,
@@ -146,6 +148,10 @@ impl LargeHub {
             };
             events.append_to(self.database()).await;
         }
+        open_segment(self.database()).await;
+        let mut node = self.world.start().await;
+        until_packed(self.database()).await;
+        node.stop().await;
     }
 
     /// Starts a node, with Postgres's counts at zero.
@@ -166,19 +172,23 @@ impl LargeHub {
                      ) AS counts WHERE reads > 0 ORDER BY reads DESC";
         let reads = self.world.query(reads).await;
         let mut of_log = 0;
+        let mut of_blocks = 0;
         let mut of_others = 0;
         for line in &reads {
             let (name, count) = line.split_once(' ').unwrap();
             let count: u64 = count.parse().unwrap();
-            if name.starts_with("hub_events") {
+            if name.starts_with("hub_events") || name.starts_with("hub_postings") {
                 of_log += count;
+            } else if name.starts_with("hub_blocks") {
+                of_blocks += count;
             } else if LARGE_TABLES.iter().any(|table| name.starts_with(table)) {
                 of_others += count;
             }
         }
-        println!("{what}: {of_log} rows and index entries of the log, {of_others} of the rest");
+        println!("{what}: {of_blocks} blocks, {of_log} more of the log, {of_others} of the rest");
         println!("most of all: {:?}", &reads[..5]);
         assert!(of_log < MAX_LOG_READS, "{what} read {reads:#?}");
+        assert!(of_blocks < MAX_BLOCK_READS, "{what} read {reads:#?}");
         assert!(of_others < MAX_OTHER_READS, "{what} read {reads:#?}");
     }
 
@@ -304,7 +314,7 @@ async fn abandoned_status_requests_add_no_connections() {
     world.shows(&subscriber, "lag", 5).await;
 
     // A statement that waits for a lock does not notice that its client has gone.
-    let locker = lock(&world, "hub_events").await;
+    let locker = lock(&world, "hub_packing").await;
     for _ in 0..20 {
         let abandon = |_| {
             let request = world.client.get(accepted.header("location"));

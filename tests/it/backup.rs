@@ -7,7 +7,7 @@ use crate::support::proxy::Mode;
 use crate::support::*;
 
 /// Copies the store of the running hub. Nodes that are started from now on use the copy.
-async fn copy_store(world: &mut World) {
+pub async fn copy_store(world: &mut World) {
     let Some(original) = world.database.clone() else {
         let copy = world.folder.path().join("restored/hub.sqlite");
         std::fs::create_dir(copy.parent().unwrap()).unwrap();

@@ -68,8 +68,9 @@ async fn the_content_type_is_kept_and_type_is_a_change_on_sensorthings_topics_on
     assert_eq!(posts[0].header("content-type"), "application/geo+json");
     assert_eq!(posts[1].header("content-type"), "application/json");
     plain.receives_numbers([2]).await;
-    let changes = "SELECT COALESCE(change, '') FROM hub_events ORDER BY position";
-    assert_eq!(world.query(changes).await, ["update", "", ""]);
+    let logged = world.logged_after(0).await;
+    let changes: Vec<_> = logged.iter().map(|it| it.kind.change.as_deref()).collect();
+    assert_eq!(changes, [Some("update"), None, None]);
 }
 
 #[tokio::test]

@@ -10,7 +10,7 @@ const PLANT: &str = "plant/line1";
 const EVERY_KIND: &str = "create,update,delete";
 const FROM_THE_START: (&str, &str) = ("hub.since", "0");
 
-/// Starts a hub whose log has these events from position 1 on, and returns it with a subscriber
+/// Starts a hub whose log has these events, and returns it with a subscriber
 /// that has had none of them.
 async fn log_of(world: &World, events: &[(&str, Value)]) -> (Process, Subscriber) {
     let mut hub = world.start().await;
@@ -23,13 +23,15 @@ async fn log_of(world: &World, events: &[(&str, Value)]) -> (Process, Subscriber
     let mut hub = world.start().await;
     let payloads = events.iter().map(|(_, payload)| payload.to_string());
     world.broker.publish(PLANT, payloads).await;
-    world.holds(events.len() as u64, "hub_events").await;
+    world.holds_events(events.len() as u64).await;
     hub.stop().await;
-    for (position, (change, _)) in (1..).zip(events) {
-        let set = format!("change = NULLIF('{change}', '') WHERE position = {position}");
-        world.query(&format!("UPDATE hub_events SET {set}")).await;
-    }
+    let changes: Vec<_> = events.iter().map(|(change, _)| *change).collect();
+    world.set_changes(&changes).await;
     (world.start().await, waiting)
+}
+
+async fn position_of_first(world: &World) -> u64 {
+    world.logged_after(0).await[0].position
 }
 
 fn one_of_each() -> Vec<(&'static str, Value)> {
@@ -101,15 +103,19 @@ async fn streams_exports_and_declared_files_pick_too() {
         let block = plain.next().await.unwrap();
         assert_eq!((block.event.as_str(), block.json()), ("", json!({"n": n})));
     }
-    let with_deletes = [("since", "1"), ("changes", "update,delete")];
+    let first = position_of_first(&world).await;
+    let with_deletes = [("since", &*first.to_string()), ("changes", "update,delete")];
     let mut with_deletes = world.stream(PLANT, &with_deletes).await;
     let mut text = String::new();
     while !text.contains(r#"{"n":2}"#) {
         let chunk = with_deletes.response.chunk().await.unwrap().unwrap();
         text += str::from_utf8(&chunk).unwrap();
     }
-    assert_mentions(&text, "id: 2\nchange: update\ndata: ");
-    assert_mentions(&text, "id: 3\nchange: delete\nevent: delete\ndata: ");
+    assert_mentions(&text, &format!("id: {}\nchange: update\ndata: ", first + 1));
+    assert_mentions(
+        &text,
+        &format!("id: {}\nchange: delete\nevent: delete\ndata: ", first + 2),
+    );
 
     let topic = world.topic(PLANT);
     let lines = world.run_ok(&["export", &topic]).await;
@@ -154,9 +160,12 @@ async fn a_custom_event_passes_a_bare_delete_as_it_is_and_compares_with_none() {
     let every_kind = [FROM_THE_START, ("hub.changes", EVERY_KIND)];
     let posts = world.subscribe(url, &every_kind).await.receives(3).await;
     let positions: Vec<_> = posts.iter().map(Received::position).collect();
-    assert_eq!(positions, [1, 2, 5]);
+    let first = position_of_first(&world).await;
+    assert_eq!(positions, [first, first + 1, first + 4]);
     assert_eq!(posts[1].json(), events[1].1);
 
-    let after_the_delete = world.subscribe(url, &[("hub.since", "2")]).await;
-    assert_eq!(after_the_delete.receives(1).await[0].position(), 5);
+    let after_the_delete = world
+        .subscribe(url, &[("hub.since", &(first + 1).to_string())])
+        .await;
+    assert_eq!(after_the_delete.receives(1).await[0].position(), first + 4);
 }

@@ -161,7 +161,7 @@ impl Cluster {
             "a node that was {what} was replaced after {replaced:.1?}, with {repeats} repeats"
         );
 
-        let logged = self.world.count("hub_events").await;
+        let logged = self.world.events().await;
         let feed = self.world.broker.feed(TOPIC, next).await;
         repair(&node);
         if node.process.exit_status().is_some() {
@@ -172,7 +172,7 @@ impl Cluster {
         let before = std::mem::replace(&mut next, feed.stop().await);
         // A frozen node may have been about to send one POST for each of its subscribers.
         assert!(self.delivers(next).await <= repeats + self.subscribers.len());
-        assert_eq!(self.world.count("hub_events").await, logged + next - before);
+        assert_eq!(self.world.events().await, logged + next - before);
         assert_eq!(
             self.world
                 .count("hub_incidents WHERE kind <> 'history'")
@@ -211,7 +211,7 @@ direct_and_pooled! {
         cluster.world.broker.publish(TOPIC, numbered(0..100)).await;
         assert_eq!(cluster.delivers(100).await, 0);
         assert!(cluster.subscribers.iter().all(|subscriber| subscriber.gets().len() == 1));
-        assert_eq!(cluster.world.count("hub_events").await, 100);
+        assert_eq!(cluster.world.events().await, 100);
         for (node, subscriber) in cluster.nodes.iter().zip(&cluster.subscribers) {
             cluster.world.port = node.port;
             assert!(cluster.world.metric("websub_deliveries_total").await > 0.0);

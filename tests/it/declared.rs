@@ -257,6 +257,14 @@ async fn a_broken_file_is_named_and_nothing_changes() {
             r#"{"notifyUrl": "URL", "mach": {}}"#,
             "\"mach\" is not one of",
         ),
+        (
+            r#"{"notifyUrl": "URL", "batchSize": "many"}"#,
+            ": batchSize ",
+        ),
+        (
+            r#"{"notifyUrl": "URL", "oauth2Audience": "a"}"#,
+            ": oauth2TokenUrl is required",
+        ),
         (r#"{"notifyUrl": "URL", "match": "key"}"#, "match must be"),
         (r#"{"notifyUrl": "URL", "secret": "plain"}"#, "secretEnv"),
         (r#"{"notifyUrl": "URL", "topic": "URL"}"#, "must start with"),

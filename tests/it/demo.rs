@@ -129,7 +129,7 @@ async fn the_river_raises_an_alarm_and_an_outage_is_repaired() {
     })
     .await;
     let alarm = payload(&demo.deliveries("alarm")[0]);
-    assert!(alarm["result"].as_f64().unwrap() > 3.0);
+    assert!(alarm["Observation"]["result"].as_f64().unwrap() > 3.0);
     let gauge = &alarm["Datastream"];
     assert_eq!(gauge["unitOfMeasurement"]["symbol"], "m");
     assert_eq!(gauge["Thing"]["name"], "Old Bridge");

@@ -142,15 +142,16 @@ async fn loses_ten_events(nodes: usize, route: Route) {
     failing.answer(503);
     replica.fall_behind(&site.primary).await;
     site.delivers(10..20).await;
+    let lost = [10, 19].map(|n| delivery_of(&site.subscribers[0], n).position());
     site.fail_over_to(replica);
 
     // Fewer than were lost, so that a cursor from before would skip them all.
     site.delivers(20..25).await;
-    assert_mentions(site.records_the_rewind().await, "11");
+    assert_mentions(site.records_the_rewind().await, &lost[0].to_string());
     site.every_node_is_back().await;
     for subscriber in &site.subscribers {
         let first_new = delivery_of(subscriber, 20);
-        assert!(first_new.position() > 20, "{first_new:?}");
+        assert!(first_new.position() > lost[1], "{first_new:?}");
         assert!(first_new.gap().is_some(), "{first_new:?}");
         assert_eq!(delivery_of(subscriber, 21).gap(), None);
     }
@@ -158,7 +159,7 @@ async fn loses_ten_events(nodes: usize, route: Route) {
     failing.answer(200);
     failing.receives_numbers(20..25).await;
     let gap = delivery_of(&failing, 20).gap().expect("a gap");
-    assert!(gap.contains(&11) && gap.contains(&20), "{gap:?}");
+    assert!(lost.iter().all(|it| gap.contains(it)), "{gap:?}");
 
     // Nobody can tell any more which topics the lost events had.
     site.world.broker.publish("quiet", numbered(0..1)).await;
@@ -166,7 +167,7 @@ async fn loses_ten_events(nodes: usize, route: Route) {
 
     for node in &site.nodes {
         site.world.port = node.port;
-        for last_id in ["10", "15", "20"] {
+        for last_id in [lost[0] - 1, lost[0] + 4, lost[1]] {
             let request = site.world.streaming(TOPIC).header("last-event-id", last_id);
             let mut stream = Stream::open(request).await;
             assert_eq!(stream.next().await.unwrap().event, "gap", "after {last_id}");

@@ -98,7 +98,7 @@ async fn failing_appends_make_the_hub_unready_until_one_succeeds() {
     let _hub = world.start().await;
     let subscriber = world.subscribe(TOPIC, &[]).await;
     world
-        .query("ALTER TABLE hub_events ADD CONSTRAINT no_events CHECK (position < 0)")
+        .query("ALTER TABLE hub_events ADD CONSTRAINT no_events CHECK (FALSE)")
         .await;
     world.broker.publish(TOPIC, numbered(0..1)).await;
     is_unready_for(&world, "no_events").await;
@@ -123,14 +123,12 @@ async fn failing_appends_make_the_hub_unready_until_one_succeeds() {
 }
 
 /// Has the database refuse the rows of a table for which a condition holds.
-async fn refuse(world: &World, table: &str, column: &str, text: &str) {
+async fn refuse(world: &World, table: &str, condition: &str) {
     let statement = match world.database {
-        Some(_) => format!(
-            "ALTER TABLE {table} ADD CONSTRAINT trial CHECK (position('{text}' IN {column}) = 0)"
-        ),
+        Some(_) => format!("ALTER TABLE {table} ADD CONSTRAINT trial CHECK (NOT ({condition}))"),
         None => format!(
             "CREATE TRIGGER trial_{table} BEFORE INSERT ON {table}
-             WHEN instr(CAST(NEW.{column} AS TEXT), '{text}') BEGIN SELECT RAISE(ABORT, 'trial'); END"
+             WHEN NEW.{condition} BEGIN SELECT RAISE(ABORT, 'trial'); END"
         ),
     };
     world.query(&statement).await;
@@ -140,18 +138,19 @@ on_both_stores!(
     async fn a_row_that_the_database_refuses_costs_only_itself(world: World) {
         world.allow_publishing();
         world.start().await.stop().await;
-        refuse(&world, "hub_events", "payload", "odd").await;
-        refuse(&world, "hub_incidents", "topic", "/untold").await;
+        refuse(&world, "hub_events", "bytes > 5000").await;
+        refuse(&world, "hub_incidents", "topic = '/untold'").await;
+        let odd = "odd".repeat(2000);
         let _hub = world.start().await;
         for source in ["untold", "told"] {
-            let message = json!({"source": source, "text": "odd"}).to_string();
+            let message = json!({"source": source, "text": odd}).to_string();
             let reply = Reply::to(world.sending(message)).await;
             assert_eq!(reply.status, 400, "{reply:?}");
             assert!(reply.text.contains("database refuses it"), "{reply:?}");
         }
 
         let subscriber = world.subscribe(TOPIC, &[]).await;
-        let event = |n: u64| json!({"n": n, "text": if n % 10 == 3 { "odd" } else { "" }});
+        let event = |n: u64| json!({"n": n, "text": if n % 10 == 3 { odd.as_str() } else { "" }});
         let events = (0..30).map(|n| event(n).to_string());
         world.broker.publish(TOPIC, events).await;
         subscriber
@@ -178,7 +177,7 @@ async fn a_trim_that_a_backup_blocks_reports_no_gap() {
         .await;
 
     let mut backup = world.database.as_ref().unwrap().connect().await;
-    let lock = sqlx::raw_sql("BEGIN; LOCK TABLE hub_events IN ACCESS SHARE MODE");
+    let lock = sqlx::raw_sql("BEGIN; LOCK TABLE hub_blocks IN ACCESS SHARE MODE");
     lock.execute(&mut backup).await.unwrap();
     until("a trim has given way", async || {
         world.log().contains("trimming the log")
@@ -223,7 +222,7 @@ async fn retention_frees_a_full_sqlite_disk_whoever_filled_it() {
     let disk = PathBuf::from(format!("/proc/{}/cwd/disk", hub.id()));
     becomes_ready(&world).await;
     let subscriber = world.subscribe(TOPIC, &[]).await;
-    let large = |n: u64| json!({"n": n, "padding": "x".repeat(200_000)}).to_string();
+    let large = |n: u64| json!({"n": n, "noise": checks::noise(200_000)}).to_string();
     world.broker.publish(TOPIC, (0..70).map(large)).await;
     subscriber.receives_numbers(0..70).await;
 
@@ -237,8 +236,13 @@ async fn retention_frees_a_full_sqlite_disk_whoever_filled_it() {
     assert!(reserve.exists());
     let mut other = fs::File::create(disk.join("other")).unwrap();
     until("the reserve is given up", async || {
-        // Again and again, since the hub may still be giving back what it trimmed before.
-        std::io::Write::write_all(&mut other, &vec![0; 64 << 20]).unwrap_err();
+        // Again and again, since the hub may still be giving back what it trimmed before. Only
+        // what was free beside the reserve is taken.
+        let space = rustix::fs::statvfs(&disk).unwrap();
+        if reserve.exists() {
+            let filling = vec![0; (space.f_bavail * space.f_frsize) as usize];
+            let _ = std::io::Write::write_all(&mut other, &filling);
+        }
         world.log().contains("gave up hub.reserve")
     })
     .await;

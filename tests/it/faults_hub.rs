@@ -55,7 +55,7 @@ on_both_stores!(
                 next
             );
         }
-        assert_eq!(world.count("hub_events").await, next);
+        assert_eq!(world.events().await, next);
     }
 
     async fn an_accepted_request_survives_a_kill(world: World) {

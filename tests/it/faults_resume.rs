@@ -68,7 +68,7 @@ on_both_stores!(
             )
             .await;
         world.broker.publish(TOPIC, numbered(0..3)).await;
-        world.holds(3, "hub_events").await;
+        world.holds_events(3).await;
         world.offer_every_topic(&world.publisher);
         assert_eq!(world.outcome_of(&renewal).await["status"], "verified");
         subscriber.receives_numbers(0..3).await;

@@ -80,7 +80,7 @@ on_both_stores!(
         world.lists(1, UNREADABLE).await;
     }
 
-    async fn damaged_topics_events_schemas_and_leases_stop_nothing(world: World) {
+    async fn damaged_topics_schemas_and_leases_stop_nothing(world: World) {
         let mut hub = world.start().await;
         let subscriber = world.subscribe(TOPIC, &[]).await;
         world.act(&subscriber, "pause", None).await;
@@ -89,7 +89,6 @@ on_both_stores!(
         world.shows(&subscriber, "lag", 2).await;
         hub.stop().await;
         let damage = "UPDATE hub_topics SET status = 'lost', start = '{';
-            UPDATE hub_events SET origin = 'nowhere', id = substr(id, 1, 3);
             INSERT INTO hub_named_events VALUES (1, '/a', '/a', '{', '{', 1, FALSE, FALSE);
             INSERT INTO hub_meta VALUES ('catalogue', 'damaged')";
         world.query(damage).await;
@@ -109,5 +108,30 @@ on_both_stores!(
             world.get("/readyz").await.status == 200
         })
         .await;
+    }
+
+    async fn a_damaged_block_is_a_gap_and_the_rest_go_on(world: World) {
+        let mut hub = world.start().await;
+        let subscriber = world.subscribe(TOPIC, &[]).await;
+        world.act(&subscriber, "pause", None).await;
+        world.shows(&subscriber, "state", "paused").await;
+        for n in 0..3 {
+            world.broker.publish(TOPIC, numbered(n..n + 1)).await;
+            world.holds_events(n + 1).await;
+        }
+        hub.stop().await;
+        let cut = "UPDATE hub_events SET payload = substr(payload, 1, 30) WHERE last_position = 2";
+        world.query(cut).await;
+
+        let _hub = world.start().await;
+        world.act(&subscriber, "resume", None).await;
+        subscriber.receives_numbers([0, 2]).await;
+        let posts = subscriber.accepted();
+        assert_eq!(posts[1].header("x-hub-gap"), "2-2");
+        let incidents = world.lists(1, UNREADABLE).await;
+        checks::assert_mentions(
+            incidents[0]["detail"].to_string(),
+            "positions 2-2 is damaged",
+        );
     }
 );

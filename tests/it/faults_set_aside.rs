@@ -38,12 +38,9 @@ on_both_stores!(
             (&json!(1), &json!("active"))
         );
         assert_eq!(world.metric("websub_events_set_aside_total").await, 1.0);
-        world
-            .holds(
-                1,
-                "hub_set_aside JOIN hub_events USING (position, payload) WHERE position = 2",
-            )
-            .await;
+        let payload = world.bytes(&world.logged_after(1).await[0].payload);
+        let same = format!("hub_set_aside WHERE position = 2 AND payload = {payload}");
+        world.holds(1, &same).await;
         world
             .holds(1, "hub_incidents WHERE kind = 'set_aside'")
             .await;
@@ -74,7 +71,7 @@ async fn only_the_bad_event_of_a_batch_is_set_aside() {
     let _hub = world.start().await;
     world.subscribe(TOPIC, &[]).await;
     world.broker.publish(TOPIC, numbered(0..8)).await;
-    world.holds(8, "hub_events").await;
+    world.holds_events(8).await;
     let subscriber = Subscriber::new().await;
     choke_on(&subscriber, &[5], Answer::status(400));
     world

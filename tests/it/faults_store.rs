@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
+use crate::support::blocks::Logged;
 use crate::support::broker::Broker;
 use crate::support::database::Database;
 use crate::support::postgres::Postgres;
@@ -68,6 +69,9 @@ async fn has_recovered(world: &World, subscriber: &Subscriber, events: u64) {
     newcomer.receives_numbers([events]).await;
 }
 
+/// What each compressed block begins with.
+const COMMIT: &[u8] = b"\x28\xb5\x2f\xfd";
+
 #[tokio::test]
 async fn while_postgres_is_down_nothing_is_acknowledged_and_the_hub_recovers_unaided() {
     let (world, postgres) = world_with_own_postgres().await;
@@ -79,7 +83,7 @@ async fn while_postgres_is_down_nothing_is_acknowledged_and_the_hub_recovers_una
     nothing_is_taken_on(&world, 100..200).await;
     postgres.start();
     has_recovered(&world, &subscriber, 200).await;
-    assert_eq!(world.count("hub_events").await, 201);
+    assert_eq!(world.events().await, 201);
 }
 
 #[tokio::test]
@@ -131,7 +135,7 @@ async fn a_full_disk_acknowledges_nothing_and_loses_nothing() {
     let _hub = world.start().await;
     let subscriber = world.subscribe(TOPIC, &[]).await;
     let file = &world
-        .query("SELECT pg_relation_filepath('hub_events_1')")
+        .query("SELECT pg_relation_filepath('hub_events')")
         .await[0];
     let file = postgres.folder.path().join("data").join(file);
     let spare = file.with_extension("spare");
@@ -151,7 +155,7 @@ async fn a_full_disk_acknowledges_nothing_and_loses_nothing() {
     fs::rename(&spare, &file).unwrap();
     postgres.start();
     has_recovered(&world, &subscriber, 100).await;
-    assert_eq!(world.count("hub_events").await, 101);
+    assert_eq!(world.events().await, 101);
 }
 
 #[tokio::test]
@@ -161,10 +165,7 @@ async fn a_commit_whose_reply_is_lost_is_in_the_log_once() {
     let _hub = world.start().await;
     let subscriber = world.subscribe(TOPIC, &[]).await;
     for first in [0, 20, 40] {
-        proxy.trap(
-            numbered(first + 5..first + 6)[0].as_bytes(),
-            Trap::LoseReply,
-        );
+        proxy.trap(COMMIT, Trap::LoseReply);
         world
             .broker
             .publish(TOPIC, numbered(first..first + 20))
@@ -172,10 +173,9 @@ async fn a_commit_whose_reply_is_lost_is_in_the_log_once() {
         subscriber.receives_numbers(0..first + 20).await;
         assert!(!proxy.trap_is_set());
     }
+    let logged = world.logged_after(0).await;
     assert_eq!(
-        world
-            .query("SELECT convert_from(payload, 'UTF8') FROM hub_events ORDER BY position")
-            .await,
+        Vec::from_iter(logged.iter().map(Logged::text)),
         numbered(0..60)
     );
     assert_eq!(subscriber.posts().len(), 60);
@@ -195,5 +195,5 @@ async fn a_commit_that_never_reached_postgres_is_made_again() {
     .await;
     proxy.clear_trap();
     subscriber.receives_numbers(0..20).await;
-    assert_eq!(world.count("hub_events").await, 20);
+    assert_eq!(world.events().await, 20);
 }

@@ -95,7 +95,7 @@ on_both_stores!(
                 .len(),
             2
         );
-        assert_eq!(world.count("hub_events").await, 2);
+        assert_eq!(world.events().await, 2);
     }
 
     async fn a_key_and_its_event_outlast_a_kill(world: World) {
@@ -107,7 +107,7 @@ on_both_stores!(
         let again = send_once(&world, "k", 0).await;
         assert_eq!((again.status, again.json()), (202, first.json()));
         assert_eq!(send_once(&world, "k", 1).await.status, 409);
-        assert_eq!(world.count("hub_events").await, 1);
+        assert_eq!(world.events().await, 1);
     }
 );
 
@@ -173,7 +173,7 @@ async fn send_is_off_without_a_token_and_says_what_is_wrong_with_a_message() {
             "{reason}: {reply:?}"
         );
     }
-    assert_eq!(world.count("hub_events").await, 0);
+    assert_eq!(world.events().await, 0);
 }
 
 #[tokio::test]
@@ -228,5 +228,5 @@ async fn a_disabled_subscription_is_announced_without_its_path_and_sets_off_no_l
         assert!(!message.to_string().contains("hidden"), "{message}");
         world.shows(&broken_watcher, "state", "disabled").await;
     }
-    assert_eq!(world.count("hub_events").await, 4);
+    assert_eq!(world.events().await, 4);
 }

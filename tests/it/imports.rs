@@ -55,15 +55,15 @@ fn an_upward_import_is_found_however_it_is_written() {
 fn downward_imports_other_crates_comments_and_test_modules_pass() {
     let model = "
         use http::Method;
-        /// See crate::http::Thing, and hub_events.
-        fn f() -> &'static str { \"crate::http::Thing\" }
+        /// See crate::adapters::Thing, and hub_events.
+        fn f() -> &'static str { \"crate::adapters::Thing\" }
         #[cfg(test)] mod contract;
-        #[cfg(test)] mod tests { use crate::http::Thing; const SQL: &str = \"hub_events\"; }";
+        #[cfg(test)] mod tests { use crate::adapters::Thing; const SQL: &str = \"hub_events\"; }";
     let violations = violations_in(&[
-        ("lib.rs", "mod http; mod model;"),
-        ("http.rs", "use crate::model::f; pub struct Thing;"),
+        ("lib.rs", "mod adapters; mod model;"),
+        ("adapters.rs", "use crate::model::f; pub struct Thing;"),
         ("model/mod.rs", model),
-        ("model/contract.rs", "use crate::http::Thing;"),
+        ("model/contract.rs", "use crate::adapters::Thing;"),
     ]);
     assert!(violations.is_empty(), "{violations:?}");
 }
@@ -134,11 +134,11 @@ fn children_may_use_what_their_parent_defines() {
 #[test]
 fn an_adapter_does_not_reach_past_the_service_layer() {
     let violations = violations_in(&[
-        ("lib.rs", "mod http; mod service {} mod store {}"),
-        ("http/mod.rs", "mod ops; use crate::service;"),
-        ("http/ops.rs", "use crate::store::Store;"),
+        ("lib.rs", "mod adapters; mod service {} mod store {}"),
+        ("adapters/mod.rs", "mod http; use crate::service;"),
+        ("adapters/http.rs", "use crate::store::Store;"),
     ]);
-    let expected = "http::ops imports store, but must go through service";
+    let expected = "adapters::http imports store, but must go through service";
     assert_eq!(violations, [expected]);
 }
 

@@ -101,7 +101,7 @@ async fn a_wrong_line_gets_its_error_and_the_connection_goes_on() {
             "{error}: {answer}"
         );
     }
-    assert_eq!(world.count("hub_events").await, 0);
+    assert_eq!(world.events().await, 0);
     line.push_archived("a:b", [0; 300]).await;
     for tag in 0..256 {
         assert_eq!(line.ask(&format!("SUBS many:{tag}")).await, "ACK");
@@ -129,7 +129,7 @@ async fn neither_half_a_line_nor_the_body_of_an_http_request_is_a_command() {
         let _ = line.socket.shutdown().await;
         while !line.hear().await.is_empty() {}
     }
-    assert_eq!(world.count("hub_events").await, 0);
+    assert_eq!(world.events().await, 0);
 }
 
 #[tokio::test]

@@ -17,6 +17,7 @@ mod cloudevents;
 mod cluster;
 mod connections_in;
 mod connections_out;
+mod copies;
 mod custom_events;
 mod declared;
 mod delivery;

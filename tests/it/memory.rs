@@ -94,7 +94,7 @@ on_both_stores!(
         let padding = "x".repeat(200_000);
         let events = (0..6).map(|n| json!({"n": n, "padding": padding}).to_string());
         trial.world.broker.publish(TOPIC, events).await;
-        trial.world.holds(6, "hub_events").await;
+        trial.world.holds_events(6).await;
         trial.has_kept_to_the_budget();
         trial.hub.kill();
         trial.hub = trial.world.start().await;

@@ -52,7 +52,7 @@ async fn every_route_is_described_with_exactly_its_methods() {
     let document = world.get("/openapi.json").await.json();
     let described = document["paths"].as_object().unwrap();
 
-    let routed = paths_in_source(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src/http"));
+    let routed = paths_in_source(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src/adapters/http"));
     for expected in ["/ops/topics", "/api/subscriptions"] {
         assert!(routed.iter().any(|path| path == expected), "{routed:?}");
     }
@@ -125,4 +125,13 @@ async fn both_documents_pass_the_usual_validators() {
         shell.process.exits().await;
         assert_eq!(shell.output(), expected);
     }
+}
+
+#[tokio::test]
+async fn words_are_listed_as_replies_spell_them() {
+    let world = World::new(Store::Sqlite).await;
+    let _hub = world.start().await;
+    let document = world.get("/openapi.json").await.json();
+    let words = &document["components"]["schemas"]["Discovery"]["enum"];
+    assert_eq!(*words, json!(["links", "exists", "none"]));
 }

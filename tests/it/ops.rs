@@ -83,7 +83,7 @@ on_both_stores!(
         );
         assert_mentions(
             &record["diagnosis"],
-            "502 Bad Gateway. 7 events are waiting; mend the callback",
+            "502 Bad Gateway. 7 events are waiting. Skip the first event",
         );
     }
 
@@ -93,9 +93,9 @@ on_both_stores!(
             let subscriber = Subscriber::new().await;
             subscriber.answer(503);
             world.renew(&subscriber, topic, &[]).await;
-            let before = world.count("hub_events").await;
+            let before = world.events().await;
             world.broker.publish("a", numbered(0..3)).await;
-            world.holds(before + 3, "hub_events").await;
+            world.holds_events(before + 3).await;
         }
         assert_eq!(
             column(&world.items("/ops/subscriptions").await, "lag"),

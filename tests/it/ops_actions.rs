@@ -227,7 +227,7 @@ async fn a_test_event_is_marked_and_signed_and_changes_nothing() {
     );
     assert_eq!(
         (
-            world.count("hub_events").await,
+            world.events().await,
             world.metric("websub_deliveries_total").await
         ),
         (0, 0.0)

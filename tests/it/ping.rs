@@ -175,12 +175,12 @@ on_both_stores!(
         world.subscribe("feed", &[]).await;
         for (body, events) in [("1", 1), ("1", 1), ("2", 2), ("1", 3)] {
             publish(&world, "application/json", body).await;
-            assert_eq!(world.count("hub_events").await, events);
+            assert_eq!(world.events().await, events);
         }
         hub.stop().await;
         let _hub = world.start().await;
         publish(&world, "application/json", "1").await;
-        assert_eq!(world.count("hub_events").await, 3);
+        assert_eq!(world.events().await, 3);
     }
 
     async fn pings_during_a_fetch_share_the_next_one(world: World) {

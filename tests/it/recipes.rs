@@ -1,17 +1,23 @@
 //! Runs the blocks of docs/recipes.md as they are written.
 
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpListener;
+use tokio::time::timeout;
+
+use crate::support::checks::assert_mentions;
 use crate::support::frost::{Entity, Frost, Options};
 use crate::support::process::{free_port, listening};
 use crate::support::received::Received;
 use crate::support::reply::Reply;
 use crate::support::shell::Shell;
+use crate::support::wait::PATIENCE;
 use crate::support::world::{OPS_TOKEN, Pairs};
 use crate::support::*;
 
 const PAGE: &str = include_str!("../../docs/recipes.md");
 const SECRET: &str = "a secret & more";
 /// Where a default FROST publishes what feeds read.
-const SOURCE: &str = "v1.1/Observations?$expand=Datastream($select=id)";
+const SOURCE: &str = "v1.1/Observations?$expand=Datastream($select=id),FeatureOfInterest($select=id,name,encodingType,feature)";
 
 /// Makes a test of each recipe, and the list of their headings, so that none is only listed.
 macro_rules! recipes {
@@ -29,6 +35,8 @@ macro_rules! recipes {
 
 recipes! {
     "A flood alarm in a polygon" => only_a_gauge_in_the_polygon_alarms_once_for_each_crossing,
+    "Alarms in a chat" => a_chat_gets_a_sentence_in_which_names_stay_text,
+    "Alarms by e-mail" => a_mail_has_the_sentence_as_its_subject,
     "A live map" => the_map_starts_with_the_latest_values_and_their_places,
     "Loading a warehouse with history" => the_warehouse_gets_history_and_then_live_batches,
     "Dead sensors" => a_dead_sensor_is_reported_and_then_its_return,
@@ -133,13 +141,92 @@ async fn only_a_gauge_in_the_polygon_alarms_once_for_each_crossing(block: Block)
         observe(&frost, &inside, level).await;
     }
 
-    let alarms = subscriber.receives(2).await;
-    let levels: Vec<_> = alarms.iter().map(|it| it.json()["result"].take()).collect();
-    assert_eq!(levels, [4, 5]);
+    let alarms = subscriber.receives(3).await;
+    let levels: Vec<_> = alarms
+        .iter()
+        .map(|it| it.json()["Observation"]["result"].take())
+        .collect();
+    assert_eq!(levels, [4, 2, 5]);
+    world.shows(&subscriber, "renewed_by_hub", true).await;
     for alarm in alarms {
         assert_eq!(alarm.json()["Datastream"]["Thing"]["name"], "inside");
         assert!(alarm.is_signed_with(SECRET));
     }
+}
+
+async fn a_chat_gets_a_sentence_in_which_names_stay_text(block: Block) {
+    let (world, frost) = world_with_frost().await;
+    let gauge = frost.datastream("<!channel>");
+    let _hub = world.start().await;
+    let chat = Subscriber::new().await;
+    let folder = world.folder.path().join("subscriptions");
+    let variables = [
+        ("HUB_OPS_TOKEN", OPS_TOKEN),
+        ("CHAT", &chat.url),
+        ("SUBSCRIPTIONS", folder.to_str().unwrap()),
+    ];
+    assert!(
+        run(&block, &world, &variables)
+            .process
+            .exits()
+            .await
+            .success()
+    );
+    observe(&frost, &gauge, 4).await;
+    assert_mentions(
+        &chat.receives(1).await[0].json()["text"],
+        "Alarm at ＜!channel＞: ",
+    );
+}
+
+/// Takes one session's mails, and returns all that the client has written.
+async fn relay(listener: TcpListener) -> String {
+    let (reader, mut writer) = listener.accept().await.unwrap().0.into_split();
+    writer.write_all(b"220 relay\r\n").await.unwrap();
+    let mut lines = BufReader::new(reader).lines();
+    let (mut written, mut is_in_mail) = (String::new(), false);
+    while let Some(line) = lines.next_line().await.unwrap() {
+        written += &line;
+        let answer = match line.to_uppercase().as_str() {
+            "." => "250 sent\r\n",
+            _ if is_in_mail => continue,
+            "DATA" => "354 go on\r\n",
+            "QUIT" => "221 bye\r\n",
+            _ => "250 fine\r\n",
+        };
+        is_in_mail = answer.starts_with("354");
+        writer.write_all(answer.as_bytes()).await.unwrap();
+    }
+    written
+}
+
+async fn a_mail_has_the_sentence_as_its_subject(block: Block) {
+    let (world, frost) = world_with_frost().await;
+    frost.observe(&frost.datastream("Old\r\nBridge"), 4);
+    let _hub = world.start().await;
+    let feed = world.url("/feeds/default?alarm=gt(result,3)&clear=lt(result,2.5)&silent=1h");
+    world.subscribe(&feed, &[]).await.receives(1).await;
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    let file = world.folder.path().join("pull.json");
+    let variables = [
+        ("SMTP", address.as_str()),
+        ("MAIL_FROM", "hub@example.org"),
+        ("MAIL_TO", "duty@example.org"),
+        ("PULL_FILE", file.to_str().unwrap()),
+    ];
+    let session = tokio::spawn(relay(listener));
+    assert!(
+        run(&block, &world, &variables)
+            .process
+            .exits()
+            .await
+            .success()
+    );
+    assert_mentions(
+        timeout(PATIENCE, session).await.unwrap().unwrap(),
+        "Subject: Alarm at Old Bridge: ",
+    );
 }
 
 async fn the_map_starts_with_the_latest_values_and_their_places(block: Block) {
@@ -182,7 +269,7 @@ async fn the_warehouse_gets_history_and_then_live_batches(block: Block) {
     assert_eq!(results_in(&history), [1, 2, 3, 4, 5]);
 
     observe(&frost, &gauge, 6).await;
-    observe(&frost, &gauge, 7).await;
+    let last = frost.observe(&gauge, 7);
     let loaded = || -> Vec<Value> { subscriber.accepted().iter().flat_map(results_in).collect() };
     until("the last has come", async || loaded().contains(&json!(7))).await;
     assert_eq!(loaded(), [1, 2, 3, 4, 5, 6, 7]);
@@ -190,6 +277,14 @@ async fn the_warehouse_gets_history_and_then_live_batches(block: Block) {
         assert_eq!(batch.header("x-hub-history"), "");
         assert!(batch.is_signed_with(SECRET));
     }
+    frost.delete(&last);
+    until("the delete has come", async || {
+        subscriber
+            .accepted()
+            .iter()
+            .any(|it| it.header("x-hub-change") == "delete")
+    })
+    .await;
 }
 
 async fn a_dead_sensor_is_reported_and_then_its_return(block: Block) {

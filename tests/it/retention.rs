@@ -1,13 +1,13 @@
 //! The log keeps within its age and size, and says who lost what.
 
+use crate::support::bulk::{self, Events};
 use crate::support::process::Memory;
 use crate::support::*;
 
-/// Events of 20 kB that do not compress.
+/// Events that compress to 20 kB.
 fn bulky(range: std::ops::Range<u64>) -> Vec<String> {
-    let noise = || hex::encode(rand::random::<[u8; 10_000]>());
     range
-        .map(|n| json!({"n": n, "noise": noise()}).to_string())
+        .map(|n| json!({"n": n, "noise": checks::noise(20_000)}).to_string())
         .collect()
 }
 
@@ -22,7 +22,7 @@ async fn disk_bytes(world: &World) -> u64 {
             .unwrap()
             .len();
     }
-    let sizes = "SELECT sum(pg_total_relation_size(oid)) FROM pg_class WHERE relname ~ '^hub_events_[0-9]+$'";
+    let sizes = "SELECT sum(pg_total_relation_size(oid)) FROM pg_class WHERE relname ~ '^hub_(events|blocks_[0-9]+|postings_[0-9]+)$'";
     world.query(sizes).await[0].parse().unwrap()
 }
 
@@ -32,7 +32,7 @@ async fn disabled(world: &World) -> Subscriber {
     subscriber.answer(500);
     world.broker.publish(TOPIC, numbered(0..1)).await;
     world.shows(&subscriber, "state", "disabled").await;
-    world.holds(2, "hub_events").await;
+    world.holds_events(2).await;
     subscriber.answer(200);
     subscriber
 }
@@ -48,7 +48,7 @@ on_both_stores!(
         world.set(&[("HUB_RETENTION_AGE", "1s")]);
         let _hub = world.start().await;
         world.holds(0, "hub_segments WHERE id = 1").await;
-        assert_eq!(world.count("hub_events").await, 0);
+        assert_eq!(world.events().await, 0);
         until("the space is back", async || {
             disk_bytes(&world).await < 500_000
         })
@@ -57,7 +57,7 @@ on_both_stores!(
         let next = &subscriber.receives(201).await[200];
         assert_eq!(
             [next.header("x-hub-sequence"), next.header("x-hub-gap")],
-            ["201", ""]
+            [&world.head().await.to_string(), ""]
         );
     }
 
@@ -78,19 +78,40 @@ on_both_stores!(
             world.metric("websub_log_size_bytes").await <= 1e6
         })
         .await;
-        let kept = world.count("hub_events").await;
+        let kept = world.events().await;
         assert!((40..50).contains(&kept), "{kept}");
-        assert_eq!(
-            world
-                .count(&format!("hub_events WHERE position > {}", 120 - kept))
-                .await,
-            kept
-        );
+        assert_eq!(world.logged_after(120 - kept).await.len() as u64, kept);
         until("the space is back", async || {
             disk_bytes(&world).await < 1_700_000
         })
         .await;
         assert_eq!(subscriber.receives(120).await.len(), 120);
+    }
+
+    async fn a_lower_size_keeps_the_newest_events_that_fit(world: World) {
+        world.set(&[("HUB_RETRY_FOR", "0")]);
+        let mut hub = world.start().await;
+        let subscriber = disabled(&world).await;
+        world.broker.publish(TOPIC, bulky(1..301)).await;
+        world.holds_events(302).await;
+        hub.stop().await;
+        assert!(disk_bytes(&world).await > 6_000_000);
+        world.set(&[("HUB_RETENTION_SIZE", "2MB")]);
+        let _hub = world.start().await;
+        until("the log fits, and the space is back", async || {
+            world.metric("websub_log_size_bytes").await <= 2e6
+                && disk_bytes(&world).await < 3_000_000
+        })
+        .await;
+        let kept = world.events().await;
+        assert!((85..100).contains(&kept), "{kept}");
+        assert_eq!(world.metric("websub_log_events").await, kept as f64);
+        world.shows(&subscriber, "lag", kept).await;
+
+        world.act(&subscriber, "resume", None).await;
+        subscriber.receives_numbers(301 - kept..301).await;
+        let gap = format!("1-{}", 302 - kept);
+        assert_eq!(subscriber.receives(1).await[0].header("x-hub-gap"), gap);
     }
 
     async fn a_subscriber_whose_events_were_trimmed_is_told_and_an_idle_one_is_not(world: World) {
@@ -99,11 +120,11 @@ on_both_stores!(
         let idle = world.subscribe("quiet", &[]).await;
         let behind = disabled(&world).await;
         world.broker.publish(TOPIC, numbered(1..5)).await;
-        world.holds(6, "hub_events").await;
+        world.holds_events(6).await;
         hub.stop().await;
         world.set(&[("HUB_RETENTION_AGE", "1s")]);
         hub = world.start().await;
-        world.holds(0, "hub_events").await;
+        world.holds_events(0).await;
         world.holds(1, "hub_incidents WHERE kind = 'gap'").await;
         assert_eq!(world.metric("websub_gaps_total").await, 1.0);
         hub.stop().await;
@@ -145,13 +166,22 @@ async fn a_backlog_of_a_million_events_costs_no_memory() {
     let mut hub = world.start().await;
     let subscriber = disabled(&world).await;
     let before = hub.memory_mb(Memory::Peak);
-    let backlog = r#"
-        INSERT INTO hub_events (segment, position, topic_id, received_at, id, origin, payload)
-        SELECT segment, n + 2, topic_id, received_at, int8send(n) || int8send(n), origin,
-               ('{"n":' || n || '}')::bytea
-        FROM hub_events, generate_series(1::bigint, 1000000) AS n WHERE position = 1;
-        UPDATE hub_log SET head = head + 1000000, bytes = bytes + 200000000"#;
-    world.query(backlog).await;
+    hub.stop().await;
+    let backlog = Events {
+        topic: &world.topic(TOPIC),
+        topics: 1,
+        count: 1_000_000,
+        padding: 0,
+    };
+    let database = world.database.as_ref().unwrap();
+    backlog.append_to(database).await;
+    // A running hub packs and indexes events as they come.
+    bulk::open_segment(database).await;
+    let mut hub = world.start().await;
+    bulk::until_packed(database).await;
+    hub.stop().await;
+
+    let mut hub = world.start().await;
     world.shows(&subscriber, "lag", 100_000).await;
     world.shows(&subscriber, "lag_capped", true).await;
     let witness = world.subscribe(TOPIC, &[]).await;
@@ -163,7 +193,8 @@ async fn a_backlog_of_a_million_events_costs_no_memory() {
     let hub = world.start().await;
     world.renew(&subscriber, TOPIC, &[]).await;
     let first = subscriber.receives(1000).await;
-    assert_eq!(first[999].numbers(), [999]);
+    // The event that disabled it comes before the backlog.
+    assert_eq!(first[999].numbers(), [998]);
     let draining = hub.memory_mb(Memory::Peak);
     println!(
         "peak memory: {before:.1} MB before, {waiting:.1} MB with the backlog, {draining:.1} MB while it drains"

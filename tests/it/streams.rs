@@ -14,7 +14,7 @@ on_both_stores!(
         world.broker.publish(TOPIC, numbered(0..200)).await;
         stream.receives_numbers(0..3).await;
         assert_eq!(stream.last_id, "3");
-        world.holds(200, "hub_events").await;
+        world.holds_events(200).await;
         drop(hub);
         let _hub = world.start().await;
         let again = world
@@ -34,7 +34,7 @@ on_both_stores!(
         world.set(&[("HUB_RETENTION_AGE", "1s")]);
         let hub = world.start().await;
         world.send("/db/a", 0..3).await;
-        world.holds(0, "hub_events").await;
+        world.holds_events(0).await;
         drop(hub);
         let _hub = world.start().await;
         let gap = world
@@ -43,10 +43,9 @@ on_both_stores!(
             .next()
             .await
             .unwrap();
-        assert_eq!(
-            (gap.event.as_str(), gap.json()),
-            ("gap", json!({"first": 2, "last": 3}))
-        );
+        assert_eq!(gap.event, "gap");
+        assert_eq!([&gap.json()["first"], &gap.json()["last"]], [2, 3]);
+        assert!(gap.json()["missed"].is_string());
     }
 );
 
@@ -244,8 +243,10 @@ async fn event_source_in_chromium_reads_across_origins_and_resumes_by_itself() {
     let _hub = world.start().await;
     world.send("/db", [2]).await;
     browser.reaches("seen.at(-1)[1] == 2").await;
+    let logged = world.logged_after(0).await;
+    let ids: Vec<_> = logged.iter().map(|it| it.position.to_string()).collect();
     assert_eq!(
         browser.execute("return seen").await,
-        json!([["1", 0], ["2", 1], ["3", 2]])
+        json!([[ids[0], 0], [ids[1], 1], [ids[2], 2]])
     );
 }

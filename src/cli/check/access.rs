@@ -1,10 +1,10 @@
 //! Who could subscribe to one of a publisher's topics.
 
 use super::finding::Finding;
-use crate::admission::{Offering, ask_as_stranger, may_have_gateway};
-use crate::keys::{Condition, Party, Use, Verdict, decide};
+use crate::access::{Condition, Party, Use, Verdict, decide};
 use crate::model::topic::TopicKey;
 use crate::outbound::PublisherClient;
+use crate::publisher::admission::{Offering, ask_as_stranger};
 use crate::settings::Settings;
 
 const SUBJECT: &str = "access";
@@ -24,7 +24,8 @@ pub async fn examine(settings: &Settings, client: &PublisherClient, topic: &Topi
         Ok(_) => return open(),
         Err(_) => return Finding::ok(SUBJECT, "that topic needs a key or the subscribe token"),
     };
-    let detail = match ask_as_stranger(client, &settings.hub_url, &[&url]).await {
+    let asked = settings.key_of(&url).unwrap_or_else(|_| topic.clone());
+    let detail = match ask_as_stranger(client, &settings.hub_url, &asked, &url).await {
         Offering::NamesHub => return open(),
         Offering::Serves | Offering::Fails(_) if !publisher.has_login() => return open(),
         Offering::Serves | Offering::Fails(_) => {
@@ -34,7 +35,7 @@ pub async fn examine(settings: &Settings, client: &PublisherClient, topic: &Topi
             "the publisher refuses strangers that topic, so only keys can subscribe to it"
                 .to_owned()
         }
-        Offering::OutOfReach if !may_have_gateway(publisher) && !publisher.has_login() => {
+        Offering::OutOfReach if !publisher.is_sensorthings && !publisher.has_login() => {
             return open();
         }
         Offering::OutOfReach | Offering::Silent(_) | Offering::Unavailable(_) => format!(

@@ -1,20 +1,11 @@
 //! Whether the hub can connect to a broker, and subscribe there.
 
 use super::finding::Finding;
+use crate::cli::explore::connect;
 use crate::model::certificate::CertificateProblem;
-use crate::model::credentials::random_token;
 use crate::outbound::PublisherClient;
-use crate::publisher::mqtt::{Identity, Link, LinkError, open_link};
+use crate::publisher::mqtt::LinkError;
 use crate::settings::Broker;
-
-pub async fn connect(client: &PublisherClient, broker: &Broker) -> Result<Link, LinkError> {
-    let client_id = format!("websubcheck{}", &random_token()[..12]);
-    let identity = Identity {
-        client_id: &client_id,
-        persistent: false,
-    };
-    open_link(client, broker, identity).await
-}
 
 /// `advertised` are the brokers that the publisher's landing page names.
 pub async fn examine(

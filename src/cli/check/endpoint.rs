@@ -13,7 +13,7 @@ use http::header::CONTENT_TYPE;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::finding::Finding;
-use crate::listener::Port;
+use crate::adapters::listener::Port;
 use crate::outbound::tls::client_config;
 use crate::outbound::{client_builder, root_cause, status_text};
 use crate::settings::{HUB_PATH, Settings, TlsFiles};

@@ -2,8 +2,7 @@
 //! of its own.
 
 mod access;
-pub mod api;
-pub mod broker;
+mod broker;
 mod endpoint;
 pub mod finding;
 mod publisher;
@@ -14,9 +13,10 @@ use finding::Finding;
 use futures_util::future::join_all;
 use serde_json::json;
 
+use super::findings::Findings;
 use super::output;
 use crate::outbound::CallbackClient;
-use crate::settings::Settings;
+use crate::settings::{Settings, SettingsError};
 use crate::websub::terms::served_topic;
 
 #[derive(clap::Args)]
@@ -26,8 +26,14 @@ pub struct Options {
 }
 
 pub async fn run(options: Options, as_json: bool) -> anyhow::Result<()> {
-    let findings = match Settings::load() {
-        Ok(settings) => examine(&settings, options.topic.as_deref()).await,
+    let findings = match load().await {
+        Ok((settings, obstacle)) => {
+            let remedy = "Correct STA_ROOT_URL or the login, or start the server.";
+            let mut findings =
+                Vec::from_iter(obstacle.map(|it| Finding::failed("publisher", it, remedy)));
+            findings.extend(examine(&settings, options.topic.as_deref()).await);
+            findings
+        }
         Err(error) => {
             let remedy = "Correct it; settings.example.toml explains every setting.";
             vec![Finding::failed("settings", error, remedy)]
@@ -46,6 +52,12 @@ pub async fn run(options: Options, as_json: bool) -> anyhow::Result<()> {
     }
     ensure!(failures == 0, "{failures} check(s) failed");
     Ok(())
+}
+
+/// As the hub would have them, with what has kept it from its publisher.
+async fn load() -> Result<(Settings, Option<String>), SettingsError> {
+    let findings = Findings::of(&Settings::load()?).await;
+    Ok((findings.settings()?, findings.obstacle))
 }
 
 async fn examine(settings: &Settings, topic_url: Option<&str>) -> Vec<Finding> {

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use http::Method;
 
-use super::api::{self, NoApi};
 use super::finding::Finding;
 use super::{access, broker};
+use crate::cli::explore::api::{self, NoApi};
+use crate::model::sensorthings::Version;
 use crate::model::topic::TopicKey;
 use crate::outbound::links::NoOffer;
 use crate::outbound::sensorthings::{Api, Budget, Purpose};
@@ -89,13 +90,13 @@ fn explain(publisher: &Publisher, problem: &NoApi) -> Finding {
     } else {
         "PUBLISHER_URL"
     };
-    if let Some(shorter) = api::before_version(&root) {
+    if let Some(shorter) = Version::root_in(&root) {
         let detail =
             format!("{root} holds a version, which belongs to the topics and not to their root");
         return Finding::failed("publisher", detail, format!("Set {setting}={shorter}"));
     }
     let remedy = match problem {
-        NoApi::Redirect(target) => match api::before_version(target) {
+        NoApi::Redirect(target) => match Version::root_in(target) {
             Some(new_root) if new_root != root => format!("The hub follows no redirect. Set {setting}={new_root}"),
             _ => "The hub follows no redirect. If that is to a login, give it credentials in STA_HEADERS.".to_owned(),
         },

@@ -96,7 +96,14 @@ async fn read_condition(settings: &Settings) -> Result<Examined, OpenError> {
         store.check_key().await?;
     }
     store.schema().check_upgrade(settings).await?;
-    let unwritable = if condition.format >= FORMAT {
+    // Appends stop before the disk is quite full. An event takes room in the WAL and in the file.
+    let largest_event = 2 * settings.limits.content_size as u64;
+    let unwritable = if store
+        .disk()
+        .is_some_and(|it| !it.has_room_for(largest_event))
+    {
+        Some(Unwritable::DiskFull)
+    } else if condition.format >= FORMAT {
         probe_commits(&store).await?
     } else {
         probe_database(&store).await?

@@ -108,6 +108,7 @@ async fn watch(dispatcher: Weak<Dispatcher>, topic: TopicKey, mut reader: Reader
         let Some(dispatcher) = dispatcher.upgrade() else {
             return;
         };
-        dispatcher.wake_all(dispatcher.dormant_on(&topic)).await;
+        // Boxed, since there is a task like this for each topic.
+        Box::pin(dispatcher.wake_all(dispatcher.dormant_on(&topic))).await;
     }
 }

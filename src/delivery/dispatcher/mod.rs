@@ -205,7 +205,7 @@ impl Dispatcher {
             pace: settings.pace(&subscription.terms),
             batch_bytes: settings.delivery.batch_bytes,
             retry_for: settings.delivery.retry_for,
-            expiry_grace: settings.delivery.expiry_grace,
+            expiry_grace: settings.expiry_grace(&subscription.terms.options),
         }
     }
 
@@ -269,7 +269,7 @@ impl Dispatcher {
     }
 
     fn take_on(&self, shard: &mut ShardWorkers, subscription: Subscription) {
-        if !self.make_dormant(&subscription) {
+        if !subscription.terms.options.is_pull && !self.make_dormant(&subscription) {
             let id = subscription.id;
             let worker = self.start(&shard.lease, subscription);
             shard.workers.insert(id, worker);

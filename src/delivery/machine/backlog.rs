@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::untold::Untold;
+use super::pending_missed::PendingMissed;
 use crate::delivery::batch::Batch;
 use crate::model::event::{Event, Gap, Missed, Page, Position};
 use crate::model::subscription::Format;
@@ -22,7 +22,7 @@ pub struct Backlog {
     gap: Option<Gap>,
     /// The cursor when that gap was met. A loss can begin before it.
     before_gap: Position,
-    untold: Untold,
+    pending_missed: PendingMissed,
 }
 
 /// What a page has brought.
@@ -44,7 +44,7 @@ impl Backlog {
             let_go: Vec::new(),
             gap: None,
             before_gap: cursor,
-            untold: Untold::default(),
+            pending_missed: PendingMissed::default(),
         }
     }
 
@@ -60,7 +60,7 @@ impl Backlog {
             (None, Some(oldest)) => oldest.position.previous(),
             (None, None) => self.scanned,
         };
-        done.min(self.untold.cursor_limit())
+        done.min(self.pending_missed.cursor_limit())
     }
 
     pub fn scanned(&self) -> Position {
@@ -77,6 +77,15 @@ impl Backlog {
 
     pub fn get(&self, index: usize) -> Option<&Arc<Event>> {
         self.queue.get(index)
+    }
+
+    /// Whether an event could go ahead of those before it. None passes the mark of a resync.
+    pub fn may_overtake(&self, index: usize) -> bool {
+        !self
+            .queue
+            .iter()
+            .take(index + 1)
+            .any(|it| it.is_resync_mark())
     }
 
     pub fn has_after(&self, position: Position) -> bool {
@@ -106,7 +115,7 @@ impl Backlog {
             self.before_gap = self.scanned;
         }
         self.scanned = page.scanned;
-        self.untold.take(&page.missed);
+        self.pending_missed.take(&page.missed);
         self.queue.extend(page.events);
         if let Some(gap) = page.gap {
             let earlier = self.gap.unwrap_or(gap);
@@ -124,7 +133,7 @@ impl Backlog {
     }
 
     /// The events after a position, up to a count and a size. The first is taken whatever its
-    /// size, one that is not JSON goes alone, and deletes go only with deletes, unless each event is
+    /// size, a mark and what is not JSON go alone, and deletes go only with deletes, unless each event is
     /// wrapped with its type.
     pub fn batch(
         &self,
@@ -136,13 +145,14 @@ impl Backlog {
         let start = self.index_after(after);
         let first = self.queue.get(start)?;
         let mut events = vec![Arc::clone(first)];
-        if count > 1 && first.is_json() {
+        if count > 1 && first.is_json() && !first.is_resync_mark() {
             // With the brackets, and a comma for each further event.
             let mut bytes = first.payload.len() + 2;
             for event in self.queue.range(start + 1..).take(count - 1) {
                 bytes += event.payload.len() + 1;
                 let is_other_kind = format == Format::Raw && event.is_delete() != first.is_delete();
-                if bytes > max_bytes || !event.is_json() || is_other_kind {
+                if bytes > max_bytes || !event.is_json() || is_other_kind || event.is_resync_mark()
+                {
                     break;
                 }
                 events.push(Arc::clone(event));
@@ -154,7 +164,7 @@ impl Backlog {
             _ => self.queue[start - 1].position,
         };
         let missed = self
-            .untold
+            .pending_missed
             .between(event_before, events[events.len() - 1].position);
         Some(Batch {
             events,
@@ -165,7 +175,7 @@ impl Backlog {
 
     /// For an event that is sent ahead of those before it.
     pub fn missed_before(&self, position: Position) -> Option<Missed> {
-        self.untold.between(Position::START, position)
+        self.pending_missed.between(Position::START, position)
     }
 
     pub fn remove(&mut self, batch: &Batch) {
@@ -177,7 +187,7 @@ impl Backlog {
             self.gap = None;
         }
         if let Some(told) = batch.missed {
-            self.untold.remove(told);
+            self.pending_missed.remove(told);
         }
     }
 

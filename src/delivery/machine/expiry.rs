@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::protocol::{Now, Step, StoreStep, Turn, Wait};
+use super::protocol::{Now, Removal, Step, StoreStep, Turn, Wait};
 use super::{LogState, Machine, Noticed, Phase};
 use crate::model::incident::IncidentKind;
 use crate::store::progress::Unfinished;
@@ -37,8 +37,10 @@ impl Machine {
 
     pub(super) fn expire(&mut self, unfinished: Unfinished, turn: &mut Turn) -> Option<Step> {
         let oldest_received_at = self.backlog.get(0).map(|event| event.received_at);
-        let has_undelivered = self.is_in_history()
-            || oldest_received_at.is_some_and(|at| Some(at) <= self.subscription.expires_at);
+        // What comes after the lease is owed only to one that has not chosen to let it end.
+        let is_kept = self.subscription.terms.options.is_kept_by_hub();
+        let is_owed = |at| is_kept || Some(at) <= self.subscription.expires_at;
+        let has_undelivered = self.is_in_history() || oldest_received_at.is_some_and(is_owed);
         let deserves_grace = has_undelivered
             || unfinished.has_pending_renewal
             || unfinished.has_set_aside
@@ -76,7 +78,7 @@ impl Machine {
                 "the subscription was not renewed, and {lost} were never delivered"
             ));
         }
-        Some(self.remove("the lease ended", loss))
+        Some(self.remove(Removal::Expired { loss }))
     }
 
     fn expired_for(&self, now: Now) -> Duration {

@@ -3,9 +3,10 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::protocol::{FailedBatch, Note, Now, Step, StoreStep, Turn, Urgency};
-use super::retry::{RetryState, Verdict};
+use super::protocol::{FailedBatch, Note, Now, Removal, Step, StoreStep, Turn, Urgency};
+use super::retry::{Remedy, RetryState};
 use super::{LogState, Machine, Phase, Split};
 use crate::delivery::batch::Batch;
 use crate::delivery::failure::Failure;
@@ -17,6 +18,7 @@ use crate::model::subscription::FailedAttempt;
 use crate::outbound::CallClass;
 
 const FAILURES_KEPT: usize = 10;
+const LEAST_PAUSE_WHILE_DISABLED: Duration = Duration::from_secs(15);
 
 impl Machine {
     /// After a backoff: the same batch again, or a probe.
@@ -31,8 +33,8 @@ impl Machine {
         if now.memory_is_tight {
             length = length.min(self.backlog.len());
         }
-        let is_last_chance =
-            after_failure.state == State::Disabled || retry.is_overdue(retry_for, now.wall);
+        let is_last_chance = health.state != State::Disabled
+            && (after_failure.state == State::Disabled || retry.is_overdue(retry_for, now.wall));
         let probe = retry.probe_distance(is_last_chance).map(|it| length + it);
 
         let needed = probe.unwrap_or(length - 1);
@@ -45,7 +47,11 @@ impl Machine {
                 retry.probe_nearest();
                 index = length;
             }
-            if let Some(event) = self.backlog.get(index) {
+            if let Some(event) = self
+                .backlog
+                .get(index)
+                .filter(|_| self.backlog.may_overtake(index))
+            {
                 let mut batch = Batch::of(Arc::clone(event));
                 batch.missed = self.backlog.missed_before(event.position);
                 self.phase = Phase::Probing;
@@ -62,21 +68,21 @@ impl Machine {
     /// Acts on a failure of the batch at the front.
     pub(super) fn failed(&mut self, failed: FailedBatch, turn: &mut Turn) -> Option<Step> {
         if failed.failure.outcome == Outcome::Gone {
-            return Some(self.remove(&failed.failure.error, None));
+            return Some(self.remove(Removal::Gone(failed.failure.error)));
         }
         let failing_since = self.subscription.progress.health.failing_since;
         let first_failure = || Box::new(RetryState::resumed(failing_since, turn.now.wall));
         let retry = self.retry.get_or_insert_with(first_failure);
         match retry.failed(failed.batch.events.len(), &failed.failure) {
-            Verdict::Retry => {}
-            Verdict::Split(batch_size) => {
+            Remedy::Retry => {}
+            Remedy::Split(batch_size) => {
                 **retry = RetryState::new(batch_size, turn.now.wall);
                 self.split = Some(Split {
                     batch_size,
                     through: failed.batch.last(),
                 });
             }
-            Verdict::SetAside => {
+            Remedy::SetAside => {
                 let step = StoreStep::SetAside {
                     event: Arc::clone(&failed.batch.events[0]),
                     error: failed.failure.error.clone(),
@@ -101,7 +107,7 @@ impl Machine {
         match result {
             Ok(()) => self.delivered(&batch, turn),
             Err(failure) if failure.outcome == Outcome::Gone => {
-                return Some(self.remove(&failure.error, None));
+                return Some(self.remove(Removal::Gone(failure.error)));
             }
             Err(failure) => self.back_off(FailedBatch { batch, failure }, turn),
         }
@@ -110,10 +116,15 @@ impl Machine {
 
     fn back_off(&mut self, failed: FailedBatch, turn: &mut Turn) {
         let chance = self.chance(turn.now);
+        let was_disabled = self.state() == State::Disabled;
         let mut attempt_started_at = turn.now.wall;
         if let Some(retry) = &mut self.retry {
             let asked = failed.failure.retry_after.unwrap_or_default();
-            let until = turn.now.instant + retry.backoff.next_wait_with(chance).max(asked);
+            let mut pause = retry.backoff.next_wait_with(chance).max(asked);
+            if was_disabled {
+                pause = pause.max(LEAST_PAUSE_WHILE_DISABLED);
+            }
+            let until = turn.now.instant + pause;
             self.phase = Phase::BackingOff { until };
             // The batch, and the nearest event to probe with.
             self.backlog.keep_only(retry.batch_length + 1);
@@ -125,7 +136,7 @@ impl Machine {
             Cause::Failed(attempt_started_at, self.rules.retry_for),
             turn,
         );
-        if self.state() == State::Disabled {
+        if self.state() == State::Disabled && !was_disabled {
             turn.notes.push(Note::Disabled);
         }
     }
@@ -206,7 +217,7 @@ impl Machine {
             return StoreStep::ClearSetAside(batch.first()).into();
         };
         if failure.outcome == Outcome::Gone {
-            return self.remove(&failure.error, None);
+            return self.remove(Removal::Gone(failure.error));
         }
         if let Some(asked) = failure.retry_after {
             let until = turn.now.instant + asked;

@@ -4,12 +4,12 @@
 //! aside work on them as on any. Only the cursor differs. The stored one waits where the live
 //! events begin, and the backlog's moves the history's mark.
 
-use super::backlog::Backlog;
-use super::protocol::{Turn, Urgency};
-use super::{LogState, Machine};
-use crate::history::HistoryPage;
+use super::protocol::{Note, Turn, Urgency};
+use super::{LogState, Machine, first_backlog};
+use crate::model::event::Position;
 use crate::model::history::History;
 use crate::model::incident::IncidentKind;
+use crate::publisher::history::HistoryPage;
 
 impl Machine {
     fn unsent_history_mut(&mut self) -> Option<&mut History> {
@@ -19,6 +19,22 @@ impl Machine {
 
     pub(super) fn is_in_history(&self) -> bool {
         self.subscription.progress.unsent_history().is_some()
+    }
+
+    pub fn history_done_through(&self) -> Position {
+        let history = self.subscription.progress.history.as_ref();
+        history.map_or(Position::BEFORE_HISTORY, |it| it.mark.position())
+    }
+
+    /// Call it while no POST is in flight. Events that are held are read again after it.
+    pub(super) fn begin_history(&mut self, history: Box<History>, turn: &mut Turn) {
+        turn.record(
+            IncidentKind::History,
+            format!("{} is being sent", history.rows.describe()),
+        );
+        self.subscription.progress.history = Some(history);
+        self.trail.close();
+        self.change_course(turn);
     }
 
     pub(super) fn take_history_page(&mut self, read: HistoryPage, turn: &mut Turn) -> LogState {
@@ -47,14 +63,21 @@ impl Machine {
         self.update_mark();
         if let Some(history) = self.unsent_history_mut() {
             history.is_sent = true;
-            let count = history.mark.count;
-            let line = format!("its history is sent, with {count} Observations");
-            turn.record(IncidentKind::History, line);
+            let (what, count) = (history.rows.describe(), history.mark.rows());
+            turn.record(
+                IncidentKind::History,
+                format!("{what} is sent, with {count} Observations"),
+            );
         }
-        self.marks.shrink_to_fit();
-        self.backlog = Backlog::new(self.subscription.progress.cursor);
+        self.change_course(turn);
+    }
+
+    fn change_course(&mut self, turn: &mut Turn) {
+        self.marks = Default::default();
+        self.backlog = first_backlog(&self.subscription);
         self.retry = None;
         self.split = None;
+        turn.notes.push(Note::NewHistory);
         turn.checkpoint(Urgency::Now);
     }
 }

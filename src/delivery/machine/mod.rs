@@ -13,14 +13,17 @@
 //! any ──► Halted (paused or disabled)     any ──► Expiring ──► InGrace ──► Removed
 //! ```
 //!
-//! A subscription's `history` goes through the same phases, before the events of the log.
+//! A subscription's `history` goes through the same phases, before its next events of the log.
 
 mod backlog;
 mod expiry;
 mod failing;
 mod history;
 #[cfg(test)]
+mod mirror_test;
+#[cfg(test)]
 mod model_test;
+mod pending_missed;
 mod protocol;
 mod resting;
 mod retry;
@@ -30,7 +33,6 @@ mod simulation;
 #[cfg(test)]
 mod tests;
 mod trail;
-mod untold;
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -50,7 +52,6 @@ use crate::memory::SMALL;
 use crate::model::attempt::Attempt;
 use crate::model::event::{GapCause, Page, Position};
 use crate::model::history::Mark;
-use crate::model::incident::IncidentKind;
 use crate::model::state::State;
 use crate::model::subscription::{Format, Progress, Subscription};
 use crate::model::time::Timestamp;
@@ -139,6 +140,10 @@ pub struct Machine {
     /// Waits until no POST is in flight, so that each outcome belongs to one generation.
     message: Option<Message>,
     replayed_after: Option<Position>,
+    /// How far it had got when its replay began. What lies between the replay's end and here is not sent again.
+    rejoins_after: Position,
+    /// What a replay has delivered since the last checkpoint, and is thus no longer set aside.
+    replayed: Vec<Position>,
     trail: Trail,
 }
 
@@ -156,6 +161,8 @@ impl Machine {
             split: None,
             message: None,
             replayed_after: None,
+            rejoins_after: Position::START,
+            replayed: Vec::new(),
             trail: Trail::default(),
         }
     }
@@ -176,6 +183,9 @@ impl Machine {
             Input::ReadFailed => log = LogState::Unavailable,
             Input::Page(page) => log = self.take_page(page, &mut turn),
             Input::HistoryPage(page) => log = self.take_history_page(*page, &mut turn),
+            // It waits for the events before it.
+            Input::Detour(_) if !self.backlog.is_empty() => log = LogState::Exhausted,
+            Input::Detour(history) => self.begin_history(history, &mut turn),
             Input::Delayed(reason) => {
                 self.note_obstacle(Some(reason), &mut turn);
                 log = LogState::Unavailable;
@@ -218,6 +228,13 @@ impl Machine {
             self.start_replay(turn);
             log = LogState::MayHaveMore;
         }
+        if let Some(resync) = self
+            .subscription
+            .resync_if_asked(self.subscription.progress.cursor, turn.now.wall)
+        {
+            self.begin_history(resync, turn);
+            log = LogState::MayHaveMore;
+        }
 
         if let Phase::Removed = self.phase {
             return Step::Wait(Wait::FOR_MESSAGE);
@@ -225,7 +242,7 @@ impl Machine {
         if self.subscription.expired(turn.now.wall) {
             return self.next_while_expired(log, turn.now);
         }
-        if self.subscription.paused || self.state() == State::Disabled {
+        if self.subscription.paused || self.has_given_up() {
             self.phase = Phase::Halted;
             self.backlog.keep_only(0);
             return self.wait(Wait::FOR_MESSAGE, turn.now);
@@ -277,17 +294,21 @@ impl Machine {
         if skipped_through > self.backlog.scanned() && !self.is_in_history() {
             page.keep(|event| event.position > skipped_through);
         }
+        let sent_before = self.subscription.replay_through..self.rejoins_after;
+        if !sent_before.is_empty()
+            && !self.is_in_history()
+            && self.backlog.scanned() < sent_before.end
+        {
+            page.keep(|event| !sent_before.contains(&event.position.previous()));
+        }
         let gap_cause = page.gap_cause;
         match self.backlog.take(page) {
             Taken::Nothing => return LogState::Exhausted,
             Taken::Events => {}
             Taken::EventsLeftOut => self.update_cursor(turn),
-            Taken::Gap(_) if gap_cause == GapCause::Rewind => {}
+            Taken::Gap(_) if gap_cause != GapCause::Retention => {}
             Taken::Gap(gap) if gap.last <= self.subscription.gap_noted_through => {}
-            Taken::Gap(gap) => {
-                let detail = format!("retention trimmed undelivered events among positions {gap}");
-                turn.record(IncidentKind::Gap, detail);
-            }
+            Taken::Gap(gap) => turn.notes.push(Note::Trimmed(gap)),
         }
         LogState::MayHaveMore
     }
@@ -323,7 +344,12 @@ impl Machine {
         self.subscription.pending_replay = None;
         self.replayed_after = Some(after);
         self.trail.close();
+        self.rejoins_after = self.subscription.progress.cursor;
         self.subscription.progress.cursor = after;
+        if let Some(history) = &mut self.subscription.progress.history {
+            history.unsettle();
+            turn.notes.push(Note::NewHistory);
+        }
         // A history goes on, and the replay follows it.
         if !self.is_in_history() {
             self.backlog = first_backlog(&self.subscription);
@@ -388,10 +414,9 @@ impl Machine {
         Step::Wait(wait)
     }
 
-    fn remove(&mut self, reason: &str, loss: Option<String>) -> Step {
+    fn remove(&mut self, removal: Removal) -> Step {
         self.phase = Phase::Removed;
-        let reason = reason.to_owned();
-        StoreStep::Remove(Removal { reason, loss }).into()
+        StoreStep::Remove(removal).into()
     }
 
     fn state(&self) -> State {
@@ -407,7 +432,11 @@ impl Machine {
     }
 
     pub fn is_failing(&self) -> bool {
-        self.state() == State::Inactive
+        matches!(self.state(), State::Inactive | State::Disabled)
+    }
+
+    fn has_given_up(&self) -> bool {
+        self.state() == State::Disabled && !self.subscription.terms.options.is_kept_by_hub()
     }
 
     /// Whether a new machine for its subscription would do the same from here on.
@@ -436,6 +465,10 @@ impl Machine {
         self.trail.take()
     }
 
+    pub fn take_replayed(&mut self) -> Vec<Position> {
+        std::mem::take(&mut self.replayed)
+    }
+
     pub fn checkpoint(&self) -> Checkpoint {
         Checkpoint {
             id: self.subscription.id,
@@ -450,7 +483,7 @@ impl Machine {
 fn first_backlog(subscription: &Subscription) -> Backlog {
     match subscription.progress.unsent_history() {
         Some(history) => Backlog::new(history.mark.position()),
-        None => Backlog::new(subscription.progress.cursor).with_gap(subscription.untold_gap()),
+        None => Backlog::new(subscription.progress.cursor).with_gap(subscription.pending_gap()),
     }
 }
 
@@ -460,7 +493,7 @@ fn first_phase(subscription: &Subscription, now: Now) -> Phase {
     if subscription.expired(now.wall) {
         return Phase::InGrace;
     }
-    if progress.health.state == State::Inactive
+    if progress.health.failing_since.is_some()
         && let Some(retry_after) = progress.failures.last().and_then(|it| it.retry_after)
     {
         let until = now.instant + retry_after.since(now.wall);

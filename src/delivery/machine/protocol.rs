@@ -5,15 +5,16 @@ use std::time::{Duration, Instant};
 
 use crate::delivery::batch::Batch;
 use crate::delivery::failure::Failure;
-use crate::history::HistoryPage;
 use crate::log::ReadLimit;
 use crate::memory::Memory;
-use crate::model::event::{Event, Page, Position};
+use crate::model::event::{Event, Gap, Page, Position};
+use crate::model::history::History;
 use crate::model::incident::IncidentKind;
 use crate::model::state::RetryFor;
 use crate::model::subscription::{Pace, Subscription};
 use crate::model::time::Timestamp;
 use crate::outbound::CallClass;
+use crate::publisher::history::HistoryPage;
 use crate::store::progress::Unfinished;
 
 /// The operator's settings, as they apply to one subscription.
@@ -74,6 +75,8 @@ pub enum Input {
     Nothing,
     Page(Page),
     HistoryPage(Box<HistoryPage>),
+    /// It comes before the page that was asked for.
+    Detour(Box<History>),
     /// The events wait for the publisher, for this reason.
     Delayed(String),
     Posted {
@@ -139,10 +142,11 @@ impl From<StoreStep> for Step {
 }
 
 #[derive(Debug)]
-pub struct Removal {
-    pub reason: String,
-    /// What the subscriber will now never get.
-    pub loss: Option<String>,
+pub enum Removal {
+    /// The callback has asked for it, with this answer.
+    Gone(String),
+    /// With what the subscriber will now never get.
+    Expired { loss: Option<String> },
 }
 
 /// A message ends every wait.
@@ -177,9 +181,13 @@ pub enum Note {
         kind: IncidentKind,
         detail: String,
     },
+    /// Retention has taken events that it was owed.
+    Trimmed(Gap),
     Disabled,
     /// The secrets or the options may have changed.
     NewTerms,
+    /// Another history has begun, or the one that it had is sent or unsettled.
+    NewHistory,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

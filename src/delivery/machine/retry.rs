@@ -45,7 +45,7 @@ pub struct RetryState {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Remedy {
     Retry,
     /// Send only this many events at once, to find the bad one or to get under a size limit.
     Split(usize),
@@ -135,7 +135,7 @@ impl RetryState {
         }
     }
 
-    pub fn failed(&mut self, batch_length: usize, failure: &Failure) -> Verdict {
+    pub fn failed(&mut self, batch_length: usize, failure: &Failure) -> Remedy {
         let is_refused = failure.outcome == Outcome::Refused;
         let batch_is_at_fault = self.probe_succeeded && !failure.is_transport_failure;
         self.batch_length = batch_length;
@@ -145,10 +145,10 @@ impl RetryState {
         self.is_turn_of_batch = false;
         self.probe_succeeded = false;
         match batch_length {
-            1 if batch_is_at_fault => Verdict::SetAside,
-            2.. if batch_is_at_fault => Verdict::Split(1),
-            2.. if is_refused => Verdict::Split(batch_length / 2),
-            _ => Verdict::Retry,
+            1 if batch_is_at_fault => Remedy::SetAside,
+            2.. if batch_is_at_fault => Remedy::Split(1),
+            2.. if is_refused => Remedy::Split(batch_length / 2),
+            _ => Remedy::Retry,
         }
     }
 }
@@ -171,7 +171,7 @@ mod tests {
     fn failed(times: usize, outcome: Outcome) -> RetryState {
         let mut retry = RetryState::new(1, NOW);
         for _ in 0..times {
-            assert_eq!(retry.failed(1, &failure(outcome)), Verdict::Retry);
+            assert_eq!(retry.failed(1, &failure(outcome)), Remedy::Retry);
         }
         retry
     }
@@ -195,12 +195,12 @@ mod tests {
     #[test]
     fn only_a_failure_right_after_a_good_probe_sets_an_event_aside() {
         for (probe, next, verdict) in [
-            (Ok(()), Outcome::Refused, Verdict::SetAside),
-            (Ok(()), Outcome::Unreachable, Verdict::Retry),
+            (Ok(()), Outcome::Refused, Remedy::SetAside),
+            (Ok(()), Outcome::Unreachable, Remedy::Retry),
             (
                 Err(failure(Outcome::Refused)),
                 Outcome::Refused,
-                Verdict::Retry,
+                Remedy::Retry,
             ),
         ] {
             let mut retry = failed(3, Outcome::Refused);

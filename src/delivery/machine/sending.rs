@@ -56,7 +56,12 @@ impl Machine {
         let Some(batch) = batch else {
             return Step::AwaitPosts { or_events: true };
         };
-        if self.rules.pace.max_in_flight == 1 || self.is_failing() {
+        // A reader goes by what comes between two marks, so nothing is in flight beside one.
+        let is_mark = batch.events[0].is_resync_mark();
+        if is_mark && self.in_flight.posts > 0 {
+            return Step::AwaitPosts { or_events: false };
+        }
+        if self.rules.pace.max_in_flight == 1 || self.is_failing() || is_mark {
             return self.post(batch, self.call_class());
         }
         self.in_flight.posts += 1;
@@ -133,7 +138,11 @@ impl Machine {
 
     pub(super) fn delivered(&mut self, batch: &Batch, turn: &mut Turn) {
         self.backlog.remove(batch);
+        let replay = Position::START..=self.subscription.replay_through;
         self.trail.delivered(batch, turn.now.wall, &self.backlog);
+        let positions = batch.events.iter().map(|event| event.position);
+        self.replayed
+            .extend(positions.filter(|it| replay.contains(it)));
         let cursor = self.backlog.cursor();
         self.split.take_if(|split| split.through <= cursor);
         self.subscription.progress.last_delivery_at = Some(turn.now.wall);
@@ -151,7 +160,7 @@ impl Machine {
         }
         turn.checkpoint(Urgency::Now);
         if state == State::Active {
-            if before == State::Inactive {
+            if before != State::Updated {
                 turn.record(IncidentKind::History, "active again");
             }
         } else if let Some(failure) = progress.failures.last() {

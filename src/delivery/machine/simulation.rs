@@ -92,7 +92,7 @@ impl Simulation {
         simulation
     }
 
-    fn decide(&mut self, input: Input) {
+    pub fn decide(&mut self, input: Input) {
         let decision = self.machine.decide(input, self.now);
         self.notes.extend(decision.notes);
         self.step = decision.step;
@@ -112,6 +112,11 @@ impl Simulation {
         event.received_at = self.now.wall;
         self.log.push(Arc::new(event.committed_at(self.head)));
         self.owed.insert(self.head);
+        self.wake();
+    }
+
+    /// The log has a new event.
+    pub fn wake(&mut self) {
         match self.step {
             Step::Wait(wait) if wait.for_events => self.decide(Input::Nothing),
             Step::AwaitPosts { or_events: true } => self.decide(Input::Nothing),
@@ -351,6 +356,7 @@ impl Simulation {
             stored.progress.health = moved.health;
         }
         stored.progress.failures = moved.failures;
+        stored.progress.history = moved.history;
     }
 }
 
@@ -372,6 +378,8 @@ fn subscription(now: Timestamp, lifetime: Duration) -> Subscription {
         replays: 0,
         pending_replay: None,
         paused: false,
+        replay_through: Position::END,
+        resync_asked_at: 0,
         skipped_through: Position::START,
         gap_noted_through: Position::START,
         retry_set_aside: false,

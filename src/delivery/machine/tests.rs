@@ -77,6 +77,31 @@ fn a_broken_callback_is_disabled_after_an_hour_and_loses_nothing() {
 }
 
 #[test]
+fn one_that_the_hub_keeps_is_tried_slowly_through_a_weekend_and_gets_everything_in_order() {
+    let mut simulation = with_events(3, 1, 1);
+    simulation.stored.terms.options.declared_in = Some("a.toml".into());
+    simulation.restart();
+    let mut tries = 0;
+    let monday = simulation.now.wall.plus(60 * HOUR);
+    while simulation.now.wall < monday {
+        simulation.serve_all();
+        tries += simulation.in_flight.len();
+        simulation.answer(0, 502);
+        simulation.pass_wait();
+    }
+    assert_eq!(simulation.machine.state(), State::Disabled);
+    assert!((3600..7500).contains(&tries), "{tries}");
+    let announced = simulation
+        .notes
+        .iter()
+        .filter(|it| matches!(it, Note::Disabled));
+    assert_eq!(announced.count(), 1);
+
+    assert_eq!(run(&mut simulation, |_| 200).concat(), [1, 2, 3]);
+    assert_eq!(simulation.machine.state(), State::Active);
+}
+
+#[test]
 fn the_cursor_waits_for_the_oldest_post_in_flight() {
     let mut simulation = with_events(3, 4, 1);
     simulation.serve_all();

@@ -78,7 +78,8 @@ impl<'p> Parser<'p> {
         if self.take_if("not") {
             return Ok(Filter::Not(Box::new(self.term()?)));
         }
-        if self.take_if("st_within") {
+        // For a point they differ only on the edge.
+        if self.take_if("st_within") || self.take_if("st_intersects") {
             return self.within();
         }
         if self.take_if("substringof") {

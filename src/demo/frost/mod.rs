@@ -5,8 +5,8 @@
 //! v1.1 with a real FROST's. Its v2.0 is the same data model under the names of that standard.
 //! It differs from FROST 2.4 in these ways:
 //!
-//! - Filters have no arithmetic, and no functions but `st_within` of a point and a polygon, and
-//!   `substringof(text,tolower(property))`.
+//! - Filters have no arithmetic, and no functions but `st_within` and `st_intersects` of a point and
+//!   a polygon, and `substringof(text,tolower(property))`.
 //! - No HistoricalLocation is made for a Thing.
 //! - Expanding an absent Datastream or MultiDatastream always gives `{}`. FROST gives that for
 //!   `$select=id`, and otherwise an entity without an id, whose self link ends in `('null')`.

@@ -14,7 +14,7 @@ use crate::model::time::Timestamp;
 
 pub const ALL_OBSERVATIONS: &str = "v1.1/Observations";
 /// What the hub's feeds read.
-const WITH_DATASTREAM_ID: &str = "v1.1/Observations?$expand=Datastream($select=id)";
+const SOURCE_OF_FEEDS: &str = "v1.1/Observations?$expand=Datastream($select=id),FeatureOfInterest($select=id,name,encodingType,feature)";
 
 const CYCLE_SECONDS: i32 = 40;
 /// The seconds of each cycle in which Observations are stored but not published.
@@ -36,7 +36,7 @@ async fn keep_measuring(archive: Arc<RwLock<Archive>>, broker: Broker) {
         }
         let archive = archive.read();
         for (observation, datastream) in observations.iter().zip(&DATASTREAMS) {
-            for topic in [&datastream.topic(), ALL_OBSERVATIONS, WITH_DATASTREAM_ID] {
+            for topic in [&datastream.topic(), ALL_OBSERVATIONS, SOURCE_OF_FEEDS] {
                 if let Some(message) = archive.message(observation, topic) {
                     broker.publish(topic, message.to_string());
                 }

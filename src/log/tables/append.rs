@@ -8,21 +8,23 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use super::Tables;
-use super::sent::{ENTRY_COLUMNS, entry_values, has_none_of, store_entries, store_entries_from};
+use super::blocks::{BLOCK_COLUMNS, NewBlock};
+use super::sent::NewEntries;
+use crate::log::block::{Directory, Item, Topic};
 use crate::log::idempotency::{IdempotencyKey, Receipt};
+use crate::log::limit::ReadLimit;
+use crate::log::selector::{Selector, Span};
 use crate::model::event::{EventId, NewEvent, Position};
 use crate::model::sent::Sent;
 use crate::model::time::Timestamp;
 use crate::store::Result;
-use crate::store::event_columns::{EVENT_COLUMNS, event_values};
+use crate::store::compression::Effort;
 use crate::store::lane::Transaction;
 use crate::store::leases::Fence;
 use crate::store::source_progress::SourceProgress;
 use crate::store::sql::{Row, Rows, Sql, Value, sql, values};
 
 const KEEP_KEYS_FOR: Duration = Duration::from_secs(86_400);
-/// In the row of an event that is about an entity.
-const MOST_CELLS: usize = 19;
 
 /// What is committed together, or not at all.
 pub struct Commit<'c> {
@@ -58,22 +60,51 @@ pub struct UsedKey {
 pub enum Appended {
     /// At consecutive positions, of which this is the last.
     Through(Position),
-    /// A fence does not hold, another node added one of the topics at the same moment, or an entity has
-    /// been sent that was assumed to be new.
+    /// A fence does not hold, or an entity that was assumed to be new may have been sent.
     Nothing,
 }
 
+/// A commit as rows. Their positions count from the head before it.
+struct Packed {
+    blocks: Vec<Vec<Value>>,
+    stored_bytes: usize,
+    entries: NewEntries,
+}
+
 impl Commit<'_> {
-    fn bytes(&self) -> usize {
-        self.events.iter().map(|event| event.size()).sum()
+    fn needs_transaction(&self) -> bool {
+        let archives = self.events.iter().any(|event| event.archive);
+        archives || !self.progress.is_empty() || !self.keys.is_empty()
+    }
+
+    fn pack(&self) -> Packed {
+        let items: Vec<_> = self.events.iter().map(|event| Item::of(event)).collect();
+        let mut topics = self.events.iter().map(|it| Topic::Named(it.topic.clone()));
+        let mut blocks = Vec::new();
+        let mut stored_bytes = 0;
+        for block in NewBlock::all_of(Position::START, &items, Effort::Least) {
+            let directory = Directory::of(topics.by_ref().take(block.span.len() as usize));
+            let (row, bytes) = block.values(&directory);
+            blocks.push(row);
+            stored_bytes += bytes;
+        }
+        let numbered = self.events.iter().zip(1..);
+        let entries = numbered.filter_map(|(event, number)| {
+            Some((self.entries.get(&event.id)?, Some(Position(number))))
+        });
+        Packed {
+            blocks,
+            stored_bytes,
+            entries: NewEntries::of(entries),
+        }
     }
 }
 
 impl<'t> Tables<'t> {
     pub async fn append(self, commit: &Commit<'_>) -> Result<Appended> {
-        let lane = &self.0.lanes.append;
-        if self.0.is_shared() && commit.progress.is_empty() && commit.keys.is_empty() {
-            return read_appended(&lane.run(append_on_postgres(commit)).await?);
+        let lane = &self.store.lanes.append;
+        if self.store.is_shared() && !commit.needs_transaction() {
+            return read_appended(&lane.run(append_on_postgres(commit, commit.pack())).await?);
         }
         let (mut transaction, appended) = self.begin_append(commit).await?;
         let Appended::Through(last) = appended else {
@@ -92,23 +123,32 @@ impl<'t> Tables<'t> {
     }
 
     async fn begin_append(self, commit: &Commit<'_>) -> Result<(Transaction<'t>, Appended)> {
-        self.0.make_room_for_events(commit.bytes()).await?;
-        let mut transaction = self.0.lanes.append.begin().await?;
+        let packed = commit.pack();
+        let archived = commit.events.iter().filter(|event| event.archive);
+        let bytes = packed.stored_bytes + archived.map(|event| event.size()).sum::<usize>();
+        self.store.make_room_for_events(bytes).await?;
+        let mut transaction = self.store.lanes.append.begin().await?;
         // Before the events, so that other nodes do not wait for the head meanwhile.
         for statement in SourceProgress::statements(&commit.progress) {
             transaction.run(statement).await?;
         }
-        let appended = if self.0.is_shared() {
-            read_appended(&transaction.run(append_on_postgres(commit)).await?)?
+        let appended = if self.store.is_shared() {
+            read_appended(&transaction.run(append_on_postgres(commit, packed)).await?)?
         } else {
-            append_on_sqlite(&mut transaction, commit).await?
+            append_on_sqlite(&mut transaction, commit, packed).await?
         };
+        if let Appended::Through(last) = appended {
+            let span = Span::after(last.minus(commit.events.len()));
+            let events = span.positions().zip(commit.events.iter().copied());
+            let archived = Vec::from_iter(events.filter(|(_, event)| event.archive));
+            self.add_to_archive(&mut transaction, &archived).await?;
+        }
         Ok((transaction, appended))
     }
 
     /// For a source that has no events to go with its progress. False if the fence does not hold.
     pub async fn save_progress(self, fence: &Fence, progress: &SourceProgress) -> Result<bool> {
-        let mut transaction = self.0.lanes.write.begin().await?;
+        let mut transaction = self.store.lanes.write.begin().await?;
         let holds = !transaction.run(fence.lock()).await?.is_empty();
         if holds {
             transaction.run(progress.statement()).await?;
@@ -123,28 +163,33 @@ impl<'t> Tables<'t> {
         event: &NewEvent,
         after: Position,
     ) -> Result<Option<Position>> {
-        let mut transaction = self.0.lanes.append.begin().await?;
-        if self.0.is_shared() {
-            // Waits for the append in question, should it still be running.
-            let wait = sql("SELECT head FROM hub_log FOR UPDATE");
-            transaction.run(wait).await?;
-        }
-        let search = sql("SELECT position FROM hub_events
-             WHERE topic_id = (SELECT id FROM hub_log_topics WHERE topic = $1)
-               AND position > $2 AND id = $3")
-        .bind(&event.topic)
-        .bind(after)
-        .bind(event.id);
-        let rows = transaction.run(search).await?;
+        let mut transaction = self.store.lanes.append.begin().await?;
+        // Waits for the append in question, should it still be running.
+        let wait = if self.store.is_shared() {
+            sql("SELECT head FROM hub_log FOR UPDATE")
+        } else {
+            sql("SELECT head FROM hub_log")
+        };
+        let through = transaction.run(wait).await?.one()?.position("head")?;
         transaction.commit().await?;
-        rows.optional(|row| row.position("position"))
+
+        let selector = Selector::Topic(event.topic.clone());
+        let mut span = Span { after, through };
+        while span.len() > 0 {
+            let page = self.page(&selector, span, ReadLimit::events(1000)).await?;
+            if let Some(found) = page.events.iter().find(|it| it.id == event.id) {
+                return Ok(Some(found.position));
+            }
+            span.after = page.scanned;
+        }
+        Ok(None)
     }
 
     /// The earlier uses of keys with these names.
     pub async fn used_keys(self, keys: &[IdempotencyKey]) -> Result<Vec<UsedKey>> {
         let statement = sql("SELECT * FROM hub_claims WHERE key IN ({rows})")
             .column(keys.iter().map(|key| key.name));
-        self.0.lanes.read.run(statement).await?.each(|row| {
+        self.store.lanes.read.run(statement).await?.each(|row| {
             Ok(UsedKey {
                 key: IdempotencyKey {
                     name: row.array("key")?,
@@ -161,7 +206,7 @@ impl<'t> Tables<'t> {
     pub async fn prune_keys(self) -> Result<()> {
         let statement = sql("DELETE FROM hub_claims WHERE claimed_at < $1")
             .bind(Timestamp::now().minus(KEEP_KEYS_FOR));
-        self.0.lanes.upkeep.execute(statement).await
+        self.store.lanes.upkeep.execute(statement).await
     }
 }
 
@@ -170,118 +215,73 @@ fn read_appended(rows: &[Row]) -> Result<Appended> {
     Ok(head.map_or(Appended::Nothing, Appended::Through))
 }
 
+/// Stores the `blocks` after a position.
+fn insert_blocks(from: &str, base: &str) -> String {
+    format!(
+        "INSERT INTO hub_events ({BLOCK_COLUMNS})
+         SELECT {base} + last_position, {base} + first_position, received_at, bytes, last_id,
+                topics, payload
+         FROM {from}"
+    )
+}
+
 /// One statement, so that a commit costs one round trip.
-///
-/// Each topic is sent once and looked up here. Ids kept in memory would be quicker still, but wrong
-/// after a restore, and events would be filed under another topic.
-fn append_on_postgres(commit: &Commit<'_>) -> Sql {
-    let mut topics = Vec::new();
-    let mut topic_numbers = HashMap::with_capacity(commit.events.len());
-    let mut rows = Vec::with_capacity(commit.events.len());
-    for (event, number) in commit.events.iter().zip(1_i64..) {
-        let topic_number = *topic_numbers.entry(&event.topic).or_insert_with(|| {
-            topics.push(event.topic.to_string());
-            topics.len()
-        });
-        let mut row = Vec::with_capacity(MOST_CELLS);
-        row.extend(event_values(event));
-        row.extend([number.into(), topic_number.into()]);
-        if !commit.entries.is_empty() {
-            row.extend(entry_values(commit.entries.get(&event.id)));
-        }
-        rows.push(row);
-    }
+fn append_on_postgres(commit: &Commit<'_>, packed: Packed) -> Sql {
     let fences = commit.fences.iter();
     let names = fences.clone().map(|fence| fence.name.clone()).collect();
     let epochs = fences.map(|fence| fence.epoch.to_string()).collect();
-
-    let mut entry_columns = String::new();
-    let mut store_entries = String::new();
-    let mut are_new = String::new();
-    if !commit.entries.is_empty() {
-        entry_columns = format!(", {ENTRY_COLUMNS}");
-        let store = store_entries_from("advanced, batch", "head - $1 + number");
-        store_entries = format!(", entered AS ({store})");
-        if commit.lookup == Lookup::AssumeNone {
-            are_new = format!("AND {}", has_none_of("batch"));
-        }
-    }
-
-    sql(format!(
-        "WITH known AS MATERIALIZED (
-             SELECT number, name, (SELECT id FROM hub_log_topics WHERE topic = name) AS id
-             FROM unnest($3) WITH ORDINALITY AS wanted (name, number)
-         ), added AS (
-             INSERT INTO hub_log_topics (topic)
-             SELECT name FROM known WHERE id IS NULL ORDER BY name
-             ON CONFLICT DO NOTHING RETURNING id, topic
-         ), topics AS MATERIALIZED (
-             SELECT array_agg(COALESCE(known.id, added.id) ORDER BY number) AS ids
-             FROM known LEFT JOIN added ON added.topic = known.name
-         ), held AS (
-             SELECT 1 FROM unnest($4, CAST($5 AS BIGINT[])) AS fence (name, epoch)
+    let entries = packed.entries;
+    let given_entries = entries.as_tables();
+    let store_entries = entries.stored_after("advanced", "base");
+    let are_new = match commit.lookup {
+        Lookup::AssumeNone => entries.are_new(),
+        Lookup::BeforeCommit => "TRUE".to_owned(),
+    };
+    let insert_blocks = insert_blocks("advanced, blocks", "base");
+    let statement = sql(format!(
+        "WITH held AS (
+             SELECT 1 FROM unnest($3, CAST($4 AS BIGINT[])) AS fence (name, epoch)
              JOIN hub_leases USING (name, epoch) FOR KEY SHARE OF hub_leases
-         ), batch ({EVENT_COLUMNS}, number, topic_number {entry_columns}) AS ({{rows}}
-         ), advanced AS (
+         ), blocks ({BLOCK_COLUMNS}) AS ({{rows}}) {given_entries}, advanced AS (
              UPDATE hub_log SET head = head + $1, bytes = bytes + $2
-             WHERE (SELECT array_position(ids, NULL) IS NULL FROM topics)
-               AND (SELECT count(*) FROM held) = cardinality($4) {are_new}
-             RETURNING head, segment
-         ), inserted AS (
-             INSERT INTO hub_events ({EVENT_COLUMNS}, segment, position, topic_id)
-             SELECT {EVENT_COLUMNS}, segment, head - $1 + number,
-                    (SELECT ids FROM topics)[topic_number]
-             FROM advanced, batch
-         ) {store_entries}
+             WHERE (SELECT count(*) FROM held) = cardinality($3) AND {are_new}
+             RETURNING head, head - $1 AS base
+         ), inserted AS ({insert_blocks}) {store_entries}
          SELECT head FROM advanced"
     ))
     .bind(commit.events.len())
-    .bind(commit.bytes())
-    .bind(Value::Texts(topics))
+    .bind(packed.stored_bytes)
     .bind(Value::Texts(names))
     .bind(Value::Texts(epochs))
-    .rows(rows)
+    .rows(packed.blocks);
+    entries.bind_to(statement)
 }
 
 async fn append_on_sqlite(
     transaction: &mut Transaction<'_>,
     commit: &Commit<'_>,
+    packed: Packed,
 ) -> Result<Appended> {
     for fence in &commit.fences {
         if transaction.run(fence.lock()).await?.is_empty() {
             return Ok(Appended::Nothing);
         }
     }
-    let topics: BTreeSet<_> = commit.events.iter().map(|event| &event.topic).collect();
-    let topics = topics.iter().map(ToString::to_string).collect();
-    let add_topics = sql("INSERT INTO hub_log_topics (topic)
-         SELECT value FROM json_each($1) WHERE TRUE ON CONFLICT DO NOTHING");
-    transaction
-        .run(add_topics.bind(Value::Texts(topics)))
-        .await?;
-
     let advance = sql("UPDATE hub_log SET head = head + $1, bytes = bytes + $2 RETURNING head")
         .bind(commit.events.len())
-        .bind(commit.bytes());
+        .bind(packed.stored_bytes);
     let last = transaction.run(advance).await?.one()?.position("head")?;
-
-    let before = last.minus(commit.events.len());
-    let rows = commit.events.iter().zip(1..).map(|(event, number)| {
-        let mut row = Vec::from(event_values(event));
-        row.extend(values![before.plus(number), &event.topic]);
-        row
-    });
+    let base = last.minus(commit.events.len());
+    let insert = insert_blocks("blocks", "$1");
     let insert = sql(format!(
-        "WITH batch ({EVENT_COLUMNS}, position, name) AS ({{rows}})
-         INSERT INTO hub_events ({EVENT_COLUMNS}, position, topic_id, unused)
-         SELECT {EVENT_COLUMNS}, position, (SELECT id FROM hub_log_topics WHERE topic = name), ''
-         FROM batch"
+        "WITH blocks ({BLOCK_COLUMNS}) AS ({{rows}}) {insert}"
     ));
-    transaction.run(insert.rows(rows)).await?;
-    let entries = commit.events.iter().zip(1..).filter_map(|(event, number)| {
-        Some((commit.entries.get(&event.id)?, Some(before.plus(number))))
-    });
-    transaction.run(store_entries(entries)).await?;
+    transaction
+        .run(insert.bind(base).rows(packed.blocks))
+        .await?;
+    for statement in packed.entries.statements(base) {
+        transaction.run(statement).await?;
+    }
     Ok(Appended::Through(last))
 }
 

@@ -1,24 +1,23 @@
-//! Listing and pruning the archive.
-
-use std::collections::HashMap;
+//! Filling, listing and pruning the archive.
 
 use serde::{Deserialize, Serialize};
 
 use super::Tables;
 use super::selection::is_at_or_below;
-use crate::model::event::{Event, EventId, Position};
+use crate::model::event::{Event, EventId, NewEvent, Position};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::store::Result;
-use crate::store::event_columns::read_event;
+use crate::store::event_columns::{EVENT_COLUMNS, event_values, read_event};
+use crate::store::lane::Transaction;
 use crate::store::sql::{Row, Rows, sql, values};
 
 const CONTENT_TYPE: &str = "COALESCE(content_type, 'application/json')";
 const TOPIC: &str = "(SELECT topic FROM hub_log_topics WHERE id = e.topic_id) AS topic";
 const FACTS: &str =
     "position, topic_id, e.id, received_at, length(payload) + CAST(0 AS BIGINT) AS bytes";
-/// Each with the condition for its archived events. The log comes first, since events move from it.
-const TABLES: [(&str, &str); 2] = [("hub_events", "archive"), ("hub_archive", "TRUE")];
+/// Each with the condition for its archived events. The old ones come first, since they move.
+const TABLES: [(&str, &str); 2] = [("hub_old_events", "archive"), ("hub_archive", "TRUE")];
 
 pub struct ArchiveFilter {
     pub topics: Vec<TopicKey>,
@@ -46,6 +45,34 @@ pub struct Pruned {
 }
 
 impl Tables<'_> {
+    /// It passes over those that the archive has.
+    pub(super) async fn add_to_archive(
+        self,
+        transaction: &mut Transaction<'_>,
+        events: &[(Position, &NewEvent)],
+    ) -> Result<()> {
+        let topics = events.iter().map(|(_, event)| &event.topic).collect();
+        let ids = self.number_topics(transaction, topics).await?;
+        let rows = events.iter().map(|(position, event)| {
+            let mut row = values![*position, ids[&event.topic]];
+            row.extend(event_values(event));
+            row
+        });
+        let columns = format!("position, topic_id, {EVENT_COLUMNS}");
+        let (unused_column, unused_value) = if self.store.is_shared() {
+            ("", "")
+        } else {
+            (", unused", ", ''")
+        };
+        let insert = sql(format!(
+            "WITH kept ({columns}) AS ({{rows}})
+             INSERT INTO hub_archive ({columns} {unused_column})
+             SELECT {columns} {unused_value} FROM kept WHERE TRUE ON CONFLICT (position) DO NOTHING"
+        ));
+        transaction.run(insert.rows(rows)).await?;
+        Ok(())
+    }
+
     pub async fn topics_below(self, prefix: Option<&TopicKey>) -> Result<Vec<TopicKey>> {
         let statement = match prefix {
             Some(prefix) => {
@@ -55,7 +82,12 @@ impl Tables<'_> {
             }
             None => sql("SELECT topic FROM hub_log_topics"),
         };
-        self.0.lanes.report.run(statement).await?.each(Row::topic)
+        self.store
+            .lanes
+            .report
+            .run(statement)
+            .await?
+            .each(Row::topic)
     }
 
     pub async fn archived(
@@ -80,7 +112,7 @@ impl Tables<'_> {
                 .bind(filter.content_type);
             let statement = statement.bind(limit).column(&filter.topics);
             events.extend(
-                self.0
+                self.store
                     .lanes
                     .report
                     .run(statement)
@@ -99,7 +131,12 @@ impl Tables<'_> {
             let statement = sql(format!(
                 "SELECT e.*, {TOPIC} FROM {table} AS e WHERE position = $1 AND {is_archived}"
             ));
-            let rows = self.0.lanes.report.run(statement.bind(position)).await?;
+            let rows = self
+                .store
+                .lanes
+                .report
+                .run(statement.bind(position))
+                .await?;
             if let Some(event) = rows.optional(read_event)? {
                 return Ok(Some(event));
             }
@@ -107,10 +144,10 @@ impl Tables<'_> {
         Ok(None)
     }
 
-    /// Of the payloads that have left the log.
+    /// Of the payloads.
     pub async fn archive_bytes(self) -> Result<u64> {
         let statement = sql("SELECT COALESCE(sum(length(payload)), 0) AS bytes FROM hub_archive");
-        let rows = self.0.lanes.upkeep.run(statement).await?;
+        let rows = self.store.lanes.upkeep.run(statement).await?;
         Ok(rows.one()?.count("bytes")? as u64)
     }
 
@@ -119,7 +156,7 @@ impl Tables<'_> {
             "SELECT {FACTS}, {TOPIC}, {CONTENT_TYPE} AS content_type FROM hub_archive AS e
              ORDER BY position LIMIT $1"
         ));
-        self.0
+        self.store
             .lanes
             .upkeep
             .run(statement.bind(limit))
@@ -130,25 +167,24 @@ impl Tables<'_> {
     /// The mark is committed with the removal, so that a reader from before it is told of a gap.
     pub async fn remove_archived(self, events: &[ArchivedEvent]) -> Result<()> {
         let positions = || events.iter().map(|event| event.position);
-        let unflag = sql("UPDATE hub_events SET archive = FALSE WHERE position IN ({rows})");
+        let unflag = sql("UPDATE hub_old_events SET archive = FALSE WHERE position IN ({rows})");
         let delete = sql("DELETE FROM hub_archive WHERE position IN ({rows}) RETURNING position");
-        let mut transaction = self.0.lanes.upkeep.begin().await?;
+        let mut transaction = self.store.lanes.upkeep.begin().await?;
         transaction.run(unflag.column(positions())).await?;
         let deleted = transaction.run(delete.column(positions())).await?;
         let deleted = deleted.each(|row| row.position("position"))?;
 
-        let mut last_of_topic = HashMap::new();
-        for event in events.iter().filter(|it| deleted.contains(&it.position)) {
-            last_of_topic.insert(event.topic_id, event.position);
-        }
-        let marks = last_of_topic
-            .into_iter()
-            .map(|(id, last)| values![id, last]);
-        let mark = sql("WITH marks (topic_id, dropped) AS ({rows})
+        let removed = events.iter().filter(|it| deleted.contains(&it.position));
+        let removed = removed.map(|event| values![event.topic_id, event.position]);
+        // An event that is still in the log is marked when retention takes it.
+        let mark = sql("WITH removed (topic_id, position) AS ({rows})
              UPDATE hub_log_topics SET dropped_through = dropped, trimmed_at = $1
-             FROM marks WHERE id = topic_id AND dropped > dropped_through");
+             FROM (SELECT topic_id, max(position) AS dropped FROM removed
+                   WHERE position <= (SELECT archived_through FROM hub_log_topics WHERE id = topic_id)
+                   GROUP BY topic_id) AS marks
+             WHERE id = topic_id AND dropped > dropped_through");
         transaction
-            .run(mark.bind(Timestamp::now()).rows(marks))
+            .run(mark.bind(Timestamp::now()).rows(removed))
             .await?;
         transaction.commit().await
     }

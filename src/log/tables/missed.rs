@@ -15,7 +15,7 @@ const MAX_BYTES: usize = 8 << 20;
 impl Tables<'_> {
     /// Gives the note the next position. `topics` are hashes, in rising order.
     pub async fn add_missed(self, topics: &[i64], from: Timestamp, until: Timestamp) -> Result<()> {
-        let mut transaction = self.0.lanes.append.begin().await?;
+        let mut transaction = self.store.lanes.append.begin().await?;
         let advance = sql("UPDATE hub_log SET head = head + 1 RETURNING head");
         let position = transaction.run(advance).await?.one()?.position("head")?;
         let missed = Missed {
@@ -39,7 +39,7 @@ impl Tables<'_> {
              WHERE last_position > $1
                 OR last_position = (SELECT min(last_position) FROM hub_log_missed)
              ORDER BY last_position");
-        let rows = self.0.lanes.read.run(statement.bind(position)).await?;
+        let rows = self.store.lanes.read.run(statement.bind(position)).await?;
         rows.each(read_note)
     }
 }

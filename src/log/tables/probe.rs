@@ -1,6 +1,5 @@
 //! Finding out whether the store would commit events, without changing anything.
 
-use super::Tables;
 use crate::store::sql::{Rows, sql};
 use crate::store::{Result, Store, StoreError};
 
@@ -8,7 +7,7 @@ use crate::store::{Result, Store, StoreError};
 /// that the table has the replica identity which a publication needs.
 const WRITE_NOTHING: &str = "UPDATE hub_log SET head = head WHERE FALSE;
     INSERT INTO hub_events SELECT * FROM hub_events WHERE FALSE;
-    INSERT INTO hub_log_topics SELECT * FROM hub_log_topics WHERE FALSE;
+    INSERT INTO hub_sent_changes (query_id) SELECT 0 WHERE FALSE;
     UPDATE hub_leases SET holder = holder WHERE FALSE";
 
 /// Why a store that answers commits no events.
@@ -53,7 +52,7 @@ pub async fn probe_commits(store: &Store) -> Result<Option<Unwritable>> {
     if found.is_some() || !store.is_shared() {
         return Ok(found);
     }
-    let Err(error) = Tables(store).write_nothing().await else {
+    let Err(error) = write_nothing(store).await else {
         return Ok(None);
     };
     cause_of(error).map(Some)
@@ -67,10 +66,8 @@ fn cause_of(error: StoreError) -> Result<Unwritable> {
     }
 }
 
-impl Tables<'_> {
-    async fn write_nothing(self) -> Result<()> {
-        let mut transaction = self.0.lanes.health.begin().await?;
-        transaction.script(WRITE_NOTHING).await?;
-        transaction.roll_back().await
-    }
+async fn write_nothing(store: &Store) -> Result<()> {
+    let mut transaction = store.lanes.health.begin().await?;
+    transaction.script(WRITE_NOTHING).await?;
+    transaction.roll_back().await
 }

@@ -12,6 +12,7 @@ use super::digest::Digests;
 use super::id::EntityId;
 use super::text::Text;
 use super::version::Version;
+use crate::model::phenomenon_time::PhenomenonTime;
 use crate::model::time::Timestamp;
 
 const USUAL_MEMBERS: usize = 12;
@@ -60,6 +61,11 @@ impl<'j> Entity<'j> {
         }
         let Text(text) = serde_json::from_str(json).ok()?;
         text.split('/').next()?.parse().ok()
+    }
+
+    /// Unlike `phenomenon_time`, with its end.
+    pub fn period(&self) -> Option<PhenomenonTime> {
+        serde_json::from_str(self.member("phenomenonTime")?).ok()
     }
 
     /// The ids in an expanded relation, whether to one entity or to many.

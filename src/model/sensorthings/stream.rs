@@ -48,6 +48,17 @@ impl Stream {
         })
     }
 
+    /// The one whose Observations a topic's URL names.
+    pub fn in_topic(url: &str) -> Option<Self> {
+        let resource = percent_encoding::percent_decode_str(url.split('?').next()?);
+        let resource = resource.decode_utf8().ok()?;
+        let parent = resource
+            .trim_end_matches('/')
+            .strip_suffix("/Observations")?;
+        let starts = ["/Datastreams(", "/MultiDatastreams("].map(|set| parent.rfind(set));
+        Self::parse(&parent[starts.into_iter().max()?? + 1..])
+    }
+
     /// The reverse of its `Display`.
     pub fn parse(text: &str) -> Option<Self> {
         let (set, literal) = text.strip_suffix(')')?.split_once('(')?;

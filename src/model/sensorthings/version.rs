@@ -19,6 +19,18 @@ impl Version {
             .find(|version| version.as_str() == segment)
     }
 
+    /// What precedes a version in a URL, if it has one.
+    pub fn root_in(url: &str) -> Option<&str> {
+        let mut end = 0;
+        for segment in url.split(['/', '?']) {
+            if Self::parse(segment).is_some() && end > 0 {
+                return Some(&url[..end - 1]);
+            }
+            end += segment.len() + 1;
+        }
+        None
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::V1_0 => "v1.0",

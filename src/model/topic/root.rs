@@ -3,13 +3,11 @@
 use std::fmt;
 use std::str::FromStr;
 
-use url::{Host, Url};
-
 use super::error::TopicError;
 use super::key::TopicKey;
 
 /// The URL under which a publisher's topics live, without a trailing slash.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Root(TopicKey);
 
 impl Root {
@@ -27,20 +25,16 @@ impl Root {
         rest.strip_prefix('/')
     }
 
-    /// Whether it can be reached only from its own machine.
-    pub fn is_loopback(&self) -> bool {
-        let url = Url::parse(&self.0.to_url());
-        url.is_ok_and(|url| match url.host() {
-            Some(Host::Domain(name)) => name == "localhost",
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            None => false,
-        })
-    }
-
     /// The key of what lies at `rest` below this root. `rest` is spelled as in a key.
     pub fn join(&self, rest: &str) -> TopicKey {
         TopicKey::from_stored(&format!("{}/{rest}", self.0))
+    }
+
+    /// The key that lies below another root as this one does below this root.
+    pub fn transplant(&self, key: &TopicKey, onto: &Root) -> Option<TopicKey> {
+        self.below(key)?;
+        let rest = &key.as_str()[self.as_str().len()..];
+        Some(TopicKey::from_stored(&format!("{}{rest}", onto.as_str())))
     }
 
     /// Moves a URL from this root to another, and keeps the sender's spelling of the rest.

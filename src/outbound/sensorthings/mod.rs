@@ -40,8 +40,8 @@ pub struct ApiPage {
     pub entities: Vec<Box<RawValue>>,
     /// `None` on the last page. A short page need not be the last.
     pub next: Option<ApiRequest>,
-    /// Fewer were asked for than the request said, since the reply was too large.
-    pub is_shortened: bool,
+    /// Also without a next link, which some servers leave out while they can fill `$top`.
+    pub may_go_on: bool,
     /// Of all pages, if it was asked for.
     pub count: Option<u64>,
     /// It shows nothing older than what the publisher had at this time.
@@ -81,12 +81,10 @@ impl<'c> Api<'c> {
     /// asked for.
     pub async fn page(self, request: &ApiRequest) -> Result<ApiPage, ApiError> {
         let mut request = request.clone();
-        let mut is_shortened = false;
         for _ in 0..MAX_EMPTY_PAGES {
             let (reply, asked_at): (Reply, _) = match self.get_timed(&request).await {
                 Err(ApiError::TooLarge) => {
                     request = request.for_fewer().ok_or(ApiError::TooLarge)?;
-                    is_shortened = true;
                     continue;
                 }
                 outcome => outcome?,
@@ -95,10 +93,11 @@ impl<'c> Api<'c> {
                 Some(next) if reply.value.is_empty() && !request.wants_none() => request = next,
                 next => {
                     let entities = reply.value;
+                    let is_full = request.options.top.is_some_and(|it| entities.len() >= it);
                     return Ok(ApiPage {
+                        may_go_on: !entities.is_empty() && (is_full || next.is_some()),
                         entities,
                         next,
-                        is_shortened,
                         count: reply.count,
                         asked_at,
                     });

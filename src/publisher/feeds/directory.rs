@@ -12,13 +12,10 @@ use rustc_hash::FxHashMap;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
-use super::roster::{Listed, Question, Roster};
 use super::router::{Router, Sorted};
+use super::snapshot::{Question, Snapshot, Snapshots};
 use crate::cluster::Lease;
-use crate::compute::Cache;
 use crate::core::Core;
-use crate::feed::StreamFilter;
-use crate::feed::{MetadataCache, Selection, Viewpoint, list_one};
 use crate::log::{ReadLimit, Selector};
 use crate::model::event::{Event, EventId};
 use crate::model::key::Viewer;
@@ -27,16 +24,20 @@ use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::outbound::PublisherClient;
 use crate::outbound::sensorthings::{Api, ApiError, Purpose};
+use crate::publisher::feed_queries::{
+    FeedAccess, MetadataCache, Observed, Selection, StreamFilter, list_one,
+};
 use crate::publisher::follow::Following;
 use crate::sensorthings::feed::{Feed, Layout};
 use crate::store::retry_transient;
+use crate::view::compute::Cache;
 
 /// A change shows within 30 s, with time left for the requests.
 const REFRESH_EVERY: Duration = Duration::from_secs(15);
 /// Refreshing metadata rests this many times as long as it took.
 const REST_FACTOR: u32 = 3;
 /// What has been read from events may take one part in this many of the memory budget.
-const OBSERVED_DIVISOR: usize = 64;
+const OBSERVED_DIVISOR: usize = 128;
 /// And the feeds' Datastreams, with what is remembered of each, one part in this many.
 const MEMBERS_DIVISOR: usize = 4;
 
@@ -44,14 +45,6 @@ const BEAT: Duration = Duration::from_millis(50);
 
 const ROUTED_AT_ONCE: usize = 500;
 const READ_AGAIN_AFTER: Duration = Duration::from_millis(500);
-
-/// What every feed has to know of an event on the source.
-pub struct Observed {
-    pub stream: Stream,
-    pub phenomenon_time: Option<Timestamp>,
-    /// A listing from after this time has an answer for the stream.
-    pub stream_existed_at: Timestamp,
-}
 
 pub struct Directory {
     pub core: Arc<Core>,
@@ -64,7 +57,7 @@ pub struct Directory {
     metadata: Arc<MetadataCache>,
     /// For the keys that have their own account, to which the publisher may show less.
     keys_metadata: Mutex<HashMap<Viewer, Weak<MetadataCache>>>,
-    rosters: Mutex<HashMap<Question, Weak<Roster>>>,
+    snapshots: Mutex<HashMap<Question, Weak<Snapshots>>>,
     existed_at: Mutex<FxHashMap<Stream, Timestamp>>,
     has_listed_all: OnceCell<()>,
     has_seen_multi_datastream: AtomicBool,
@@ -110,7 +103,7 @@ impl Directory {
             )),
             router: Router::default(),
             keys_metadata: Mutex::default(),
-            rosters: Mutex::default(),
+            snapshots: Mutex::default(),
             existed_at: Mutex::default(),
             has_listed_all: OnceCell::new(),
             has_seen_multi_datastream: AtomicBool::new(false),
@@ -136,20 +129,20 @@ impl Directory {
         self.first_beat + BEAT.mul_f64(beats)
     }
 
-    pub fn roster(&self, feed: &Feed) -> Arc<Roster> {
+    pub fn snapshots(&self, feed: &Feed) -> Arc<Snapshots> {
         let question = Question {
             filter: feed.datastreams.clone(),
             viewer: feed.viewer,
         };
-        share(&self.rosters, question.clone(), || {
-            Roster::new(self.layout, question)
+        share(&self.snapshots, question.clone(), || {
+            Snapshots::new(self.layout, question)
         })
     }
 
     pub fn metadata_for(&self, feed: &Feed) -> Arc<MetadataCache> {
         let core = &self.core;
         let has_hubs_account =
-            Viewpoint::of(core, feed.viewer).is_ok_and(|it| !it.has_own_account());
+            FeedAccess::of(core, feed.viewer).is_ok_and(|it| !it.has_own_account());
         let Some(viewer) = feed.viewer.filter(|_| !has_hubs_account) else {
             return Arc::clone(&self.metadata);
         };
@@ -158,20 +151,20 @@ impl Directory {
         share(&self.keys_metadata, viewer, new_cache)
     }
 
-    /// The roster's Datastreams, from a listing that was asked for after a time.
+    /// A question's Datastreams, from a listing that was asked for after a time.
     pub async fn list(
         &self,
-        roster: &Roster,
+        snapshots: &Snapshots,
         purpose: Purpose,
         asked_after: Timestamp,
-    ) -> Result<Arc<Listed>, ApiError> {
+    ) -> Result<Arc<Snapshot>, ApiError> {
         self.list_all_once(purpose).await?;
         let in_use = Layout {
             has_multi_datastreams: self.has_seen_multi_datastream.load(Ordering::Relaxed),
             ..self.layout
         };
         let api = self.api(purpose);
-        roster
+        snapshots
             .asked_after(&self.core, api, in_use, asked_after)
             .await
     }
@@ -269,18 +262,12 @@ impl Directory {
 
     fn read(&self, event: &Event) -> Option<Observed> {
         let entity = Entity::parse(self.layout.version, &event.payload)?;
-        entity.id()?;
-        let stream = Stream::of(&entity)?;
-        self.note_kind(stream.kind);
+        let mut observed = Observed::of(&entity, Stream::of(&entity)?, event.received_at)?;
+        self.note_kind(observed.stream.kind);
         let mut existed_at = self.existed_at.lock();
-        let stream_existed_at = *existed_at
-            .entry(stream.clone())
-            .or_insert_with(Timestamp::now);
-        Some(Observed {
-            stream,
-            phenomenon_time: entity.phenomenon_time(),
-            stream_existed_at,
-        })
+        let existed_at = existed_at.entry(observed.stream.clone());
+        observed.stream_existed_at = *existed_at.or_insert_with(Timestamp::now);
+        Some(observed)
     }
 
     pub fn has_room_for(&self, bytes: usize) -> bool {

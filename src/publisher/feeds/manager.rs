@@ -11,15 +11,17 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::directory::Directory;
 use super::evaluator::{Evaluator, bytes_for};
-use super::roster::Roster;
+use super::snapshot::Snapshots;
 use crate::cluster::{Lease, Signal};
 use crate::core::Core;
-use crate::feed::{Header, find_layout};
+use crate::model::doubt::Unjudged;
+use crate::model::event::Position;
 use crate::model::time::{Backoff, Timestamp};
 use crate::model::topic::TopicKey;
 use crate::outbound::PublisherClient;
 use crate::outbound::sensorthings::{ApiError, Purpose};
 use crate::publisher::answer::{self, Answer};
+use crate::publisher::feed_queries::{FeedAccess, Header, find_layout};
 use crate::publisher::follow::Following;
 use crate::sensorthings::feed::{Feed, Layout};
 use crate::store::topics::{TopicRow, TopicStatus};
@@ -31,6 +33,8 @@ const HOLD_SOURCE_FOR: Duration = Duration::from_secs(400 * 86_400);
 /// As long as a stream that reads the same topic may count on it.
 const RELEASE_SOURCE_AFTER: Duration = Duration::from_secs(300);
 const RENEW_HOLDS_EVERY: Duration = Duration::from_secs(60);
+/// The manager, and its two tasks.
+const HOLDERS_OF_UNUSED_DIRECTORY: usize = 3;
 const DROP_UNUSED_EVERY: Duration = Duration::from_secs(3);
 
 pub fn start(
@@ -143,13 +147,15 @@ impl Manager {
             return Ok(());
         }
         let topics = self.core.store.topics();
-        let directories = self
-            .directories
-            .lock()
-            .iter()
-            .map(|(it, _)| it.source.clone())
-            .collect::<Vec<_>>();
-        topics.hold(&directories, HOLD_SOURCE_FOR).await?;
+        let mut unused = Vec::new();
+        let mut used = Vec::new();
+        self.directories.lock().retain(|(directory, _)| {
+            let is_used = Arc::strong_count(directory) > HOLDERS_OF_UNUSED_DIRECTORY;
+            if is_used { &mut used } else { &mut unused }.push(directory.source.clone());
+            is_used
+        });
+        topics.hold_at_most(&unused, RELEASE_SOURCE_AFTER).await?;
+        topics.hold(&used, HOLD_SOURCE_FOR).await?;
         let feeds: Vec<_> = self.running.lock().keys().cloned().collect();
         topics.hold_while_subscribed(&feeds, linger).await
     }
@@ -199,7 +205,7 @@ impl Manager {
     async fn run_feed(self: Arc<Self>, topic: TopicKey) {
         let topics = self.core.store.topics();
         let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(10));
-        let evaluator = loop {
+        let mut evaluator = loop {
             match Box::pin(self.evaluator_for(&topic)).await {
                 Ok(evaluator) => break evaluator,
                 Err(StartError::Transient) => tokio::time::sleep(backoff.next_wait()).await,
@@ -215,7 +221,34 @@ impl Manager {
         let mark = || topics.mark_subscribed(std::slice::from_ref(&topic));
         retry_transient("noting a started feed", mark).await;
         self.core.signals.raise(Signal::TopicsAnswered);
-        Box::pin(evaluator.run()).await;
+        if let Some(moved) = Box::pin(self.move_to_features(&topic, &mut evaluator)).await {
+            evaluator = moved;
+        }
+        Box::pin(evaluator.run_through(Timestamp(i64::MAX))).await;
+    }
+
+    /// For a feed that began without them. If that is not possible now, it is tried at the next start.
+    async fn move_to_features(
+        &self,
+        topic: &TopicKey,
+        evaluator: &mut Evaluator,
+    ) -> Option<Box<Evaluator>> {
+        let (feed, former) = evaluator.definition();
+        if former.has_features {
+            return None;
+        }
+        let layout = Layout {
+            has_features: self.layout_for(&feed).await.ok()?.has_features,
+            ..former
+        };
+        let directory = (layout != former).then(|| self.directory(layout))?;
+        let after = self.open_source(&directory).await.ok()?;
+        let (header, repeats) = evaluator.hand_over(layout, after).await;
+        let snapshots = snapshots_of(&directory, &feed);
+        let mut moved = Box::new(Evaluator::new(&directory, topic, &feed, header, snapshots).await);
+        moved.repeats = repeats;
+        moved.commit(Vec::new()).await;
+        Some(moved)
     }
 
     async fn evaluator_for(&self, topic: &TopicKey) -> Result<Box<Evaluator>, StartError> {
@@ -229,17 +262,16 @@ impl Manager {
         let stored = Header::load(&self.core, topic).await?;
         let layout = match &stored {
             Some(header) => header.layout,
-            None => self.layout().await?,
+            None => self.layout_for(&feed).await?,
         };
         let directory = self.directory(layout);
-        let needs_roster = !feed.has_all_datastreams() || !feed.is_plain();
-        let roster = needs_roster.then(|| directory.roster(&feed));
+        let snapshots = snapshots_of(&directory, &feed);
         let header = match stored {
             Some(header) => header,
-            None => self.begin(&directory, &feed, roster.as_deref()).await?,
+            None => self.begin(&directory, &feed, snapshots.as_deref()).await?,
         };
         let mut evaluator =
-            Box::new(Evaluator::new(&directory, topic, &feed, header, roster).await);
+            Box::new(Evaluator::new(&directory, topic, &feed, header, snapshots).await);
         evaluator.commit(Vec::new()).await;
         Ok(evaluator)
     }
@@ -249,10 +281,10 @@ impl Manager {
         &self,
         directory: &Directory,
         feed: &Feed,
-        roster: Option<&Roster>,
+        snapshots: Option<&Snapshots>,
     ) -> Result<Header, StartError> {
-        if let Some(roster) = roster {
-            let listed = directory.list(roster, Purpose::Begin, Timestamp::now());
+        if let Some(snapshots) = snapshots {
+            let listed = directory.list(snapshots, Purpose::Begin, Timestamp::now());
             let streams = listed.await?.selection.streams.len();
             if !directory.has_room_for(bytes_for(feed, streams)) {
                 return Err(StartError::Refused(
@@ -260,26 +292,37 @@ impl Manager {
                 ));
             }
         }
+        Ok(Header {
+            layout: directory.layout,
+            cursor: self.open_source(directory).await?,
+            undecided: BTreeMap::new(),
+            checked_through: None,
+            checked_time: 0,
+            problem: None,
+            unjudged: Unjudged::default(),
+            moved_after: Position::START,
+        })
+    }
+
+    /// Returns a position after which its events are in the log.
+    async fn open_source(&self, directory: &Directory) -> Result<Position, StartError> {
         let topics = self.core.store.topics();
         let source = topics.want(&directory.source, HOLD_SOURCE_FOR).await?;
         match answer::wait_for(&self.core, &source).await? {
             Answer::Subscribed => {}
             Answer::Missing => return Err(StartError::Transient),
             Answer::Refused(reason) => {
-                let source = source.topic.to_url();
+                let source = self.core.settings.url_of(&source.topic);
                 return Err(StartError::Refused(format!(
                     "{source} is refused: {reason}"
                 )));
             }
         }
-        Ok(Header {
-            layout: directory.layout,
-            cursor: self.core.log.head().await?,
-            undecided: BTreeMap::new(),
-            checked_through: None,
-            checked_time: 0,
-            problem: None,
-        })
+        Ok(self.core.log.head().await?)
+    }
+
+    async fn layout_for(&self, feed: &Feed) -> Result<Layout, ApiError> {
+        Ok(FeedAccess::of(&self.core, feed.viewer)?.within(self.layout().await?))
     }
 
     async fn layout(&self) -> Result<Layout, ApiError> {
@@ -315,4 +358,9 @@ impl Manager {
         directories.push((Arc::clone(&directory), [refreshing, routing]));
         directory
     }
+}
+
+/// `None` for a feed that takes every Observation, and so need not know whose.
+fn snapshots_of(directory: &Directory, feed: &Feed) -> Option<Arc<Snapshots>> {
+    (!feed.has_all_datastreams() || !feed.is_plain()).then(|| directory.snapshots(feed))
 }

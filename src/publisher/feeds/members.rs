@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use super::roster::Listed;
+use super::snapshot::Snapshot;
+use crate::model::event::Position;
 use crate::model::sensorthings::Stream;
 use crate::model::time::Timestamp;
 
@@ -15,15 +17,36 @@ use crate::model::time::Timestamp;
 const REMEMBER_DELETED_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// What the store keeps, since the publisher cannot say whose a deleted Datastream was.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Membership {
     members: Vec<Stream>,
     deleted_at: BTreeMap<Stream, Timestamp>,
+    /// Those that have left, until mirrors have been told to delete their Observations. Each has the
+    /// position of the source after which the feed took none.
+    #[serde(default)]
+    pub leaving: BTreeMap<Stream, Position>,
 }
 
 impl Membership {
+    /// Its members that an earlier one lacks.
+    pub fn joined_since(&self, earlier: &Self) -> Vec<Stream> {
+        let earlier: FxHashSet<_> = earlier.members.iter().collect();
+        self.members
+            .iter()
+            .filter(|it| !earlier.contains(it))
+            .cloned()
+            .collect()
+    }
+
+    /// Those of an earlier one that it lacks, although they exist.
+    pub fn left_since(&self, earlier: &Self) -> Vec<Stream> {
+        let mut left = earlier.joined_since(self);
+        left.retain(|stream| !self.deleted_at.contains_key(stream));
+        left
+    }
+
     /// Those that a later listing no longer has.
-    pub fn left_in(&self, later: &Listed) -> Vec<Stream> {
+    pub fn left_in(&self, later: &Snapshot) -> Vec<Stream> {
         self.members
             .iter()
             .filter(|it| !later.has(it))
@@ -33,7 +56,7 @@ impl Membership {
 }
 
 pub struct Members {
-    pub listed: Arc<Listed>,
+    pub listed: Arc<Snapshot>,
     deleted_at: BTreeMap<Stream, Timestamp>,
     /// How many members the store has, unless others have changed too.
     stored: Option<usize>,
@@ -43,7 +66,7 @@ impl Members {
     /// `deleted` are those of the earlier members that no longer exist.
     pub fn after(
         earlier: Membership,
-        listed: Arc<Listed>,
+        listed: Arc<Snapshot>,
         deleted: Vec<Stream>,
         is_stored: bool,
     ) -> Self {
@@ -66,6 +89,7 @@ impl Members {
         Membership {
             members,
             deleted_at: self.deleted_at.clone(),
+            leaving: BTreeMap::new(),
         }
     }
 

@@ -8,15 +8,15 @@ use tokio::time::sleep;
 
 use super::attempts::Attempts;
 use super::directory::Directory;
-use super::roster::{Newcomer, Roster};
+use super::snapshot::{Snapshots, Unlisted};
 use crate::model::time::Timestamp;
 use crate::outbound::sensorthings::{ApiError, Purpose};
 
 pub struct Refresher {
     directory: Arc<Directory>,
-    pub roster: Arc<Roster>,
+    pub snapshots: Arc<Snapshots>,
     /// Those that the evaluation is waiting for.
-    pub newcomers: watch::Sender<Vec<Newcomer>>,
+    pub unlisted: watch::Sender<Vec<Unlisted>>,
     pub has_answered: Notify,
     listing_problem: Mutex<Option<String>>,
     lookup_problem: Mutex<Option<String>>,
@@ -27,11 +27,11 @@ fn describe(error: &ApiError) -> String {
 }
 
 impl Refresher {
-    pub fn new(directory: &Arc<Directory>, roster: Arc<Roster>) -> Arc<Self> {
+    pub fn new(directory: &Arc<Directory>, snapshots: Arc<Snapshots>) -> Arc<Self> {
         Arc::new(Self {
             directory: Arc::clone(directory),
-            roster,
-            newcomers: watch::Sender::default(),
+            snapshots,
+            unlisted: watch::Sender::default(),
             has_answered: Notify::new(),
             listing_problem: Mutex::default(),
             lookup_problem: Mutex::default(),
@@ -45,14 +45,14 @@ impl Refresher {
 
     /// It never returns.
     pub async fn run(&self) {
-        tokio::join!(self.list_again(), self.look_up_newcomers());
+        tokio::join!(self.list_again(), self.look_up_unlisted());
     }
 
     async fn list_again(&self) {
         let every = self.directory.refresh_every();
         let mut purpose = Purpose::Refresh;
         loop {
-            let wait = match self.roster.latest() {
+            let wait = match self.snapshots.latest() {
                 Some(listed) if purpose == Purpose::Refresh => {
                     every.saturating_sub(Timestamp::now().since(listed.selection.asked_at))
                 }
@@ -60,7 +60,7 @@ impl Refresher {
             };
             sleep(wait).await;
             let recently = Timestamp::now().minus(every / 2);
-            let listed = self.directory.list(&self.roster, purpose, recently);
+            let listed = self.directory.list(&self.snapshots, purpose, recently);
             let error = Box::pin(listed).await.err();
             purpose = match error {
                 Some(_) => Purpose::Retry,
@@ -70,14 +70,14 @@ impl Refresher {
         }
     }
 
-    async fn look_up_newcomers(&self) {
-        let mut wanted = self.newcomers.subscribe();
+    async fn look_up_unlisted(&self) {
+        let mut wanted = self.unlisted.subscribe();
         loop {
             let mut attempts = Attempts::default();
             loop {
-                let newcomers = wanted.borrow_and_update().clone();
+                let unlisted = wanted.borrow_and_update().clone();
                 let api = self.directory.api(attempts.purpose(Purpose::Lookup));
-                let error = Box::pin(self.roster.look_up(&self.directory.core, api, &newcomers))
+                let error = Box::pin(self.snapshots.look_up(&self.directory.core, api, &unlisted))
                     .await
                     .err();
                 *self.lookup_problem.lock() = error.as_ref().map(describe);

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::sync::Notify;
 
-use super::roster::Listed;
+use super::snapshot::Snapshot;
 use crate::memory::SMALL;
 use crate::model::event::{Event, Page, Position};
 use crate::model::sensorthings::{Stream, StreamKind};
@@ -30,7 +30,7 @@ pub struct Sorted<'s> {
 }
 
 struct Inbox {
-    listed: Arc<Listed>,
+    listed: Arc<Snapshot>,
     /// `events` has all that may concern the feed after this.
     after: Position,
     events: Vec<Arc<Event>>,
@@ -68,7 +68,7 @@ impl Default for Router {
 }
 
 impl Router {
-    pub fn route_for(&self, listed: &Arc<Listed>) -> Route {
+    pub fn route_for(&self, listed: &Arc<Snapshot>) -> Route {
         let mut state = self.0.lock();
         state.last_id += 1;
         let id = state.last_id;
@@ -136,13 +136,16 @@ impl Router {
 }
 
 impl State {
-    fn index(&mut self, id: InboxId, listed: &Listed) {
+    fn index(&mut self, id: InboxId, listed: &Snapshot) {
         for stream in &listed.selection.streams {
-            self.by_stream.entry(stream.clone()).or_default().push(id);
+            let ids = self.by_stream.entry(stream.clone()).or_default();
+            // Most are in one feed.
+            ids.reserve_exact(1);
+            ids.push(id);
         }
     }
 
-    fn unindex(&mut self, id: InboxId, listed: &Listed) {
+    fn unindex(&mut self, id: InboxId, listed: &Snapshot) {
         for stream in &listed.selection.streams {
             if let Some(ids) = self.by_stream.get_mut(stream) {
                 ids.retain(|other| *other != id);
@@ -182,7 +185,7 @@ impl Inbox {
 impl Route {
     /// It holds for the events from now on. After a change of the key it holds for all that the feed
     /// has yet to read, since the key may have been widened.
-    pub fn set_listing(&self, listed: &Arc<Listed>) {
+    pub fn set_listing(&self, listed: &Arc<Snapshot>) {
         let state = &mut *self.router.0.lock();
         let inbox = state.inboxes.get_mut(&self.id);
         let inbox = inbox.expect("an inbox lasts as long as its route");
@@ -228,10 +231,10 @@ impl Drop for Route {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::feed::Selection;
     use crate::model::change::Change;
     use crate::model::event::NewEvent;
     use crate::model::topic::TopicKey;
+    use crate::publisher::feed_queries::Selection;
 
     const OLD: Timestamp = Timestamp(1);
     const LISTED_AT: Timestamp = Timestamp(2);
@@ -241,8 +244,8 @@ mod tests {
         Stream::parse(&format!("Datastreams({id})")).unwrap()
     }
 
-    fn listing(ids: &[u32]) -> Arc<Listed> {
-        Listed::of(Selection::of(ids.iter().copied().map(stream), LISTED_AT))
+    fn listing(ids: &[u32]) -> Arc<Snapshot> {
+        Snapshot::of(Selection::of(ids.iter().copied().map(stream), LISTED_AT))
     }
 
     fn begun() -> Router {
@@ -274,7 +277,7 @@ mod tests {
     }
 
     #[test]
-    fn a_feed_gets_its_members_newcomers_and_all_deletions() {
+    fn a_feed_gets_its_members_the_unlisted_and_all_deletions() {
         let router = begun();
         let first = router.route_for(&listing(&[1]));
         let second = router.route_for(&listing(&[1, 2]));

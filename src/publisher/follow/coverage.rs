@@ -2,9 +2,10 @@
 
 use super::records::{Records, Summary, compared, publishers_row};
 use crate::core::Core;
-use crate::feed::Header;
+use crate::model::doubt::Unjudged;
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
+use crate::publisher::feed_queries::Header;
 use crate::sensorthings::follow::{
     Compared, Hold, Placement, Record, ServedBy, Start, Unfollowable,
 };
@@ -28,6 +29,8 @@ pub struct Coverage {
     pub source: Option<TopicKey>,
     /// For a feed: why it is held up, or out of date.
     pub obstacle: Option<String>,
+    /// For a feed.
+    pub unjudged: Option<Unjudged>,
 }
 
 pub fn stored_start(row: &TopicRow) -> Option<Start> {
@@ -76,6 +79,7 @@ async fn of_feed(core: &Core, topic: &TopicKey) -> store::Result<Option<Coverage
     Ok(of_source.map(|coverage| Coverage {
         checked_through: header.checked_through,
         obstacle: header.problem,
+        unjudged: Some(header.unjudged),
         source: source.map(|row| row.topic),
         ..coverage
     }))

@@ -19,7 +19,6 @@ use super::records::{Besides, Records, Saved};
 use super::shared::Shared;
 use crate::log::{LedgerWrite, ReadLimit, Reader, Selector, WithoutRoom};
 use crate::model::event::{Event, Origin, Position};
-use crate::model::sensorthings::Entity;
 use crate::model::sent::{CollectionId, QueryId};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
@@ -34,13 +33,12 @@ use crate::store::topics::TopicRow;
 use crate::store::{following, retry_transient};
 
 const CHORES_EVERY: Duration = Duration::from_millis(500);
-const MESSAGES_AT_ONCE: usize = 5000;
-const MOST_PAGES_OF_MESSAGES: usize = 50;
+const MESSAGES_AT_ONCE: usize = 1000;
 
 pub enum Command {
     Adopt(Vec<TopicRow>, oneshot::Sender<()>),
     Forget(TopicKey, oneshot::Sender<()>),
-    Hint(QueryId),
+    Hint(QueryId, Option<Message>),
 }
 
 /// A block of this collection's ledger cannot be read.
@@ -60,6 +58,9 @@ struct Driver<'d> {
     /// For the publisher's events, of which those from the broker have yet to be confirmed.
     reader: Option<Reader>,
     heard_through: Position,
+    /// The log's head when this node took over.
+    inherited_through: Position,
+    has_more_to_hear: bool,
     /// One placement of each collection.
     collections: HashMap<CollectionId, Arc<Placement>>,
     topics_by_hash: HashMap<i64, TopicKey>,
@@ -117,16 +118,19 @@ impl<'d> Driver<'d> {
         let mut resumed = shared.resumed.subscribe();
         let mut driver = Self::load(shared).await?;
         shared.is_loaded.send_replace(true);
-        // Before any answer, which would otherwise vouch for what the last holder left unconfirmed.
-        driver.hear().await?;
         let mut chores =
             tokio::time::interval(CHORES_EVERY.min(shared.publisher().following.poll_every));
         chores.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
+            // An answer would otherwise vouch for what the last holder left unconfirmed.
+            let may_decide = !driver.is_hearing_inherited();
             tokio::select! {
                 Some(command) = inbox.recv() => driver.obey(command).await?,
-                Some(Ok((ticket, answer))) = driver.requests.join_next() => driver.take_answer(ticket, answer).await?,
-                () = sleep_until(driver.wakes_at.unwrap_or_else(Instant::now)), if driver.wakes_at.is_some() => {
+                () = std::future::ready(()), if driver.has_more_to_hear => driver.hear_page().await?,
+                Some(Ok((ticket, answer))) = driver.requests.join_next(), if may_decide => {
+                    driver.take_answer(ticket, answer).await?;
+                }
+                () = sleep_until(driver.wakes_at.unwrap_or_else(Instant::now)), if may_decide && driver.wakes_at.is_some() => {
                     driver.wakes_at = None;
                     driver.tell(Input::Woken).await?;
                 }
@@ -184,6 +188,8 @@ impl<'d> Driver<'d> {
             incidents: Incidents::new(shared),
             reader,
             heard_through: own.map_or(head, |own| Position(own.heard_through).min(head)),
+            inherited_through: head,
+            has_more_to_hear: true,
             collections: HashMap::new(),
             topics_by_hash: HashMap::new(),
             unstarted: HashMap::new(),
@@ -198,7 +204,7 @@ impl<'d> Driver<'d> {
         let (outcome, done) = match command {
             Command::Adopt(rows, done) => (self.adopt(rows, None).await, done),
             Command::Forget(topic, done) => (self.forget(&topic).await, done),
-            Command::Hint(view) => return self.tell(Input::Hint(view)).await,
+            Command::Hint(view, about) => return self.tell(Input::Hint(view, about)).await,
         };
         let _ = done.send(());
         outcome
@@ -294,7 +300,8 @@ impl<'d> Driver<'d> {
 
     async fn append(&mut self, view: QueryId, offers: Vec<Offer>) -> Input {
         let placement = self.placement_of(view).expect("it has topics");
-        let topic_of = |offer: &Offer| self.topics_by_hash[&offer.sighting.key.topic_hash].clone();
+        let topic_of =
+            |offer: &Offer| self.topics_by_hash[&offer.seen_entity.key.topic_hash].clone();
         let offers = offers
             .into_iter()
             .map(|offer| (topic_of(&offer), offer))
@@ -392,7 +399,7 @@ impl<'d> Driver<'d> {
     }
 
     async fn do_chores(&mut self) -> Result<(), Damaged> {
-        self.hear().await?;
+        self.has_more_to_hear = true;
         let (core, root) = (&self.shared.core, &self.shared.publisher().root);
         let notes = retry_transient("reading notes", || core.store.following().notes(root)).await;
         for (id, note) in notes {
@@ -414,22 +421,26 @@ impl<'d> Driver<'d> {
         Ok(())
     }
 
+    fn is_hearing_inherited(&self) -> bool {
+        self.has_more_to_hear && self.heard_through < self.inherited_through
+    }
+
     /// The log has the messages, so a takeover loses none that is unconfirmed.
-    async fn hear(&mut self) -> Result<(), Damaged> {
+    async fn hear_page(&mut self) -> Result<(), Damaged> {
+        self.has_more_to_hear = false;
+        let Some(reader) = &mut self.reader else {
+            return Ok(());
+        };
         let mut limit = ReadLimit::events(MESSAGES_AT_ONCE);
         limit.without_room = WithoutRoom::ReturnNothing;
-        for _ in 0..MOST_PAGES_OF_MESSAGES {
-            let Some(reader) = &mut self.reader else {
-                break;
-            };
-            let page = reader.read_after(self.heard_through, limit).await;
-            let Some(page) = page.ok().filter(|page| page.scanned > self.heard_through) else {
-                break;
-            };
-            let messages = self.messages_among(&page.events);
-            self.tell(Input::Messages(messages)).await?;
-            self.heard_through = page.scanned;
-        }
+        let page = reader.read_after(self.heard_through, limit).await;
+        let Some(page) = page.ok().filter(|page| page.scanned > self.heard_through) else {
+            return Ok(());
+        };
+        let messages = self.messages_among(&page.events);
+        self.tell(Input::Messages(messages)).await?;
+        self.heard_through = page.scanned;
+        self.has_more_to_hear = true;
         Ok(())
     }
 
@@ -437,19 +448,8 @@ impl<'d> Driver<'d> {
         let shown = self.shared.shown.read();
         let from_broker = events.iter().filter(|event| event.origin == Origin::Live);
         let messages = from_broker.filter_map(|event| {
-            let (topic, view) = shown.get(&event.topic)?;
-            let entity = Entity::parse(view.placement.of_view.version(), &event.payload)?;
-            let id = entity.id()?;
-            Some(Message {
-                view: topic.view,
-                time: view
-                    .knowledge?
-                    .needs_time()
-                    .then(|| entity.phenomenon_time())
-                    .flatten(),
-                id,
-                change: event.change,
-            })
+            let (_, view) = shown.get(&event.topic)?;
+            view.message(&event.payload, event.change)
         });
         messages.collect()
     }

@@ -19,7 +19,7 @@ use crate::model::sent::Via;
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::outbound::PublisherClient;
-use crate::sensorthings::follow::{Beginning, Problem, ServedBy, Unfollowable};
+use crate::sensorthings::follow::{Beginning, RequestProblem, ServedBy, Unfollowable};
 use crate::settings::Publisher;
 use crate::store::senders::Senders;
 use crate::store::topics::{TopicRow, TopicStatus};
@@ -119,7 +119,7 @@ impl Following {
 
     fn beginning(&self, topic: &TopicKey) -> Beginning {
         if let Some(reason) = self.unfollowable(topic) {
-            return Beginning::Failed(Problem {
+            return Beginning::Failed(RequestProblem {
                 reason: reason.to_string(),
                 is_permanent: true,
                 since: Timestamp::now(),
@@ -207,8 +207,8 @@ impl Following {
                 senders,
             },
         );
-        if let Some((Sighted::Entity(sighting), outage)) = outage.map(|it| (&mut sighted, it)) {
-            sighting.via = Via::Backlog(stated, outage);
+        if let Some((Sighted::Entity(seen_entity), outage)) = outage.map(|it| (&mut sighted, it)) {
+            seen_entity.via = Via::Backlog(stated, outage);
         }
         sighted
     }
@@ -218,7 +218,7 @@ impl Following {
         let shown = self.shared.shown.read();
         let Some((topic, view)) = shown.get(topic) else {
             return match self.publisher().place(topic) {
-                Ok((placement, _)) if is_open_to_all && placement.opacity.is_some() => {
+                Ok((placement, _)) if is_open_to_all && !placement.can_confirm_messages() => {
                     Sighted::Hint
                 }
                 Ok((placement, _)) => messages::read(&placement, topic.hash64(), heard),
@@ -226,22 +226,26 @@ impl Following {
                 Err(_) => Sighted::Other,
             };
         };
-        if view.placement.opacity.is_some()
-            && (is_open_to_all || view.served_by == Some(ServedBy::Polling))
+        let placement = &view.placement;
+        let is_polled = view.served_by == Some(ServedBy::Polling);
+        if (is_open_to_all && !placement.can_confirm_messages())
+            || (is_polled && placement.opacity.is_some())
         {
+            let about = view.message(heard.payload, None);
             // If the queue is full, the driver is about to poll anyway.
-            let _ = self.commands.try_send(Command::Hint(topic.view));
+            let _ = self.commands.try_send(Command::Hint(topic.view, about));
             return Sighted::Hint;
         }
-        let mut sighted = messages::read(&view.placement, topic.hash, heard);
-        if let Sighted::Entity(sighting) = &mut sighted {
-            sighting.topic_since = topic.created_at;
+        let mut sighted = messages::read(placement, topic.hash, heard);
+        if let Sighted::Entity(seen_entity) = &mut sighted {
+            seen_entity.topic_since = topic.created_at;
             if let Some((knowledge, started)) = view.knowledge.zip(topic.started) {
-                let id = &sighting.key.entity;
+                let id = &seen_entity.key.entity;
                 if is_open_to_all && knowledge.has_numbers() && id.number().is_none() {
                     return Sighted::Foreign;
                 }
-                sighting.if_unsent = knowledge.if_unsent(started, id, sighting.phenomenon_time);
+                seen_entity.if_unsent =
+                    knowledge.if_unsent(started, id, seen_entity.phenomenon_time);
             }
         }
         sighted

@@ -4,6 +4,7 @@
 //! the repairs, and closes once every topic has been checked past the absence and its own last repair.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use super::shared::Shared;
 use crate::model::incident::{Incident, IncidentKind};
@@ -11,11 +12,13 @@ use crate::model::sensorthings::EntityId;
 use crate::model::sent::QueryId;
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
-use crate::sensorthings::follow::{Hold, Problem, ViewStatus};
-use crate::store::retry_transient;
+use crate::sensorthings::follow::{Hold, RequestProblem, ViewStatus};
+use crate::store::{self, retry_transient};
+use crate::telemetry::warn_store_failed;
 
 /// Problems are recorded for this many topics one by one.
 const TOPICS_LISTED: usize = 100;
+const LOOK_AT_HELD_UP_EVERY: Duration = Duration::from_secs(3);
 
 pub struct Incidents<'i> {
     shared: &'i Shared,
@@ -29,7 +32,11 @@ pub struct Incidents<'i> {
     uncounted_repairs: usize,
     /// The last message before the silence that has had its incident.
     reported_silence: Option<Timestamp>,
+    /// What the next incident is to say of that.
+    silence: Option<String>,
     reported_problems: HashMap<QueryId, String>,
+    /// `None` while no incident says that a topic's backfill is held up.
+    look_at_held_up: Option<Timestamp>,
 }
 
 pub fn possible_gap(topic: &TopicKey, since: Timestamp, reason: &str) -> Incident {
@@ -65,7 +72,9 @@ impl<'i> Incidents<'i> {
             repaired_at: HashMap::new(),
             uncounted_repairs: 0,
             reported_silence: None,
+            silence: None,
             reported_problems: HashMap::new(),
+            look_at_held_up: Some(Timestamp::now().plus(LOOK_AT_HELD_UP_EVERY)),
         }
     }
 
@@ -107,22 +116,23 @@ impl<'i> Incidents<'i> {
                 "the broker is connected but has been silent since {since}, while the publisher's \
                  API has news; the hub fetches them from there"
             );
-            self.record(IncidentKind::Missed, &detail);
+            self.silence = Some(detail);
         }
     }
 
     pub async fn update(&mut self, views: &[ViewStatus]) {
         self.report_problems(views);
+        if let Err(error) = self.close_held_up(views).await {
+            warn_store_failed("closing incidents", &error);
+        }
         let store = self.shared.core.store.incidents();
         let repairs = std::mem::take(&mut self.uncounted_repairs);
         if repairs > 0 {
-            if !retry_transient("counting repairs", || {
-                store.count_repaired(&self.root, repairs)
-            })
-            .await
-            {
-                let detail = "the broker has missed events, which the hub reads from the API";
-                let incident = Incident::new(IncidentKind::Missed, &self.root, detail);
+            let count = || store.count_repaired(&self.root, repairs);
+            if self.silence.is_some() || !retry_transient("counting repairs", count).await {
+                let usual = "the broker has missed events, which the hub reads from the API";
+                let detail = self.silence.take().unwrap_or_else(|| usual.to_owned());
+                let incident = Incident::new(IncidentKind::Missed, &self.root, &detail);
                 self.shared.core.journal.record(incident.open(repairs));
             }
             self.unsettled_since = Some(Timestamp::now());
@@ -148,8 +158,9 @@ impl<'i> Incidents<'i> {
     /// One that passes counts once it has lasted as long as a request would wait for the publisher.
     fn report_problems(&mut self, views: &[ViewStatus]) {
         let core = &self.shared.core;
-        let has_lasted =
-            |it: &&Problem| Timestamp::now().since(it.since) >= core.settings.limits.verify_for;
+        let has_lasted = |it: &&RequestProblem| {
+            Timestamp::now().since(it.since) >= core.settings.limits.verify_for
+        };
         let mut earlier = std::mem::take(&mut self.reported_problems);
         let mut new = HashMap::new();
         for view in views.iter().filter(|view| view.started > 0) {
@@ -173,12 +184,46 @@ impl<'i> Incidents<'i> {
             .topics
             .iter()
             .filter_map(|(key, topic)| Some((key, *new.get(&topic.view)?)));
-        for (topic, Problem { since, reason, .. }) in topics.take(TOPICS_LISTED) {
-            let detail = format!(
-                "possible gap from {since} on, which backfill cannot repair for now: {reason}"
-            );
+        for (topic, RequestProblem { since, reason, .. }) in topics.take(TOPICS_LISTED) {
             core.journal
-                .record(Incident::new(IncidentKind::Missed, topic, &detail));
+                .record(Incident::of_hold_up(topic, *since, reason));
         }
+        self.look_at_held_up = Some(Timestamp::now().plus(LOOK_AT_HELD_UP_EVERY));
+    }
+
+    /// A failure of the store only puts it off.
+    async fn close_held_up(&mut self, views: &[ViewStatus]) -> store::Result<()> {
+        if self
+            .look_at_held_up
+            .is_none_or(|due| due > Timestamp::now())
+        {
+            return Ok(());
+        }
+        self.look_at_held_up = Some(Timestamp::now().plus(LOOK_AT_HELD_UP_EVERY));
+        let store = self.shared.core.store.incidents();
+        let publisher = &self.shared.client.publisher;
+        let mut held_up = store.held_up().await?;
+        held_up.retain(|(topic, _)| publisher.root.below(topic).is_some());
+        let mut is_any_left = !self.reported_problems.is_empty();
+        for (topic, at) in held_up {
+            let view = self
+                .shared
+                .shown
+                .read()
+                .topics
+                .get(&topic)
+                .map(|it| it.view);
+            let status = views.iter().find(|it| Some(it.spec.id) == view);
+            let sound = status.filter(|it| it.problem.is_none());
+            match sound
+                .and_then(|it| it.progress.checked.through)
+                .filter(|through| *through > at)
+            {
+                Some(through) => store.close_held_up(&topic, through).await?,
+                None => is_any_left |= status.is_some() || views.is_empty(),
+            }
+        }
+        self.look_at_held_up.take_if(|_| !is_any_left);
+        Ok(())
     }
 }

@@ -75,8 +75,8 @@ impl Landings {
         if publisher.broker.is_none() {
             return Some(ServedBy::Polling);
         }
-        // Nothing could take back a forgery that names no entity, so only the API is believed.
-        if placement.opacity.is_some() {
+        // Where anyone can publish, only the API is then believed.
+        if !placement.can_confirm_messages() {
             let landing = self.of_senders(publisher, path.version());
             match landing.senders {
                 Some(Senders::Server) => {}

@@ -2,13 +2,13 @@
 
 use crate::model::change::Change;
 use crate::model::sensorthings::{Entity, Stream};
-use crate::model::sent::{IfUnsent, SentKey, Sighting, Via};
+use crate::model::sent::{IfUnsent, SeenEntity, SentKey, Via};
 use crate::model::time::Timestamp;
 use crate::sensorthings::follow::{Placement, Query, Unfollowable};
 use crate::store::senders::Senders;
 
 pub enum Sighted {
-    Entity(Box<Sighting>),
+    Entity(Box<SeenEntity>),
     /// It has no id, on a topic of Observations that would show one.
     Raw,
     /// Anyone can publish, and the server would not have sent this.
@@ -43,7 +43,7 @@ fn could_be_servers(entity: Option<&Entity<'_>>, placement: &Placement) -> bool 
     })
 }
 
-/// The sighting has nothing yet of what the ledger knows.
+/// It has nothing yet of what the ledger knows.
 pub fn read(placement: &Placement, topic_hash: i64, heard: Heard<'_>) -> Sighted {
     let query = &placement.of_view;
     let entity = Entity::parse(query.version(), heard.payload);
@@ -61,7 +61,7 @@ pub fn read(placement: &Placement, topic_hash: i64, heard: Heard<'_>) -> Sighted
         }
         return Sighted::Other;
     };
-    Sighted::Entity(Box::new(Sighting {
+    Sighted::Entity(Box::new(SeenEntity {
         key: SentKey {
             query: placement.view.id,
             entity: id,

@@ -4,10 +4,11 @@ use serde_json::json;
 
 use crate::core::Core;
 use crate::model::event::{NewEvent, Origin};
-use crate::model::sent::{Sighting, Via};
+use crate::model::sensorthings::{EntityId, Stream, Version};
+use crate::model::sent::{SeenEntity, Via};
 use crate::model::time::Timestamp;
 use crate::model::topic::{TopicKey, escape};
-use crate::publisher::admit::admit;
+use crate::publisher::validation::admit;
 use crate::sensorthings::follow::{Offer, Query};
 use crate::settings::Publisher;
 use crate::store::leases::Fence;
@@ -29,29 +30,43 @@ pub async fn append(
 ) -> Appended {
     let mut events = Vec::new();
     let mut rejected = Vec::new();
-    for (topic, Offer { sighting, payload }) in offers {
+    for (
+        topic,
+        Offer {
+            seen_entity,
+            payload,
+        },
+    ) in offers
+    {
         let admitted = match payload {
             Some(payload) => admit(core, topic, payload.into()).await.ok(),
             // It is the hub's own text, which a topic's schema does not describe.
             None => Some(NewEvent::new(
                 topic,
-                delete(publisher, query, &sighting).into(),
+                deletion(
+                    publisher,
+                    query.version(),
+                    query.set(),
+                    &seen_entity.key.entity,
+                    seen_entity.stream.as_ref(),
+                )
+                .into(),
             )),
         };
         let Some(mut event) = admitted else {
-            rejected.push(sighting);
+            rejected.push(seen_entity);
             continue;
         };
         // Where there is no broker, none has missed it.
         if publisher.broker.is_some() {
             event.origin = Origin::Backfill;
         }
-        event.sighting = Some(Box::new(sighting));
+        event.seen_entity = Some(Box::new(seen_entity));
         events.push(event);
     }
     let offered: Vec<_> = events
         .iter()
-        .filter_map(|it| it.sighting.as_deref().cloned())
+        .filter_map(|it| it.seen_entity.as_deref().cloned())
         .collect();
     let Ok(stored) = core.log.append_entities(fence, events).await else {
         return std::future::pending().await;
@@ -62,7 +77,7 @@ pub async fn append(
         let keys: Vec<_> = offered.iter().map(|it| it.key.clone()).collect();
         let sent = retry_transient("reading what was sent", || ledger.sent(&keys)).await;
         let is_as_before =
-            |it: &Sighting| it.via == Via::Api(sent.get(&it.key).map(|sent| sent.state));
+            |it: &SeenEntity| it.via == Via::Api(sent.get(&it.key).map(|sent| sent.state));
         rejected.extend(offered.into_iter().filter(is_as_before));
     }
     let withheld: Vec<_> = rejected
@@ -79,12 +94,18 @@ pub async fn append(
     Appended { stored, rejected }
 }
 
-fn delete(publisher: &Publisher, query: &Query, sighting: &Sighting) -> String {
-    let (version, id) = (query.version(), &sighting.key.entity);
-    let path = escape(&format!("{}/{}({id})", version.as_str(), query.set()));
-    let link = format!("{}/{path}", publisher.root);
+/// The payload of a delete.
+pub fn deletion(
+    publisher: &Publisher,
+    version: Version,
+    set: &str,
+    id: &EntityId,
+    stream: Option<&Stream>,
+) -> String {
+    let path = escape(&format!("{}/{set}({id})", version.as_str()));
+    let link = format!("{}/{path}", publisher.public_root);
     let mut payload = json!({version.self_link_member(): link, version.id_member(): id});
-    if let Some(stream) = &sighting.stream {
+    if let Some(stream) = stream {
         payload[stream.kind.relation()] = json!({version.id_member(): stream.id});
     }
     payload.to_string()

@@ -7,12 +7,12 @@ use std::time::Duration;
 use tokio::sync::OnceCell;
 
 use crate::core::Core;
-use crate::feed::list_one;
 use crate::model::received::Received;
 use crate::model::sensorthings::{Digests, Entity, EntityId, Stream, StreamKind, Version};
 use crate::model::time::Timestamp;
 use crate::outbound::sensorthings::{Api, ApiError, ApiRequest, MAX_REPLY_BYTES, Purpose};
 use crate::outbound::{Account, PublisherClient};
+use crate::publisher::feed_queries::list_one;
 use crate::sensorthings::follow::{
     Among, Answer, Depth, Fetched, Key, KeyRange, Keying, Listing, Page, Parent, Period, Placement,
     Query, Question, Routing, Row, Selection, Sizes, Standing, parent_by, set_of,
@@ -23,8 +23,8 @@ const MOST_PARENTS: usize = 10_000;
 /// Entities that have one key are read in one go.
 const MOST_OF_ONE_KEY: usize = 200_000;
 const PHENOMENON_TIME: &str = "phenomenonTime";
-/// The years 1 to 9999, in seconds. No other time can be written.
-const WRITABLE: KeyRange = KeyRange::new(-62_135_596_800, 253_402_300_799);
+/// The years 1000 to 9999, in seconds. No other time can be written.
+const WRITABLE: KeyRange = KeyRange::new(Timestamp::FIRST_IN_QUERIES.0 / 1000, 253_402_300_799);
 
 pub struct Pager {
     core: Arc<Core>,
@@ -416,9 +416,6 @@ impl Asking<'_> {
             page = self.api.page(&request(depth, limit)).await;
         }
         let page = page?;
-        // Some servers give no next link while they can fill `$top`.
-        let is_full = page.entities.len() >= if page.is_shortened { 1 } else { limit };
-        let has_more = !page.entities.is_empty() && (is_full || page.next.is_some());
         for json in page.entities {
             let entity = Entity::parse(self.query.version(), json.get().as_bytes());
             rows.push(
@@ -428,7 +425,7 @@ impl Asking<'_> {
             );
             tokio::task::consume_budget().await;
         }
-        Ok(has_more)
+        Ok(page.may_go_on)
     }
 
     fn row(self, entity: &Entity<'_>) -> Option<Row> {

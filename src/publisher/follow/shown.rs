@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use crate::model::change::Change;
+use crate::model::sensorthings::Entity;
 use crate::model::sent::QueryId;
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::sensorthings::follow::{
-    Beginning, Knowledge, Parent, Placement, Problem, ServedBy, Started,
+    Beginning, Knowledge, Message, Parent, Placement, RequestProblem, ServedBy, Started,
 };
 
 #[derive(Default)]
@@ -34,13 +36,25 @@ pub struct ShownView {
     pub served_by: Option<ServedBy>,
     pub knowledge: Option<Knowledge>,
     pub checked_through: Option<Timestamp>,
-    pub problem: Option<Problem>,
+    pub problem: Option<RequestProblem>,
 }
 
 impl ShownView {
     /// Nobody can tell which of its broker's messages are missing, so the follower does not have it.
     pub fn is_opaque(&self) -> bool {
         self.placement.opacity.is_some() && self.served_by == Some(ServedBy::Mqtt)
+    }
+
+    /// `None` if it names no entity.
+    pub fn message(&self, payload: &[u8], change: Option<Change>) -> Option<Message> {
+        let entity = Entity::parse(self.placement.of_view.version(), payload)?;
+        let needs_time = self.knowledge?.needs_time();
+        Some(Message {
+            view: self.placement.view.id,
+            id: entity.id()?,
+            time: needs_time.then(|| entity.phenomenon_time()).flatten(),
+            change,
+        })
     }
 }
 

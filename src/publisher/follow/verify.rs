@@ -249,7 +249,7 @@ impl Part {
             });
             let offers = offers
                 .into_iter()
-                .map(|it| (self.topics[&it.sighting.key.topic_hash].clone(), it));
+                .map(|it| (self.topics[&it.seen_entity.key.topic_hash].clone(), it));
             let appended = offering::append(
                 core,
                 &self.client.publisher,
@@ -312,6 +312,7 @@ impl Part {
             collection: self.id,
             keying: self.progress.keying,
             keys: keys.into(),
+            ids: Vec::new(),
             views: self.views.iter().map(|view| view.spec.id).collect(),
         };
         let stored = retry_transient("reading the ledger", || core.log.ledger().read(&read)).await;
@@ -362,7 +363,7 @@ impl Part {
 
 impl Tally {
     fn count(&mut self, offer: &Offer) {
-        match offer.sighting.if_unsent {
+        match offer.seen_entity.if_unsent {
             IfUnsent::Is(Some(Change::Delete)) => self.deleted += 1,
             IfUnsent::Is(Some(Change::Update)) => self.changed += 1,
             _ => self.missing += 1,

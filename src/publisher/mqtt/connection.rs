@@ -26,8 +26,8 @@ use crate::model::received::Received;
 use crate::model::sensorthings::Version;
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
-use crate::publisher::admit::Offered;
 use crate::publisher::follow::{Following, Sighted};
+use crate::publisher::validation::Offered;
 use crate::settings::{Content, Publisher, RawMessages};
 
 const MAX_REPLACED: usize = 10_000;
@@ -307,7 +307,7 @@ impl<'s> Connection<'s> {
         if let Received::Whole(payload) = &message.payload {
             let raw_messages = self.inlet.publisher.following.raw_messages;
             match self.inlet.following.sight(&topic, payload, offered.change) {
-                Sighted::Entity(sighting) => offered.sighting = Some(sighting),
+                Sighted::Entity(seen_entity) => offered.seen_entity = Some(seen_entity),
                 Sighted::Foreign | Sighted::Hollow | Sighted::Hint => return,
                 Sighted::Raw if raw_messages == RawMessages::Drop => return,
                 Sighted::Raw | Sighted::Other => {}

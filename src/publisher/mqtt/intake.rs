@@ -15,7 +15,7 @@ use crate::memory::Charge;
 use crate::model::event::NewEvent;
 use crate::model::received::Received;
 use crate::model::topic::TopicKey;
-use crate::publisher::admit::{self, Admission, Offered};
+use crate::publisher::validation::{self, Admission, Offered};
 
 /// Reading pauses when this much is waiting for the running commit to end.
 const MAX_READY_BYTES: usize = 4 << 20;
@@ -119,7 +119,7 @@ impl<'c> Intake<'c> {
             queue.push_back(Queued { message, offered });
             return;
         }
-        match admit::begin(self.core, topic, offered) {
+        match validation::begin(self.core, topic, offered) {
             Admission::Decided(decided) => self.add_ready(decided.ok()),
             Admission::Unfinished(event) => {
                 let message = self.mark_undecided(event.payload.len());
@@ -136,7 +136,7 @@ impl<'c> Intake<'c> {
         self.decide(&checked.message, checked.event);
         let mut queue = self.queues.remove(&checked.topic).unwrap_or_default();
         while let Some(Queued { message, offered }) = queue.pop_front() {
-            match admit::begin(self.core, checked.topic.clone(), offered) {
+            match validation::begin(self.core, checked.topic.clone(), offered) {
                 Admission::Decided(decided) => self.decide(&message, decided.ok()),
                 Admission::Unfinished(event) => return self.start_check(message, event, queue),
             }
@@ -177,7 +177,7 @@ impl<'c> Intake<'c> {
         let topic = event.topic.clone();
         self.queues.insert(topic.clone(), behind);
         self.checks.push(Box::pin(async move {
-            let event = admit::finish(core, event).await.ok();
+            let event = validation::finish(core, event).await.ok();
             Checked {
                 message,
                 topic,

@@ -27,7 +27,7 @@ pub async fn fetch(
     topic: &TopicKey,
     retry_for: Duration,
 ) -> Result<Fetched, FetchError> {
-    let url = client.locate(&topic.to_url());
+    let url = client.locate(&client.publisher.url_of(topic));
     let url = url.ok_or(FetchError::OutsideRoot)?;
     let give_up_at = Instant::now() + retry_for;
     let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));

@@ -10,8 +10,8 @@ use http::header::CONTENT_TYPE;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use super::admit::{Offered, admit};
 use super::interface::{Connection, OpenTopicError, Source};
+use super::validation::{Offered, admit};
 use crate::cluster::{Lease, Signal};
 use crate::core::Core;
 use crate::log::Selector;
@@ -115,7 +115,7 @@ impl PingSource {
         let offered = Offered {
             content_type: content_type.map(Into::into),
             change: None,
-            sighting: None,
+            seen_entity: None,
             payload: match fetched.body {
                 Some(body) => Received::Whole(body.into()),
                 None => Received::TooLarge {

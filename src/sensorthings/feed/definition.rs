@@ -11,7 +11,19 @@ use crate::model::time::parse_duration;
 use crate::model::topic::{FEED_PREFIX, Root, TopicKey};
 use crate::sensorthings::odata::{self, Expression};
 
-const OPTIONS: [&str; 5] = ["datastreams", "when", "edge", "every", "silent"];
+const OPTIONS: [&str; 10] = [
+    "datastreams",
+    "when",
+    "edge",
+    "every",
+    "silent",
+    "alarm",
+    "clear",
+    "for",
+    "max_age",
+    "granted",
+];
+const USUAL_MAX_AGE: Duration = Duration::from_secs(86_400);
 /// Ends the key of a feed that is narrowed. No URL has it, and no value, since `&` is escaped.
 const VIEWER_MARK: &str = "&key=";
 const SHORTEST: Duration = Duration::from_secs(1);
@@ -41,10 +53,10 @@ pub enum FeedError {
     },
     #[error("needs when for edge=true, to say what is to turn true")]
     EdgeWithoutWhen,
-    #[error(
-        "cannot have silent together with edge or every, since it then carries no Observations"
-    )]
-    SilentWithOthers,
+    #[error("cannot have {0} together with edge or every, since it then carries no Observations")]
+    NoticesWithOthers(&'static str),
+    #[error("has {0}, which needs {1}")]
+    Needs(&'static str, &'static str),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -56,6 +68,15 @@ pub struct Feed {
     pub edge: bool,
     pub every: Option<Duration>,
     pub silent: Option<Duration>,
+    /// These two are RQL too.
+    pub alarm: Option<String>,
+    pub clear: Option<String>,
+    /// The option `for`.
+    pub hold: Option<Duration>,
+    /// `None` for the usual one.
+    pub max_age: Option<Duration>,
+    /// Whether a key may have it narrowed to the Things and Datastreams that its prefixes name.
+    pub granted: bool,
     /// Set if it is narrowed to one key's Datastreams. It is no part of the URL.
     pub viewer: Option<Viewer>,
 }
@@ -83,30 +104,54 @@ impl Feed {
                 feed.set(option, value.trim())?;
             }
         }
-        if feed.silent.is_some() && (feed.edge || feed.every.is_some()) {
-            return Err(FeedError::SilentWithOthers);
-        }
-        if feed.edge && feed.when.is_none() {
-            return Err(FeedError::EdgeWithoutWhen);
-        }
+        feed.check()?;
         Ok(feed)
+    }
+
+    fn check(&self) -> Result<(), FeedError> {
+        let has_alarm = self.raising().is_some();
+        if self.has_notices() && (self.edge || self.every.is_some()) {
+            let option = if self.alarm.is_some() {
+                "alarm"
+            } else {
+                "silent"
+            };
+            Err(FeedError::NoticesWithOthers(option))
+        } else if self.edge && self.when.is_none() {
+            Err(FeedError::EdgeWithoutWhen)
+        } else if self.clear.is_some() && !has_alarm {
+            Err(FeedError::Needs("clear", "alarm or edge"))
+        } else if self.hold.is_some() && !has_alarm {
+            Err(FeedError::Needs("for", "alarm or edge"))
+        } else if self.max_age.is_some() && !has_alarm && self.silent.is_none() {
+            Err(FeedError::Needs("max_age", "alarm, edge or silent"))
+        } else {
+            Ok(())
+        }
     }
 
     fn set(&mut self, option: &'static str, value: &str) -> Result<(), FeedError> {
         if value.contains(char::REPLACEMENT_CHARACTER) {
             return Err(invalid(option, "it must be UTF-8"));
         }
+        // The parser of RQL has the better words for one that does not match.
+        let rql = || Some(tidy_rql(value).unwrap_or_else(|| value.to_owned()));
         match option {
             "datastreams" => {
                 let problem = || invalid(option, "its quotes or parentheses do not match");
                 self.datastreams = Some(odata::tidy(value).ok_or_else(problem)?);
             }
-            // The parser of RQL has the better words for one that does not match.
-            "when" => self.when = Some(tidy_rql(value).unwrap_or_else(|| value.to_owned())),
-            "edge" => {
-                let flag = value.to_lowercase().parse();
-                self.edge = flag.map_err(|_| invalid(option, "expected true or false"))?;
+            "when" => self.when = rql(),
+            "alarm" => self.alarm = rql(),
+            "clear" => self.clear = rql(),
+            "for" if parse_duration(value) == Ok(Duration::ZERO) => {}
+            "for" => self.hold = Some(duration(option, value, Duration::MAX)?),
+            "max_age" => {
+                let max_age = duration(option, value, Duration::MAX)?;
+                self.max_age = (max_age != USUAL_MAX_AGE).then_some(max_age);
             }
+            "edge" => self.edge = flag(option, value)?,
+            "granted" => self.granted = flag(option, value)?,
             "every" => self.every = Some(duration(option, value, LONGEST_EVERY)?),
             _ => self.silent = Some(duration(option, value, Duration::MAX)?),
         }
@@ -125,6 +170,11 @@ impl Feed {
             self.edge.then(|| "true".to_owned()),
             self.every.map(millis),
             self.silent.map(millis),
+            self.alarm.clone(),
+            self.clear.clone(),
+            self.hold.map(millis),
+            self.max_age.map(millis),
+            self.granted.then(|| "true".to_owned()),
         ];
         let options = OPTIONS.iter().zip(values).filter_map(|(name, value)| {
             Some(format!("{name}={}", utf8_percent_encode(&value?, ESCAPED)))
@@ -163,6 +213,13 @@ impl Feed {
         })
     }
 
+    /// The words of a search, as a key would have them.
+    pub fn words_in_key(search: &str) -> impl Iterator<Item = String> {
+        search
+            .split_whitespace()
+            .map(|word| utf8_percent_encode(word, ESCAPED).to_string())
+    }
+
     /// False if the key is certainly not that of a feed with a viewer.
     pub fn may_be_narrowed(key: &TopicKey) -> bool {
         key.as_str().contains(VIEWER_MARK)
@@ -187,8 +244,33 @@ impl Feed {
 
     /// Whether it passes on each Observation by itself, and remembers nothing of earlier ones.
     pub fn is_plain(&self) -> bool {
-        !self.edge && self.every.is_none() && self.silent.is_none()
+        !self.edge && self.every.is_none() && !self.has_notices()
     }
+
+    /// Whether it carries notices in place of Observations.
+    pub fn has_notices(&self) -> bool {
+        self.alarm.is_some() || self.silent.is_some()
+    }
+
+    /// What an Observation has to pass in order to count at all.
+    pub fn filtering(&self) -> Option<&str> {
+        self.when.as_deref().filter(|_| !self.edge)
+    }
+
+    /// What raises an alarm. With `edge`, only the raises are shown.
+    pub fn raising(&self) -> Option<&str> {
+        let of_edge = self.when.as_deref().filter(|_| self.edge);
+        self.alarm.as_deref().or(of_edge)
+    }
+
+    pub fn max_age(&self) -> Duration {
+        self.max_age.unwrap_or(USUAL_MAX_AGE)
+    }
+}
+
+fn flag(option: &'static str, text: &str) -> Result<bool, FeedError> {
+    let flag = text.to_lowercase().parse();
+    flag.map_err(|_| invalid(option, "expected true or false"))
 }
 
 fn duration(option: &'static str, text: &str, longest: Duration) -> Result<Duration, FeedError> {

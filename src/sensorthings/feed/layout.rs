@@ -12,6 +12,9 @@ pub struct Layout {
     pub version: Version,
     /// They are an extension, and a server without it refuses every query that names them.
     pub has_multi_datastreams: bool,
+    /// Whether its Observations come with their FeatureOfInterest.
+    #[serde(default)]
+    pub has_features: bool,
 }
 
 impl Layout {
@@ -19,10 +22,12 @@ impl Layout {
     pub const VERSIONS: [Version; 2] = [Version::V1_1, Version::V1_0];
 
     pub fn all() -> impl Iterator<Item = Self> {
-        Self::VERSIONS.into_iter().flat_map(|version| {
-            [false, true].map(|has_multi_datastreams| Self {
+        let extras = [(false, false), (false, true), (true, false), (true, true)];
+        Self::VERSIONS.into_iter().flat_map(move |version| {
+            extras.map(|(has_multi_datastreams, has_features)| Self {
                 version,
                 has_multi_datastreams,
+                has_features,
             })
         })
     }
@@ -35,12 +40,17 @@ impl Layout {
         }
     }
 
-    /// The options with which an Observation says whose it is.
+    /// The options with which an Observation says whose it is, and where it was made.
     pub fn options(self) -> Options {
         let expand = |options: Options, kind: &StreamKind| {
             options.expanding(kind.relation(), Options::only_ids())
         };
-        self.kinds().iter().fold(Options::default(), expand)
+        let options = self.kinds().iter().fold(Options::default(), expand);
+        if !self.has_features {
+            return options;
+        }
+        let place = Options::default().selecting(["id", "name", "encodingType", "feature"]);
+        options.expanding("FeatureOfInterest", place)
     }
 
     /// The one topic that all of a publisher's feeds read. A default FROST publishes on it.

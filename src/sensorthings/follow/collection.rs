@@ -22,12 +22,13 @@ use super::excerpt::Excerpt;
 use super::keys::{Key, KeyRange, KeyRanges};
 use super::ledger::{Block, Directory, Revision, Summary};
 use super::pace::{Routine, Slot, Step};
-use super::progress::{Checked, CollectionProgress, Problem};
+use super::progress::{Checked, CollectionProgress, RequestProblem};
 use super::protocol::{
     Action, Answer, CollectionSpec, Failure, Input, Job, Moment, Owner, Question, Read, Tick,
     Ticket, Urgency,
 };
 use super::view::View;
+use crate::model::sensorthings::EntityId;
 use crate::model::sent::QueryId;
 
 /// The jobs that only look whether anything has happened.
@@ -82,6 +83,8 @@ pub struct Collection {
     repair_rests_until: Tick,
     /// What the ledger has all of.
     checked: Checked,
+    /// Its next `through`, and when that was found. It counts once the account has worked since.
+    unvouched: Option<(Option<Moment>, Tick)>,
 }
 
 impl Collection {
@@ -103,6 +106,7 @@ impl Collection {
             awaited: KeyRanges::default(),
             repair_rests_until: Tick::ZERO,
             checked: Checked::default(),
+            unvouched: None,
         }
     }
 
@@ -115,7 +119,7 @@ impl Collection {
     }
 
     /// Those of the jobs that topics depend on come first.
-    pub fn problem(&self) -> Option<&Problem> {
+    pub fn problem(&self) -> Option<&RequestProblem> {
         self.slots.iter().find_map(|slot| slot.problem.as_ref())
     }
 
@@ -158,8 +162,9 @@ impl Collection {
         if let Some(pending) = self.plan_confirmation(step, trust) {
             return Some(pending);
         }
-        if !trust.is_account_lost {
-            self.credit(trust);
+        match trust.is_account_lost {
+            true => self.unvouched = None,
+            false => self.credit(step, trust),
         }
         self.plan_views(step)
     }
@@ -242,11 +247,12 @@ impl Collection {
         None
     }
 
-    fn read(&self, step: &mut Step, keys: KeyRanges, views: Vec<QueryId>) {
+    fn read(&self, step: &mut Step, keys: KeyRanges, ids: Vec<EntityId>, views: Vec<QueryId>) {
         step.actions.push(Action::Read(Read {
             collection: self.spec.id,
             keying: self.progress.keying,
             keys,
+            ids,
             views,
         }));
     }
@@ -297,7 +303,7 @@ impl Collection {
     }
 
     /// What the jobs have found counts once all that it made due has been listed.
-    fn credit(&mut self, trust: Trust) {
+    fn credit(&mut self, step: &Step, trust: Trust) {
         let due = &self.progress.due;
         let is_repairing = self.slots[Job::Repair as usize].asked.is_some();
         if is_repairing
@@ -311,7 +317,10 @@ impl Collection {
             .polls
             .last_sound
             .min(self.surveys.inserts_found_through);
-        self.checked.through = through.min(trust.account_through).map(Moment::seen_through);
+        self.unvouched.get_or_insert((through, step.now.tick));
+        if let Some((through, _)) = self.unvouched.take_if(|(_, at)| trust.has_account_at(*at)) {
+            self.checked.through = through.map(Moment::seen_through);
+        }
         self.credit_comparisons();
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::collection::{Collection, Pending, Trust};
 use super::ledger::Summary;
 use super::pace::{Config, Routine, Slot, Step};
-use super::progress::{AccountProgress, CollectionProgress, Hold, Standing, Verdict, ViewProgress};
+use super::progress::{Absence, AccountProgress, CollectionProgress, Hold, Standing, ViewProgress};
 use super::protocol::{
     Action, Answer, Failure, Input, Moment, Note, Owner, Question, Report, Stored, Tick, Ticket,
     Topic, Urgency,
@@ -139,10 +139,11 @@ impl Follower {
                     .flat_map(|it| it.views.values_mut());
                 views.for_each(|view| view.limit_memory());
             }
-            Input::Hint(view) => self
-                .collection_mut(view)
-                .into_iter()
-                .for_each(Collection::take_hint),
+            Input::Hint(view, about) => {
+                if let Some(collection) = self.collection_mut(view) {
+                    collection.take_hint(about);
+                }
+            }
             Input::Note(Note::History { view, keys }) => {
                 if let Some(collection) = self.collection_mut(view) {
                     collection.take_history(view, keys);
@@ -274,7 +275,7 @@ impl Follower {
                 _ => Some(step.now),
             },
             is_held: shared
-                .any(|it| matches!(it.verdict(), Some(Verdict::Open | Verdict::Unexplained))),
+                .any(|it| matches!(it.verdict(), Some(Absence::Open | Absence::Unexplained))),
         }
     }
 
@@ -302,7 +303,7 @@ impl Follower {
             Some(Hold::Account)
         } else {
             shared
-                .any(|it| it.verdict() == Some(Verdict::Unexplained))
+                .any(|it| it.verdict() == Some(Absence::Unexplained))
                 .then_some(Hold::Vanished)
         };
         if hold != self.reported {

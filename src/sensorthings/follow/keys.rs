@@ -31,7 +31,7 @@ impl Keying {
     pub fn key_of(self, id: &EntityId, time: Option<Timestamp>) -> Option<Key> {
         match self {
             Self::Id => id.number(),
-            Self::Time => time.map(|time| time.0.div_euclid(1000)),
+            Self::Time => time.map(|time| time.max(Timestamp::FIRST_IN_QUERIES).0.div_euclid(1000)),
             Self::Same => Some(0),
         }
     }

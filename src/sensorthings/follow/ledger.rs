@@ -63,6 +63,11 @@ impl Entry {
         matches!(self.presence, Presence::Missing | Presence::Claimed)
     }
 
+    /// Its id does not lead to it then, so the store keeps an index of those.
+    pub fn is_keyed_by_time(&self) -> bool {
+        self.id.number().is_none() && self.time.is_some()
+    }
+
     pub fn is_tombstone(&self) -> bool {
         matches!(self.presence, Presence::Deleted | Presence::Refuted)
     }
@@ -139,7 +144,7 @@ impl Block {
     ) -> Option<Change> {
         match self.entry_of(id, lookup.key) {
             Some(entry) if lookup.lacks_time && entry.presence == Presence::Missing => None,
-            Some(entry) if time.is_some() && time != entry.time => None,
+            Some(entry) if id.number().is_some() && time.is_some() && time != entry.time => None,
             Some(entry) if entry.created > lookup.passed_on => entry.kind,
             Some(_) => Some(Change::Update),
             None if self.summary.level >= Level(lookup.level) => lookup.if_lacking,

@@ -129,10 +129,12 @@ impl Merge<'_> {
     fn take_again(&self, entry: &mut Entry, new: Entry, findings: &mut Findings) {
         let was_missing = entry.presence == Presence::Missing;
         let has_other_time = entry.time != new.time;
+        // Its time was corrected, or its number has been given to another.
+        let may_be_another = has_other_time && self.keying == Keying::Id;
         findings.known.push(Known {
             key: entry.key,
             parents: entry.parents.clone(),
-            is_there: !has_other_time,
+            is_there: !may_be_another,
         });
         let has_other_content = entry.digest.zip(new.digest).is_some_and(|(a, b)| a != b);
         let has_changed = has_other_time || has_other_content || entry.parents != new.parents;
@@ -153,8 +155,8 @@ impl Merge<'_> {
                 *revision = self.revision;
             }
         }
-        if was_missing && !has_other_time {
-            findings.returned.push(entry.key);
+        if was_missing && !may_be_another {
+            findings.returned.push(new.key);
         }
         if was_missing && new.digest.is_none() {
             findings.unread.push(new.key);
@@ -164,12 +166,9 @@ impl Merge<'_> {
             return;
         }
         findings.corrections += 1;
-        if has_other_time {
-            // Its time was corrected, or its id has been given to another.
+        if may_be_another {
             entry.created = self.revision;
-            entry.kind = new
-                .kind
-                .filter(|_| was_missing && self.keying == Keying::Id);
+            entry.kind = new.kind.filter(|_| was_missing);
         }
         leave_parents(entry, &new.parents);
         entry.parents = new.parents;

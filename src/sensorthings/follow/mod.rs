@@ -33,7 +33,7 @@ mod view;
 pub use audit::{Audit, Audited, AuditedView, Period};
 pub use follower::Follower;
 pub use keys::{Key, KeyRange, KeyRanges, Keying};
-pub use ledger::{Block, Directory, Summary};
+pub use ledger::{Block, Directory, Entry, Summary};
 pub use pace::{Config, Sizes};
 pub use packing::{pack, unpack};
 pub use placement::{Placement, Query, Routing, Unfollowable, parent_by, place, set_of};

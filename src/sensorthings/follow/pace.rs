@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::ledger::Revision;
-use super::progress::Problem;
+use super::progress::RequestProblem;
 use super::protocol::{Action, Failure, Moment, Owner, Question, Tick, Ticket, Urgency};
 use crate::model::time::Backoff;
 
@@ -139,7 +139,7 @@ pub struct Asked {
 pub struct Slot {
     pub asked: Option<Asked>,
     pub not_before: Tick,
-    pub problem: Option<Problem>,
+    pub problem: Option<RequestProblem>,
     backoff: Option<Backoff>,
 }
 
@@ -183,7 +183,7 @@ impl Slot {
     pub fn fail(&mut self, now: Moment, failure: Failure) {
         let first = Backoff::new(Duration::from_millis(250), Duration::from_secs(20));
         self.not_before = now.tick + self.backoff.get_or_insert(first).next_wait_with(0.0);
-        self.problem = Some(Problem {
+        self.problem = Some(RequestProblem {
             reason: failure.reason,
             is_permanent: failure.is_permanent,
             since: self.problem.as_ref().map_or(now.time, |it| it.since),

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::ledger::{Entry, Presence};
 use super::scope::Parent;
 use crate::model::change::Change;
+use crate::model::deltas::Deltas;
 use crate::model::sensorthings::EntityId;
 use crate::model::time::Timestamp;
 
@@ -39,18 +40,9 @@ enum PackedParent {
 /// The values that the next entry's are counted from.
 #[derive(Default)]
 struct Previous {
-    key: i64,
-    time: i64,
-    revisions: [i64; 3],
-}
-
-fn step_to(previous: &mut i64, value: i64) -> i64 {
-    value.wrapping_sub(std::mem::replace(previous, value))
-}
-
-fn step_by(previous: &mut i64, difference: i64) -> i64 {
-    *previous = previous.wrapping_add(difference);
-    *previous
+    key: Deltas,
+    time: Deltas,
+    revisions: [Deltas; 3],
 }
 
 pub fn pack(entries: &[Entry]) -> Vec<u8> {
@@ -59,15 +51,15 @@ pub fn pack(entries: &[Entry]) -> Vec<u8> {
     let packed = entries.iter().map(|entry| {
         let revisions = [entry.created, entry.changed, entry.touched].map(u64::cast_signed);
         Packed {
-            key: step_to(&mut previous.key, entry.key),
+            key: previous.key.to(entry.key),
             id: (entry.id.number() != Some(entry.key)).then(|| Id::from(&entry.id)),
             presence: entry.presence,
-            time: entry.time.map(|time| step_to(&mut previous.time, time.0)),
+            time: entry.time.map(|time| previous.time.to(time.0)),
             digest: entry.digest.map(i64::to_be_bytes),
             parents: parents(&entry.parents),
             former_parents: parents(&entry.former_parents),
             is_created: entry.kind.is_some(),
-            revisions: [0, 1, 2].map(|it| step_to(&mut previous.revisions[it], revisions[it])),
+            revisions: [0, 1, 2].map(|it| previous.revisions[it].to(revisions[it])),
         }
     });
     postcard::to_allocvec(&packed.collect::<Vec<_>>()).expect("a vector takes every write")
@@ -79,16 +71,14 @@ pub fn unpack(bytes: &[u8]) -> Option<Vec<Entry>> {
     let parents = |parents: Vec<PackedParent>| parents.into_iter().map(Parent::from).collect();
     let all: Vec<Packed> = postcard::from_bytes(bytes).ok()?;
     let entries = all.into_iter().map(|packed| {
-        let key = step_by(&mut previous.key, packed.key);
-        let revision = |it: usize| step_by(&mut previous.revisions[it], packed.revisions[it]);
+        let key = previous.key.by(packed.key);
+        let revision = |it: usize| previous.revisions[it].by(packed.revisions[it]);
         let [created, changed, touched] = [0, 1, 2].map(revision).map(i64::cast_unsigned);
         Entry {
             id: packed.id.map_or(EntityId::Number(key), EntityId::from),
             key,
             presence: packed.presence,
-            time: packed
-                .time
-                .map(|it| Timestamp(step_by(&mut previous.time, it))),
+            time: packed.time.map(|it| Timestamp(previous.time.by(it))),
             digest: packed.digest.map(i64::from_be_bytes),
             parents: parents(packed.parents),
             former_parents: parents(packed.former_parents),

@@ -75,6 +75,14 @@ pub struct Placement {
     pub opacity: Option<Unfollowable>,
 }
 
+impl Placement {
+    /// Whether a forged message could be found out afterwards. That takes an id. And what is
+    /// expanded may have changed by then, as the place of a bus does.
+    pub fn can_confirm_messages(&self) -> bool {
+        self.opacity.is_none() && !self.view.has_expansions
+    }
+}
+
 impl Query {
     pub fn version(&self) -> Version {
         self.resource.version

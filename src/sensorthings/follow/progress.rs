@@ -106,12 +106,12 @@ pub struct Checked {
 pub struct Vanished {
     pub lowest: Key,
     pub parents: Vec<Parent>,
-    pub verdict: Verdict,
+    pub verdict: Absence,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub enum Absence {
     Open,
     /// As by a Datastream that was deleted.
     Explained,
@@ -142,7 +142,7 @@ impl fmt::Display for Hold {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Problem {
+pub struct RequestProblem {
     pub reason: String,
     /// Whether the same request will fail again.
     pub is_permanent: bool,
@@ -280,6 +280,6 @@ pub struct PublisherSummary {
 pub struct ViewRecord {
     pub served_by: ServedBy,
     pub progress: ViewProgress,
-    pub problem: Option<Problem>,
+    pub problem: Option<RequestProblem>,
     pub hold: Option<Hold>,
 }

@@ -17,7 +17,7 @@ use super::scope::Parent;
 use crate::model::change::Change;
 use crate::model::received::Received;
 use crate::model::sensorthings::{Digests, EntityId};
-use crate::model::sent::{CollectionId, QueryId, Sent, Sighting};
+use crate::model::sent::{CollectionId, QueryId, SeenEntity, Sent};
 use crate::model::time::Timestamp;
 use crate::sensorthings::odata::Direction;
 
@@ -132,8 +132,8 @@ pub enum Input {
     },
     /// They have been committed.
     Messages(Vec<Message>),
-    /// The broker had a message for a view that is polled.
-    Hint(QueryId),
+    /// The broker had a message for a view that is polled. It may name an entity.
+    Hint(QueryId, Option<Message>),
     Note(Note),
     /// The broker is back, after a time in which anything may have happened.
     Resumed,
@@ -315,13 +315,15 @@ pub struct Read {
     pub keying: Keying,
     /// The blocks that have any of them.
     pub keys: KeyRanges,
+    /// And those that have these, where a key is a time that may have been corrected.
+    pub ids: Vec<EntityId>,
     /// What these have been sent of the same keys, or of the entities in those blocks.
     pub views: Vec<QueryId>,
 }
 
 #[derive(Debug)]
 pub struct Offer {
-    pub sighting: Sighting,
+    pub seen_entity: SeenEntity,
     /// `None` for a delete.
     pub payload: Option<Received>,
 }

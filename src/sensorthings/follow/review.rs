@@ -13,7 +13,7 @@ use super::protocol::{Fetched, Filter, Offer, ViewSpec};
 use super::scope::{Level, Parent, Scope};
 use crate::model::change::Change;
 use crate::model::sensorthings::EntityId;
-use crate::model::sent::{IfUnsent, Sent, SentAs, SentKey, Sighting, Via};
+use crate::model::sent::{IfUnsent, SeenEntity, Sent, SentAs, SentKey, Via};
 use crate::model::time::Timestamp;
 
 #[derive(Clone, Debug)]
@@ -99,9 +99,6 @@ pub struct Need {
     pub is_owed: bool,
     /// For a topic that has not been sent it.
     change: Option<Change>,
-    /// It was sent a message that nothing has confirmed yet.
-    is_heard: bool,
-    is_doubted: bool,
     /// If what it was sent is wrong, a message has made that up.
     is_from_message: bool,
 }
@@ -266,7 +263,6 @@ impl Review<'_> {
                 self.differs(sent, entry)
                     || (is_owed && (is_history || !is_exact))
                     || (!is_exact && (is_doubted || is_message))
-                    || (self.spec.has_expansions && is_doubted)
             }
         };
         let has_left =
@@ -286,8 +282,6 @@ impl Review<'_> {
                 true => entry.kind,
                 false => Some(Change::Update),
             },
-            is_heard,
-            is_doubted,
         })
     }
 
@@ -327,8 +321,6 @@ impl Review<'_> {
                     is_listed: false,
                     is_owed: false,
                     change: None,
-                    is_heard: self.unreviewed.heard.contains(key),
-                    is_doubted: true,
                     is_from_message: self.unreviewed.heard.contains(key),
                 });
             }
@@ -395,37 +387,27 @@ impl Need {
         let mut change = self.change;
         if let Some(sent) = &self.sent {
             let is_same = sent.state.own() == Some(fetched.digests.own) && sent.stream == stream;
-            let has_other_time = sent
-                .phenomenon_time
-                .is_some_and(|it| Some(it) != fetched.time);
             match sent.state {
                 SentAs::Delete => change = Some(Change::Create),
-                // Only numbers are given out again.
-                _ if has_other_time && fetched.id.number().is_none() && !is_same => {
-                    change = Some(Change::Update)
-                }
                 SentAs::History { .. } if is_same && !self.is_owed => return None,
                 SentAs::History { .. } => {}
-                SentAs::Event(digests) if is_same && spec.has_expansions && self.is_doubted => {
-                    if digests == fetched.digests || !self.is_heard {
-                        return None;
-                    }
-                    change = Some(Change::Update);
-                }
                 _ if is_same => return None,
-                _ if has_other_time => {}
+                _ if sent.may_be_of_another(fetched.time) => {}
                 _ => change = Some(Change::Update),
             }
         }
-        let sighting = Sighting {
+        let seen_entity = SeenEntity {
             digests: Some(fetched.digests),
             phenomenon_time: fetched.time,
             stream,
             former_stream: wanted.last_parent.as_ref().map(Parent::to_stream),
-            ..self.sighting(spec, &fetched.id, change)
+            ..self.seen_entity(spec, &fetched.id, change)
         };
         let payload = Some(fetched.payload.clone());
-        Some(Offer { sighting, payload })
+        Some(Offer {
+            seen_entity,
+            payload,
+        })
     }
 
     /// `None` if the subscribers cannot have the entity.
@@ -436,17 +418,20 @@ impl Need {
             None if self.is_listed => return None,
             None => wanted.last_parent.as_ref().map(Parent::to_stream),
         };
-        let sighting = Sighting {
+        let seen_entity = SeenEntity {
             phenomenon_time: wanted.time,
             stream: stream.filter(|_| spec.shows_stream),
-            ..self.sighting(spec, &wanted.id, Some(Change::Delete))
+            ..self.seen_entity(spec, &wanted.id, Some(Change::Delete))
         };
         let payload = None;
-        Some(Offer { sighting, payload })
+        Some(Offer {
+            seen_entity,
+            payload,
+        })
     }
 
-    fn sighting(&self, spec: ViewSpec, id: &EntityId, change: Option<Change>) -> Sighting {
-        Sighting {
+    fn seen_entity(&self, spec: ViewSpec, id: &EntityId, change: Option<Change>) -> SeenEntity {
+        SeenEntity {
             key: SentKey {
                 query: spec.id,
                 entity: id.clone(),

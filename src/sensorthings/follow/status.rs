@@ -4,7 +4,9 @@ use super::collection::Collection;
 use super::follower::Follower;
 use super::keys::{Key, Keying};
 use super::ledger::Revision;
-use super::progress::{CollectionProgress, Hold, Problem, ServedBy, Start, Verdict, ViewProgress};
+use super::progress::{
+    Absence, CollectionProgress, Hold, RequestProblem, ServedBy, Start, ViewProgress,
+};
 use super::protocol::ViewSpec;
 use super::scope::{Level, Parent};
 use super::view::View;
@@ -21,7 +23,7 @@ const START_ATTEMPTS: usize = 3;
 pub enum Beginning {
     Started,
     Pending,
-    Failed(Problem),
+    Failed(RequestProblem),
 }
 
 pub struct ViewStatus {
@@ -30,7 +32,7 @@ pub struct ViewStatus {
     pub progress: ViewProgress,
     pub started: usize,
     pub first_start: Option<Timestamp>,
-    pub problem: Option<Problem>,
+    pub problem: Option<RequestProblem>,
     pub hold: Option<Hold>,
     /// The keys below this are not in the ledger.
     pub lowest_seen: Option<(Keying, Key)>,
@@ -71,13 +73,16 @@ impl Knowledge {
             return IfUnsent::Is(self.highest.is_none().then_some(Change::Create));
         };
         let if_lacking = (Some(key) > self.may_be_old_through).then_some(Change::Create);
-        if Some(key) > self.highest {
+        let may_have_moved = self.keying == Keying::Time;
+        let is_newest = Some(key) > self.highest;
+        if is_newest && !may_have_moved {
             return IfUnsent::Is(if_lacking);
         }
         IfUnsent::AskLedger(LedgerLookup {
             collection: self.collection,
             key,
-            level: topic.level.0,
+            may_have_moved,
+            level: if is_newest { 0 } else { topic.level.0 },
             passed_on: self.passed_on.max(topic.revision),
             if_lacking,
             lacks_time: self.is_observations && time.is_none(),
@@ -99,8 +104,9 @@ impl Follower {
             let route = view.routes.get(topic);
             return route.map_or(Beginning::Pending, |_| Beginning::Started);
         };
-        let has_failed =
-            |it: &&Problem| waiting.failures >= if it.is_permanent { 1 } else { START_ATTEMPTS };
+        let has_failed = |it: &&RequestProblem| {
+            waiting.failures >= if it.is_permanent { 1 } else { START_ATTEMPTS }
+        };
         let problem = collection.problem_of_start(view).filter(has_failed);
         problem
             .cloned()
@@ -154,7 +160,7 @@ impl Follower {
         self.collections.values().flat_map(|collection| {
             let lowest_seen = collection.directory.all().find(|block| block.is_seen());
             let lowest_seen = lowest_seen.map(|it| (collection.progress.keying, it.range.first));
-            let is_held = collection.verdict() == Some(Verdict::Unexplained);
+            let is_held = collection.verdict() == Some(Absence::Unexplained);
             let hold = self.hold().or(is_held.then_some(Hold::Vanished));
             let is_settled = collection.is_inventoried() && collection.absent_since().is_none();
             collection.views.values().map(move |view| {

@@ -24,7 +24,7 @@ use crate::model::sent::IfUnsent;
 /// How long the broker gets to bring what the API already shows.
 const BROKER_SETTLES: Duration = Duration::from_secs(1);
 /// Beyond so many, keys between them are reviewed too.
-const MOST_RANGES: usize = 1000;
+pub const MOST_RANGES: usize = 1000;
 const STORED_RANGES: usize = 30;
 /// With more than this many requests for scattered keys, what lies between them is fetched too.
 const MOST_SCATTERED_REQUESTS: usize = 3;
@@ -352,7 +352,7 @@ impl View {
                 } else if is_stored {
                     self.offered.missed += 1;
                     let is_correction =
-                        offer.sighting.if_unsent == IfUnsent::Is(Some(Change::Update));
+                        offer.seen_entity.if_unsent == IfUnsent::Is(Some(Change::Update));
                     if is_correction && self.served_by == ServedBy::Mqtt && !self.spec.is_custom {
                         step.search();
                     }
@@ -389,7 +389,7 @@ impl View {
     }
 
     fn append(&mut self, step: &mut Step, mut offers: Vec<Offer>) {
-        offers.retain(|offer| self.routes.get(offer.sighting.key.topic_hash).is_some());
+        offers.retain(|offer| self.routes.get(offer.seen_entity.key.topic_hash).is_some());
         self.offered.events = offers.len();
         if offers.is_empty() {
             self.offered = Offered::default();

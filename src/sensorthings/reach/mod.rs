@@ -7,6 +7,9 @@
 
 mod geometry;
 mod infallible;
+mod named;
+
+pub use named::datastreams_below;
 
 use super::odata::{Expansion, Expression, Field, Literal, Member, Options, Segment};
 

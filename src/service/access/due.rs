@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
+use crate::access::KeyTable;
 use crate::core::Core;
-use crate::keys::KeyTable;
 use crate::model::key::{Key, KeyId};
 use crate::model::time::Timestamp;
 

@@ -1,4 +1,4 @@
-//! Which topics a caller may reach: `keys::decide`, with the publisher's word where that needs it.
+//! Which topics a caller may reach: `access::decide`, with the publisher's word where that needs it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,15 +8,15 @@ use tokio::time::timeout;
 
 use super::due::Depth;
 use super::proof::{Identity, Sender};
-use crate::admission::{Evidence, confirm, members_among, membership_in};
+use crate::access::{Condition, Refusal, Use, Verdict, Withheld, decide};
 use crate::core::Core;
-use crate::feed::{Selection, Viewpoint, find_layout};
-use crate::keys::{Condition, Refusal, Use, Verdict, Withheld, decide};
 use crate::model::history::Wanted;
 use crate::model::key::{Admission, Key};
 use crate::model::topic::TopicKey;
 use crate::outbound::PublisherClient;
 use crate::outbound::sensorthings::{ApiError, Purpose};
+use crate::publisher::admission::{Evidence, confirm, members_among, membership_in};
+use crate::publisher::feed_queries::{FeedAccess, Selection, find_layout};
 use crate::service::obstacle::Obstacle;
 
 /// A caller is waiting.
@@ -71,7 +71,7 @@ impl Grants {
         let has_rules = self
             .core
             .feed_of(topic)
-            .is_some_and(|(_, feed)| !feed.is_plain());
+            .is_some_and(|(_, feed)| !feed.is_plain() && feed.alarm.is_none());
         if wanted == Wanted::Latest && has_rules && !self.has_all_observations(who, topic) {
             return Err(Refusal::OnlyThisFeed);
         }
@@ -81,6 +81,17 @@ impl Grants {
     /// For lists, which cannot wait for the publisher, and leave out what only that could allow.
     pub fn shows(&self, who: &Identity, topic: &TopicKey) -> bool {
         decide(&self.core.settings, who.party(), Use::Read, topic) == Ok(Verdict::Allowed)
+    }
+
+    /// The same, but with what only the publisher could refuse.
+    pub fn may_show(&self, who: &Identity, topic: &TopicKey) -> bool {
+        let verdict = decide(&self.core.settings, who.party(), Use::Read, topic);
+        matches!(verdict, Ok(Verdict::Allowed | Verdict::If(_)))
+    }
+
+    /// Whether a caller could subscribe to a topic, as far as the hub knows by itself.
+    pub fn may_admit(&self, who: &Identity, topic: &TopicKey) -> bool {
+        decide(&self.core.settings, who.party(), Use::Read, topic).is_ok()
     }
 
     pub fn admit_sender(&self, sender: &Sender, topic: &TopicKey) -> Result<(), Refusal> {
@@ -191,11 +202,18 @@ impl Grants {
 
     /// All of the Datastreams that a key is granted.
     pub async fn list(&self, key: &Arc<Key>) -> Result<Selection, ApiError> {
-        let api = self.core.api(self.publisher_of(key)?, Purpose::Begin);
-        let viewpoint = Viewpoint::of_key(Arc::clone(key));
-        let api = viewpoint.api(api).for_grants();
+        let client = self.publisher_of(key)?;
+        let api = self.core.api(client, Purpose::Begin);
+        let access = FeedAccess::of_key(Arc::clone(key));
+        let api = access.api(api).for_grants();
         let layout = find_layout(api).await?;
-        Selection::list(&self.core, api, layout, &viewpoint.filter(None)).await
+        Selection::list(
+            &self.core,
+            api,
+            layout,
+            &access.filter(&client.publisher.root, None),
+        )
+        .await
     }
 
     fn is_narrowed(&self, topic: &TopicKey) -> bool {
@@ -207,8 +225,8 @@ impl Grants {
         let Ok(client) = self.publisher_of(key) else {
             return false;
         };
-        let viewpoint = Viewpoint::of_key(Arc::clone(key));
-        let api = viewpoint.api(self.core.api(client, Purpose::Refresh));
+        let access = FeedAccess::of_key(Arc::clone(key));
+        let api = access.api(self.core.api(client, Purpose::Refresh));
         find_layout(api)
             .await
             .is_err_and(|error| error.is_unauthorized())

@@ -20,8 +20,8 @@ pub use proof::{Administrator, Identity, Inspector, Manager, Observer, Owner, Se
 pub use session::{SESSION_LIFETIME, Session};
 
 use super::rate_limit::{KeyRateLimit, RateLimit};
+pub use crate::access::Refusal;
 use crate::core::Core;
-pub use crate::keys::Refusal;
 use crate::model::credentials::Secret;
 use crate::model::key::{Scope, TokenDigest, looks_like_token};
 use crate::model::time::Timestamp;

@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::AccessError;
-use crate::keys::{Party, Refusal};
+use crate::access::{Party, Refusal};
 use crate::model::key::{Admission, Key, KeyId, Scope, TokenDigest};
 use crate::settings::Settings;
 
@@ -125,6 +125,11 @@ impl Subscriber {
 pub struct Administrator(Observer);
 
 impl Observer {
+    /// On the subscriptions to its topics.
+    pub fn may_act(&self) -> bool {
+        self.key().is_none_or(|key| key.has_scope(Scope::Ops))
+    }
+
     pub fn administrator(&self) -> Result<Administrator, AccessError> {
         let identity = self.0.clone().with_scope(Scope::Ops)?;
         if identity.key().is_some_and(|key| key.is_limited()) {

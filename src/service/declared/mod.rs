@@ -23,7 +23,6 @@ use super::topics::Topics;
 use crate::cluster::Signal;
 use crate::core::Core;
 use crate::delivery::confidential_in_deliveries;
-use crate::history::{self, NoHistory, Scope};
 use crate::model::change::{BadChanges, Changes};
 use crate::model::credentials::{Credentials, Secret};
 use crate::model::event::{Position, Since};
@@ -32,6 +31,7 @@ use crate::model::incident::{Incident, IncidentKind};
 use crate::model::subscription::{Beginning, Options, SubscriptionKey, Terms};
 use crate::model::topic::{TopicError, TopicKey};
 use crate::outbound::guard::ResolveError;
+use crate::publisher::history::{self, NoHistory, Scope};
 use crate::store::StoreError;
 use crate::store::declared::{Additions, Write};
 use crate::websub::credentials::read_credentials;
@@ -68,7 +68,7 @@ pub struct Declaration {
     pub history: Option<String>,
     /// More parameters of a WebSub request, named without `hub.`: `batch_size`, `max_in_flight`,
     /// `min_interval`, `format`, `signature_algorithm`, `api_key`, `x_api_key`, `authorization`,
-    /// the four that start with `oauth2_`, `since` and `accepts`.
+    /// those that start with `oauth2_`, `since` and `accepts`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schema(value_type = BTreeMap<String, String>)]
     pub parameters: BTreeMap<Parameter, String>,
@@ -91,7 +91,7 @@ pub struct Plan {
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApplyError {
-    #[error("{file}: {problem}")]
+    #[error("{file}: {}", parameter::with_file_keys(&.problem.to_string()))]
     File { file: String, problem: FileProblem },
     #[error("{total} subscriptions would be more than HUB_MAX_SUBSCRIPTIONS")]
     TooMany { total: usize },
@@ -173,13 +173,16 @@ impl Declared {
         let core = &self.core;
         let desired = self.read_all(list.subscriptions).await?;
         let wanted = &desired.terms;
+        let head_when_asked = core.log.seen_head();
         self.check_reachable(wanted, list.dry_run).await?;
 
         let head = core.log.head().await?;
         let existing = core.store.subscriptions().declared().await?;
         self.check_quota(wanted.len(), existing.len()).await?;
         let changes = plan::plan(wanted, &existing);
-        let additions = self.begin(&changes.writes, &desired, head).await?;
+        let additions = self
+            .begin(&changes.writes, &desired, head_when_asked, head)
+            .await?;
         if !list.dry_run {
             let is_replaced = core
                 .store
@@ -190,6 +193,7 @@ impl Declared {
                 return Err(ApplyError::ChangedMeanwhile);
             }
             for old in changes.removed {
+                core.note_events_left(old).await;
                 core.journal.note_history(old, "removed: its file is gone");
             }
             let changed = changes.steps.iter().filter(|it| it.change != Change::Keep);
@@ -210,28 +214,30 @@ impl Declared {
         })
     }
 
-    /// Fixes the start of each subscription that is new and asks for one in the past.
+    /// Fixes the start of each subscription that is new.
     async fn begin(
         &self,
         writes: &[Write<'_>],
         desired: &Desired,
+        head_when_asked: Position,
         head: Position,
     ) -> Result<Additions, ApplyError> {
         let core = &self.core;
         let mut beginnings = HashMap::new();
         for Write { terms, predecessor } in writes {
-            let (None, Some(start)) = (predecessor, desired.starts.get(&terms.key)) else {
+            if predecessor.is_some() {
                 continue;
-            };
+            }
             let mut beginning = Beginning::after(head);
-            match *start {
-                Start::History(wanted) => {
+            match desired.starts.get(&terms.key).copied() {
+                None => beginning.cursor = core.first_cursor(&terms.topic, head_when_asked, head),
+                Some(Start::History(wanted)) => {
                     let history = history::begin(core, &terms.topic, wanted, head).await;
-                    beginning.history = history.map_err(|error| {
+                    beginning.history = history.map(Some).map_err(|error| {
                         FileProblem::Obstacle(error.into()).in_file(file_of(terms))
                     })?;
                 }
-                Start::Since(since) => {
+                Some(Start::Since(since)) => {
                     beginning.cursor = core.log.cursor_at(Some(since)).await?;
                     beginning.shortfall =
                         history::shortfall(core, &terms.topic, since, beginning.cursor).await?;

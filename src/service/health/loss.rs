@@ -4,6 +4,7 @@ use super::Health;
 use crate::publisher::follow::coverage;
 use crate::sensorthings::follow::Note;
 use crate::service::access::Administrator;
+use crate::service::recovery::resync_all;
 use crate::store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
@@ -33,6 +34,13 @@ impl Health {
         following
             .leave_note(&publisher.root, &Note::AcceptLoss)
             .await?;
+        let publishers = &core.settings.publishers;
+        resync_all(core, |topic| {
+            publishers
+                .behind(topic)
+                .is_some_and(|it| it.id == publisher.id)
+        })
+        .await?;
         let line = format!("an operator accepted the loss of entities at the publisher {name}");
         core.journal.note_of_hub(&by.sign(&line));
         Ok(())

@@ -27,6 +27,7 @@ use crate::publisher::follow::{Summary, coverage};
 use crate::publisher::{PublisherConnection, Sources};
 use crate::sensorthings::follow::Compared;
 use crate::settings::Discovery;
+use crate::settings::Source;
 use crate::store::StoreError;
 
 #[derive(Serialize, ToSchema)]
@@ -66,7 +67,7 @@ impl PublisherRecord {
         };
         Self {
             name: publisher.name.clone(),
-            root_url: publisher.root.to_string(),
+            root_url: publisher.public_root.to_string(),
             mqtt_url,
             discovery: publisher.discovery,
             connected: state.connection.connected,
@@ -89,6 +90,8 @@ pub enum NotReady {
     /// It has a line for each publisher.
     #[error("{}", .0.join("\n"))]
     AllBrokersDown(Vec<String>),
+    #[error("no SensorThings server has been found at STA_ROOT_URL; the hub's log says why")]
+    NoPublisher,
     #[error("events cannot be stored: {0}")]
     Unwritable(Unwritable),
     #[error(transparent)]
@@ -138,6 +141,9 @@ impl Health {
             return Err(NotReady::Loading);
         }
         self.has_loaded.store(true, Ordering::Relaxed);
+        if self.core.settings.source == Source::ToBeFound {
+            return Err(NotReady::NoPublisher);
+        }
 
         let mut warnings = Vec::new();
         for state in &connections {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::core::Core;
+use crate::log::{Span, left_for_events};
 use crate::model::event::Since;
 use crate::model::time::Timestamp;
 use crate::store::StoreError;
@@ -18,19 +19,23 @@ pub struct LogReach {
 }
 
 pub async fn measure(core: &Core) -> Result<LogReach, StoreError> {
-    let retention = core.settings.retention;
     let size = core.log.size().await?;
+    let retention = left_for_events(core.settings.retention, size.bytes_beside);
     let now = Timestamp::now();
     let from = now.minus(RATE_OVER).max(size.since);
     let before = core.log.cursor_at(Some(Since::Time(from))).await?;
-    let recent_events = core.log.head().await?.0 - before.0;
+    let through = core.log.head().await?;
+    let recent_events = core.log.events_in(Span {
+        after: before,
+        through,
+    });
     let event_bytes = size.bytes as f64 / size.events.max(1) as f64;
     let bytes_per_second =
         recent_events as f64 * event_bytes / now.since(from).as_secs_f64().max(1.0);
 
     let mut reach = LogReach {
         events: size.events,
-        bytes: size.bytes,
+        bytes: size.bytes + size.bytes_beside,
         lasts: retention.age,
         limit: "HUB_RETENTION_AGE",
     };

@@ -10,6 +10,7 @@ use crate::model::callback::Callback;
 use crate::model::credentials::{Credentials, OAuth2Client, Secret, basic_authorization};
 use crate::model::key::{DatastreamGrant, Key, KeyQuotas, Scope, TopicGrant};
 use crate::model::moment::Moment;
+use crate::model::time::Timestamp;
 use crate::sensorthings::odata;
 use crate::settings::Settings;
 
@@ -22,6 +23,9 @@ const MAX_FILTER_BYTES: usize = 2000;
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct KeyChange {
+    /// That of the key as it was read. The change is refused if the key has another by now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<i64>,
     /// Required for a new key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
@@ -70,6 +74,8 @@ pub struct Login {
     pub oauth2_client_id: Option<String>,
     pub oauth2_client_secret: Option<String>,
     pub oauth2_scope: Option<String>,
+    pub oauth2_audience: Option<String>,
+    pub oauth2_resource: Option<String>,
 }
 
 /// It names the member that is wrong.
@@ -146,7 +152,17 @@ impl KeyChange {
             let moment = text.map(|text| text.parse::<Moment>()).transpose();
             let moment =
                 moment.map_err(|problem| bad("expires_at", format!("is not valid: {problem}")))?;
-            definition.expires_at = moment.map(|it| it.in_future(&TimeZone::UTC));
+            let end = moment.map(|it| it.in_future(&TimeZone::UTC));
+            if let Some(past) =
+                end.filter(|it| *it <= Timestamp::now() && end != definition.expires_at)
+            {
+                let problem = format!(
+                    "is {}, which is in the past; to end a key now, revoke it",
+                    past.readable()
+                );
+                return Err(bad("expires_at", problem));
+            }
+            definition.expires_at = end;
         }
         if let Some(quotas) = self.quotas {
             definition.quotas = quotas.unwrap_or_default();
@@ -270,6 +286,8 @@ impl Login {
                     client_id,
                     client_secret: Secret::from(secret),
                     scope: self.oauth2_scope,
+                    audience: self.oauth2_audience,
+                    resource: self.oauth2_resource,
                 }));
             }
             _ => {

@@ -18,13 +18,15 @@ use tokio::time::timeout;
 use utoipa::ToSchema;
 
 use super::access::{Administrator, Depth, Grants, Observer};
+use crate::access::{Condition, KeyTable, Verdict};
 use crate::cluster::Signal;
 use crate::core::Core;
-use crate::feed::{Selection, is_refusal};
 use crate::model::key::{
-    Definition, Key, KeyId, KeyQuotas, PreviousToken, Scope, TokenDigest, new_token,
+    Admission, Definition, Key, KeyId, KeyQuotas, PreviousToken, Scope, TokenDigest, new_token,
 };
+use crate::model::subscription::Subscription;
 use crate::model::time::Timestamp;
+use crate::publisher::feed_queries::{Selection, is_refusal};
 use crate::store::StoreError;
 
 /// Time for a rotated key's users to take up the new token.
@@ -46,7 +48,7 @@ pub enum KeyError {
     /// Its subscriptions would go on for Datastreams that it may have lost.
     #[error("the key is unchanged, since {0}; try again, or revoke it")]
     Unchecked(String),
-    #[error("the key was changed meanwhile; look at it and try again")]
+    #[error("the key was changed meanwhile, so nothing was saved; look at it and try again")]
     ChangedMeanwhile,
     #[error(transparent)]
     Store(#[from] StoreError),
@@ -55,6 +57,8 @@ pub enum KeyError {
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct KeyRecord {
     pub id: KeyId,
+    /// Rises with every change. Send it with one, so that a change of someone else's is not undone.
+    pub revision: i64,
     pub name: String,
     /// Only in the reply that makes or rotates it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -76,6 +80,14 @@ pub struct KeyRecord {
     pub subscriptions: usize,
     /// What the operator may not have meant.
     pub warnings: Vec<String>,
+}
+
+/// A key as a change would leave it.
+struct Draft {
+    key: Key,
+    /// Its Datastreams, if the change touches its grants.
+    granted: Option<Selection>,
+    warnings: Vec<String>,
 }
 
 pub struct Keys {
@@ -156,7 +168,45 @@ impl Keys {
         id: KeyId,
         change: KeyChange,
     ) -> Result<KeyRecord, KeyError> {
+        let Draft { key, warnings, .. } = self.draft(id, change).await?;
+        self.replace(by, &key, "changed").await?;
+        self.enforce(id).await?;
+        let mut record = self.show(by, id).await?;
+        record.warnings.extend(warnings);
+        Ok(record)
+    }
+
+    /// The subscriptions that a change would end. It changes nothing.
+    pub async fn ended_by(
+        &self,
+        _: &Administrator,
+        id: KeyId,
+        change: KeyChange,
+    ) -> Result<Vec<Subscription>, KeyError> {
+        let Draft { key, granted, .. } = self.draft(id, change).await?;
+        let (admission, changed) = (Admission::Key(id), KeyTable::of_only(key));
+        let subscriptions = self.core.store.subscriptions();
+        let mut ended = Vec::new();
+        for topic in subscriptions.topics_of(id).await? {
+            let goes_on = match changed.may_go_on(&self.core.settings, admission, &topic) {
+                Ok(Verdict::If(Condition::Granted(_, stream))) => granted
+                    .as_ref()
+                    .is_none_or(|it| it.streams.contains(&stream)),
+                verdict => verdict.is_ok(),
+            };
+            if !goes_on {
+                ended.extend(subscriptions.admitted_to(admission, &topic).await?);
+            }
+        }
+        ended.sort_by_key(|it| it.id);
+        Ok(ended)
+    }
+
+    async fn draft(&self, id: KeyId, change: KeyChange) -> Result<Draft, KeyError> {
         let old = self.latest(id).await?;
+        if change.revision.is_some_and(|read| read != old.revision) {
+            return Err(KeyError::ChangedMeanwhile);
+        }
         let mut key = Key::clone(&old);
         change.apply_to(&mut key, &self.core.settings)?;
         self.refuse_on_open_hub(&key).await?;
@@ -171,14 +221,14 @@ impl Keys {
                 return Err(KeyError::Unchecked(warnings.concat()));
             }
         }
-        if self.is_narrowed(&old, &key, granted).await {
+        if self.is_narrowed(&old, &key, granted.as_ref()).await {
             key.definition.epoch += 1;
         }
-        self.replace(by, &key, "changed").await?;
-        self.enforce(id).await?;
-        let mut record = self.show(by, id).await?;
-        record.warnings.extend(warnings);
-        Ok(record)
+        Ok(Draft {
+            key,
+            granted,
+            warnings,
+        })
     }
 
     /// The token that it had works for `overlap` more. An older one ends now.
@@ -290,7 +340,7 @@ impl Keys {
     }
 
     /// If the publisher cannot say, it counts as narrowed.
-    async fn is_narrowed(&self, old: &Arc<Key>, new: &Key, granted: Option<Selection>) -> bool {
+    async fn is_narrowed(&self, old: &Arc<Key>, new: &Key, granted: Option<&Selection>) -> bool {
         match (narrowing::effect(old, new), granted) {
             (Effect::KeepsAll, _) => false,
             (Effect::DependsOnPublisher, Some(after)) => {
@@ -317,6 +367,7 @@ impl Keys {
         });
         KeyRecord {
             id: key.id,
+            revision: key.revision,
             name: definition.name.clone(),
             token: None,
             scopes: definition.scopes.iter().copied().collect(),

@@ -4,6 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::model::credentials::Credentials;
 use crate::model::key::Key;
+use crate::model::topic::TopicKey;
 
 pub enum Effect {
     /// Its feeds go on.
@@ -21,7 +22,8 @@ pub fn effect(old: &Key, new: &Key) -> Effect {
     else {
         // Feeds from before a key lost its limits run on, and have collected everything since.
         let is_same = old.definition.datastreams == new.definition.datastreams
-            && old.is_limited() == new.is_limited();
+            && old.is_limited() == new.is_limited()
+            && prefixes(old).all(|prefix| prefixes(new).any(|it| it == prefix));
         return if is_same {
             Effect::KeepsAll
         } else {
@@ -38,14 +40,24 @@ pub fn effect(old: &Key, new: &Key) -> Effect {
     Effect::DependsOnPublisher
 }
 
+fn prefixes(key: &Key) -> impl Iterator<Item = &TopicKey> {
+    key.definition.topics.iter().flat_map(|it| &it.prefixes)
+}
+
 /// Who the credentials are of, which a new password does not change.
 fn account(login: &Credentials) -> Vec<u8> {
     if let Some(client) = &login.oauth2 {
-        return format!(
+        let mut account = format!(
             "{:?}",
             (&client.token_url, &client.client_id, &client.scope)
-        )
-        .into_bytes();
+        );
+        for (name, value) in [
+            ("audience", &client.audience),
+            ("resource", &client.resource),
+        ] {
+            account.extend(value.iter().map(|value| format!(" {name} {value:?}")));
+        }
+        return account.into_bytes();
     }
     let header = login
         .authorization

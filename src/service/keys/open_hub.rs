@@ -1,10 +1,10 @@
 //! An open hub has no key that limits reading, since its holder could simply leave it out.
 
-use crate::admission::is_guarded;
 use crate::core::Core;
 use crate::model::key::Key;
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
+use crate::publisher::admission::is_guarded;
 use crate::store;
 
 #[derive(Debug, thiserror::Error)]

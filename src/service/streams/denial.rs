@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 
 use super::Streams;
-use crate::keys::Refusal;
+use crate::access::Refusal;
 use crate::model::key::{Admission, KeyId};
 use crate::model::time::Timestamp;
 use crate::service::access::{Depth, Due};

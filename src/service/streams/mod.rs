@@ -2,12 +2,14 @@
 
 mod denial;
 mod open;
+pub mod supply;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use open::{Full, OpenStream, OpenStreams, Slot};
+use supply::{Supply, Trouble};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
@@ -15,20 +17,22 @@ use super::access::{Depth, Grants, Refusal, Subscriber};
 use super::custom_events::{CustomEvents, ResolvedTopic};
 use super::obstacle::Obstacle;
 use super::output::Output;
-pub use super::reader::Bookmarked;
 use super::reader::EventReader;
 use super::topics::Topics;
-use crate::admission::{Evidence, Pass};
+use crate::access::Withheld;
 use crate::core::Core;
-use crate::history::{self, Interruption, NoHistory, Scope};
-use crate::keys::Withheld;
 use crate::log::Selector;
 use crate::model::change::Changes;
-use crate::model::event::{Event, GapCause, Page, Since};
-use crate::model::history::{Bookmark, Wanted};
+use crate::model::event::{Event, Gap, GapCause, Missed, Page, Since};
+use crate::model::history::{Bookmark, BookmarkSeal, Mark, Wanted};
 use crate::model::incident::{Incident, IncidentKind};
 use crate::model::shortfall::Shortfall;
+use crate::model::subscription::Subscription;
 use crate::model::topic::TopicKey;
+use crate::publisher::Sources;
+use crate::publisher::admission::{Evidence, Pass};
+pub use crate::publisher::history::Interruption;
+use crate::publisher::history::{self, NoHistory, Scope};
 use crate::store::{StoreError, retry_transient};
 
 /// A topic outlives its last stream by this long, so that a client that reconnects misses nothing.
@@ -71,6 +75,7 @@ pub struct Streams {
     custom_events: Arc<CustomEvents>,
     stop: CancellationToken,
     open: OpenStreams,
+    supply: Arc<Supply>,
     /// On a quiet path the search for the latest event is long. One runs at a time, which leaves a
     /// connection to subscribers that are catching up.
     latest_search: tokio::sync::Mutex<()>,
@@ -79,6 +84,7 @@ pub struct Streams {
 impl Streams {
     pub(super) fn new(
         core: &Arc<Core>,
+        sources: &Arc<Sources>,
         topics: &Arc<Topics>,
         custom_events: &Arc<CustomEvents>,
         grants: &Arc<Grants>,
@@ -91,6 +97,7 @@ impl Streams {
             custom_events: Arc::clone(custom_events),
             stop: stop.clone(),
             open: OpenStreams::new(core),
+            supply: Arc::new(Supply::new(core, sources)),
             latest_search: tokio::sync::Mutex::default(),
         }
     }
@@ -112,7 +119,7 @@ impl Streams {
         }
         let wanted = match start {
             Start::History(wanted) => Some(wanted),
-            _ => resumed.as_ref().map(|history| history.wanted),
+            _ => resumed.as_ref().and_then(|history| history.wanted),
         };
         if let Some(wanted) = wanted {
             Scope::check(&self.core, &source.topic, wanted)?;
@@ -122,6 +129,7 @@ impl Streams {
         let slot = self.take_slot(subscriber, &source).await?;
         let options = source.options();
         let source_url = options.source_url(topic_url);
+        let head_when_asked = self.core.log.seen_head();
         self.topics
             .open(source_url, &source.topic, HOLD_TOPIC_FOR)
             .await?;
@@ -133,25 +141,30 @@ impl Streams {
             Start::Since(since) => Some(*since),
             Start::Bookmark(_) => resumed.as_ref().map(|it| Since::Position(it.live_after)),
         };
-        let cursor = core.log.cursor_at(since).await?;
+        let mut cursor = core.log.cursor_at(since).await?;
+        if let Start::Head = start {
+            cursor = core.first_cursor(topic, head_when_asked, cursor);
+        }
         let mut stream = Stream {
             reader: EventReader::new(core, &source, cursor).picking(changes),
             output: Output::new(&core.memory),
             shortfall: None,
             pass: Pass::of(core, subscriber.admission(&core.settings), topic),
             withheld: None,
+            seal: core.bookmark_seal(topic),
+            supply: Arc::clone(&self.supply),
             slot,
         };
         let history = match start {
             Start::Head | Start::Since(_) => None,
             Start::History(wanted) => {
                 let history = history::begin(core, topic, wanted, cursor).await;
-                history.map_err(Obstacle::from)?
+                Some(history.map_err(Obstacle::from)?)
             }
             Start::Bookmark(_) => resumed,
         };
         if let Some(history) = history {
-            stream.reader.start_with(core, topic, *history).await?;
+            stream.reader.start_with(history).await?;
         }
         if let Some(since) = since {
             stream.shortfall = history::not_collected(core, topic, since, cursor).await?;
@@ -160,6 +173,31 @@ impl Streams {
             stream.record_gap(&format!("a stream's {shortfall}"));
         }
         Ok(stream)
+    }
+
+    /// One request's reading of a pull, from its progress on.
+    pub(super) async fn open_for_pull(
+        &self,
+        subscriber: &Subscriber,
+        pull: &Subscription,
+        page_bytes: usize,
+    ) -> Result<Stream, StreamError> {
+        let core = &self.core;
+        let terms = &pull.terms;
+        let source = ResolvedTopic {
+            topic: terms.topic.clone(),
+            custom: terms.options.custom.clone(),
+        };
+        Ok(Stream {
+            slot: self.take_slot(subscriber, &source).await?,
+            reader: EventReader::for_pull(core, pull, page_bytes),
+            output: Output::new(&core.memory),
+            shortfall: None,
+            pass: Pass::of(core, terms.admission, &terms.topic),
+            withheld: None,
+            seal: core.bookmark_seal(&terms.topic),
+            supply: Arc::clone(&self.supply),
+        })
     }
 
     async fn take_slot(
@@ -248,6 +286,8 @@ pub struct Stream {
     pass: Option<Box<Pass>>,
     /// It has been read, and waits for the pass.
     withheld: Option<Page>,
+    seal: BookmarkSeal,
+    supply: Arc<Supply>,
     slot: Slot,
 }
 
@@ -261,8 +301,40 @@ impl Stream {
         self.slot.stream.denial.get()
     }
 
+    /// `None` while that is not known.
+    pub async fn trouble(&self) -> Option<Trouble> {
+        self.supply.of(&self.slot.stream.topic).await
+    }
+
+    /// What a client gives to go on after all that has been read.
+    pub fn place(&self) -> String {
+        match self.reader.history().filter(|it| !it.is_sent) {
+            Some(history) => self.bookmark(&history.mark),
+            None => self.reader.cursor().to_string(),
+        }
+    }
+
+    /// The same for a mark of its history.
+    pub fn bookmark(&self, mark: &Mark) -> String {
+        let history = self.reader.history().expect("a mark comes from a history");
+        self.seal.bookmark(history, mark)
+    }
+
+    pub fn period_of(&self, gap: Gap) -> Missed {
+        self.slot.core().log.period_of(gap)
+    }
+
+    /// Whether a page has been read, and waits for the pass.
+    pub(super) fn is_withholding(&self) -> bool {
+        self.withheld.is_some()
+    }
+
     /// As [`EventReader::read`]. It is also `None` if its events are still withheld at `until`.
-    pub async fn read(&mut self, limit: usize, until: Instant) -> Result<Option<Page>, StoreError> {
+    pub(super) async fn read_passed(
+        &mut self,
+        limit: usize,
+        until: Instant,
+    ) -> Result<Option<Page>, StoreError> {
         let page = match self.withheld.take() {
             Some(page) => Some(page),
             None => self.reader.read(limit).await?,
@@ -273,6 +345,12 @@ impl Stream {
             self.withheld = page;
             return Ok(None);
         }
+        Ok(page)
+    }
+
+    /// The same, with an incident for a gap.
+    pub async fn read(&mut self, limit: usize, until: Instant) -> Result<Option<Page>, StoreError> {
+        let page = self.read_passed(limit, until).await?;
         if let Some(page) = &page
             && let Some(gap) = page.gap
             && page.gap_cause == GapCause::Retention
@@ -289,7 +367,7 @@ impl Stream {
         &mut self,
         limit: usize,
         until: Instant,
-    ) -> Result<Vec<Bookmarked>, Interruption> {
+    ) -> Result<Vec<(Arc<Event>, Mark)>, Interruption> {
         if !self.passes(Evidence::Recent, until).await {
             return Ok(Vec::new());
         }

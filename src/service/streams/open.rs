@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use crate::access::Refusal;
 use crate::core::Core;
-use crate::keys::Refusal;
 use crate::model::key::KeyId;
 use crate::model::topic::TopicKey;
 use crate::service::access::Identity;

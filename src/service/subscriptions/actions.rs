@@ -8,9 +8,13 @@ use super::{SubscriptionError, outcome, waiting};
 use crate::cluster::Signal;
 use crate::core::Core;
 use crate::delivery;
+use crate::log::Span;
+use crate::model::attempt::{Attempt, TaggedAttempt, TopicTag};
 use crate::model::event::{Gap, Position, Since};
 use crate::model::incident::{Incident, IncidentKind};
+use crate::model::state::Standing;
 use crate::model::subscription::Subscription;
+use crate::model::time::Timestamp;
 use crate::service::access::{Inspector, Manager};
 use crate::store::subscriptions::{Pauser, Stored};
 
@@ -18,7 +22,13 @@ use crate::store::subscriptions::{Pauser, Stored};
 pub enum Action {
     Pause,
     Resume,
-    Replay(Since),
+    Replay {
+        since: Since,
+        /// Without it, all that it has been sent.
+        through: Option<Position>,
+    },
+    /// Sends its history again.
+    Resync,
     /// Sets the first waiting event aside. With a position, only if that is still the first.
     Skip(Option<Position>),
     /// The event at a position, or all.
@@ -85,35 +95,42 @@ pub async fn perform(
     let done = match action {
         Action::Pause => {
             store.subscriptions().pause(id, pauser).await?;
-            Done::ok(format!("paused by {actor}"))
+            let again = if subscription.paused {
+                ", as it was already"
+            } else {
+                ""
+            };
+            Done::ok(format!("paused by {actor}{again}"))
         }
-        Action::Resume => {
-            if !store.subscriptions().resume(id, pauser).await? {
-                return Err(not_now(
-                    "the hub's operator has paused it, and has to resume it",
-                ));
-            }
-            Done::ok(format!("resumed by {actor}"))
-        }
-        Action::Replay(since) => {
-            let asked = core.log.cursor_at(Some(since)).await?;
-            let cursor = delivery::replay(core, id, asked).await?;
-            let cursor = cursor.ok_or(SubscriptionError::NotFound(id))?;
-            let plan = ReplayPlan::of(core, subscription, cursor).await?;
+        Action::Resume => resume(core, stored, pauser, actor).await?,
+        Action::Replay { since, through } => {
+            let plan = replay(core, subscription, since, through).await?;
             let detail = format!(
-                "{actor} started a replay after position {cursor}: {}",
-                plan.describe()
+                "{actor} started a replay after position {}: {}{}",
+                plan.after,
+                plan.describe(),
+                delay_of(subscription)
             );
             Done {
                 replay: Some(plan),
                 ..Done::ok(detail)
             }
         }
+        Action::Resync => {
+            ask_for_resync(core, subscription).await?;
+            Done::ok(format!(
+                "{actor} asked for a resync{}",
+                delay_of(subscription)
+            ))
+        }
         Action::RetrySetAside(only) => retry(core, subscription, only, actor).await?,
         Action::DiscardSetAside(only) => discard(core, subscription, only, actor).await?,
         Action::Acknowledge => {
             store.subscriptions().acknowledge(id).await?;
             Done::ok(format!("{actor} marked its losses as seen"))
+        }
+        Action::Test | Action::Skip(_) if subscription.terms.options.is_pull => {
+            return Err(not_now("it is a pull, and has no callback"));
         }
         // Without its secrets, the event would go out unsigned.
         Action::Test if stored.unreadable.is_some() => {
@@ -135,7 +152,7 @@ pub async fn perform(
         Action::Remove(notice) => {
             remove(core, manager, subscription, actor).await?;
             let mut detail = format!("removed by {actor}");
-            if notice == Notice::Await {
+            if notice == Notice::Await && !subscription.terms.options.is_pull {
                 detail = format!(
                     "{detail}; {}",
                     outcome::of_notice(core, subscription).await?
@@ -148,6 +165,98 @@ pub async fn perform(
     core.journal.note_history(subscription, &line);
     core.signals.raise(Signal::Subscriptions);
     Ok(done)
+}
+
+/// A clause on why what an action has asked for does not go out now.
+fn delay_of(subscription: &Subscription) -> &'static str {
+    match subscription.standing(Timestamp::now()) {
+        Standing::Expired => "; nothing goes out until its lease is renewed",
+        Standing::Paused => "; nothing goes out until it is resumed",
+        _ => "",
+    }
+}
+
+async fn resume(
+    core: &Core,
+    stored: &Stored,
+    by: Pauser,
+    actor: &str,
+) -> Result<Done, SubscriptionError> {
+    let subscription = &stored.subscription;
+    let standing = subscription.standing(Timestamp::now());
+    let is_expired = standing == Standing::Expired;
+    if is_expired && !subscription.paused {
+        return Err(not_now(
+            "its lease has ended, so only a renewal can resume it",
+        ));
+    }
+    if !core
+        .store
+        .subscriptions()
+        .resume(subscription.id, by)
+        .await?
+    {
+        return Err(not_now(
+            "the hub's operator has paused it, and has to resume it",
+        ));
+    }
+    Ok(match standing {
+        Standing::Expired => Done::failed(format!(
+            "{actor} ended its pause, but its lease has ended too, so nothing goes out until it is renewed"
+        )),
+        Standing::Active | Standing::Updated if stored.unreadable.is_none() => Done::ok(format!(
+            "resumed by {actor}, though it was neither paused nor failing"
+        )),
+        _ => Done::ok(format!("resumed by {actor}")),
+    })
+}
+
+async fn replay(
+    core: &Core,
+    subscription: &Subscription,
+    since: Since,
+    through: Option<Position>,
+) -> Result<ReplayPlan, SubscriptionError> {
+    let id = subscription.id;
+    let asked = core.log.cursor_at(Some(since)).await?;
+    let head = core.log.head().await?;
+    let mut span = Span {
+        after: asked,
+        through: head,
+    };
+    // A pull reads on from where it is put.
+    if subscription.terms.options.is_pull {
+        core.store
+            .subscriptions()
+            .request_replay(id, asked, head)
+            .await?;
+    } else {
+        span.through = through.map_or(head, |it| it.min(head));
+        let started = delivery::replay(core, id, asked, span.through).await?;
+        span.after = started.ok_or(SubscriptionError::NotFound(id))?;
+    }
+    Ok(ReplayPlan::of(core, subscription, span).await?)
+}
+
+pub async fn ask_for_resync(
+    core: &Core,
+    subscription: &Subscription,
+) -> Result<(), SubscriptionError> {
+    if subscription
+        .progress
+        .history
+        .as_ref()
+        .is_none_or(|it| it.wanted.is_none())
+    {
+        return Err(not_now(
+            "it was made without a history, so there is none to send again",
+        ));
+    }
+    Ok(core
+        .store
+        .subscriptions()
+        .request_resync(&[subscription.id])
+        .await?)
 }
 
 async fn retry(
@@ -167,9 +276,10 @@ async fn retry(
     core.signals.raise(Signal::Subscriptions);
     let retried = outcome::of_retry(core, subscription, &marked).await?;
     let detail = format!(
-        "{actor} had {} set-aside event(s) retried: {}",
+        "{actor} had {} set-aside event(s) retried: {}{}",
         marked.len(),
-        retried.describe()
+        retried.describe(),
+        delay_of(subscription)
     );
     Ok(Done {
         ok: retried.refused == 0,
@@ -188,6 +298,17 @@ async fn discard(
         .set_aside()
         .discard(subscription.id, only)
         .await?;
+    let marks = discarded.iter().filter(|it| !it.is_in_history());
+    let marks = marks.map(|position| TaggedAttempt {
+        subscription: subscription.id,
+        topic: TopicTag::FILTERED,
+        changes: subscription.terms.options.changes,
+        attempt: Attempt::discard(*position, Timestamp::now()),
+    });
+    let marks = Vec::from_iter(marks);
+    if !marks.is_empty() {
+        core.store.attempts().add(&marks).await?;
+    }
     let detail = format!("{actor} discarded {} set-aside event(s)", discarded.len());
     if let Some((&first, &last)) = discarded.iter().min().zip(discarded.iter().max()) {
         let line = format!("{detail} among positions {}", Gap { first, last });

@@ -9,13 +9,14 @@ use tokio::time::Instant;
 use super::waiting;
 use crate::core::Core;
 use crate::log::{Selector, Span};
-use crate::model::event::{Gap, Position, Since};
+use crate::model::event::{Gap, Missed, Position, Since};
 use crate::model::state::Standing;
 use crate::model::subscription::{Subscription, SubscriptionId};
 use crate::model::time::Timestamp;
+use crate::publisher::history::overtaken::noted_through;
 use crate::service::count::EventCount;
 use crate::store::StoreError;
-use crate::store::subscriptions::Listed;
+use crate::store::subscriptions::ListedSubscription;
 
 /// For reading the events of all the subscriptions of one call.
 const READ_WITHIN: Duration = Duration::from_secs(3);
@@ -34,13 +35,13 @@ pub struct Backlog {
     pub lag: EventCount,
     /// When the first waiting event was received, if that is known.
     pub oldest_at: Option<Timestamp>,
-    pub gap: Option<Gap>,
+    pub gap: Option<Missed>,
 }
 
 /// Leaves out those that have nothing after their cursors, which costs no query of its own.
 pub async fn measure(
     core: &Core,
-    rows: &[Listed],
+    rows: &[ListedSubscription],
     effort: Effort,
 ) -> Result<HashMap<SubscriptionId, Backlog>, StoreError> {
     let mut recent = Position::END;
@@ -52,7 +53,7 @@ pub async fn measure(
             .await?;
     }
     let mut by_topic: HashMap<_, Vec<_>> = HashMap::new();
-    for Listed { subscription, .. } in rows {
+    for ListedSubscription { subscription, .. } in rows {
         let is_keeping_up =
             subscription.standing(now) == Standing::Active && subscription.waiting_after() > recent;
         if !is_keeping_up {
@@ -88,7 +89,12 @@ async fn of_topic(
     last: Position,
     deadline: Instant,
 ) -> Result<Vec<(SubscriptionId, Backlog)>, StoreError> {
-    let trimmed = core.log.trimmed(selector).await?;
+    let topic = &subscriptions[0].terms.topic;
+    let dropped = core.log.dropped(selector).await?;
+    let noted = noted_through(core, topic, dropped).await?;
+    let lost_through = noted
+        .map_or(dropped, |it| it.after)
+        .max(core.log.rewound_through());
     subscriptions.sort_by_key(|subscription| Reverse(subscription.waiting_after()));
     let mut backlogs: Vec<(SubscriptionId, Backlog)> = Vec::new();
     let mut previous: Option<(&Subscription, Backlog)> = None;
@@ -112,12 +118,20 @@ async fn of_topic(
                     after,
                     through: last,
                 };
-                let due = waiting::count(core, &subscription.terms, span, stored, deadline).await?;
-                Backlog {
+                let due = waiting::count(core, subscription, span, stored, deadline).await?;
+                let mut backlog = Backlog {
                     lag: due.events,
                     oldest_at: due.first.map(|event| event.received_at),
-                    gap: Gap::between(after, trimmed),
+                    gap: None,
+                };
+                if let Some(gap) = Gap::between(after, lost_through) {
+                    backlog.gap = Some(core.log.find_period_of(gap).await?);
                 }
+                if let Some(overtaken) = noted.and(Gap::between(after, dropped)) {
+                    backlog.lag.add_overtaken(core, topic, after).await?;
+                    backlog.oldest_at = Some(core.log.find_period_of(overtaken).await?.from);
+                }
+                backlog
             }
         };
         previous = Some((subscription, backlog));

@@ -3,12 +3,13 @@
 //! This one pure function speaks for the status page, the console, the API and the command line. Each
 //! rule looks at its own facts and adds a finding, whatever the others have found, so that no trouble
 //! can hide another. Only without any is a subscription fine. Subscribers read the sentences too, so
-//! they name nothing internal.
+//! they name nothing internal. Advice names only what its audience can do.
 
 use std::time::Duration;
 
 use humantime::format_duration;
 
+use super::audience::Audience;
 use super::facts::{Facts, SourceState};
 use crate::model::state::{RetryFor, Standing};
 use crate::model::time::Timestamp;
@@ -52,6 +53,8 @@ word_enum! {
         Retracted = "retracted",
         /// Entities have vanished at the publisher, and the hub does not take them for deleted.
         DeletesHeld = "deletes_held",
+        /// A feed's rule cannot judge the latest values of some Datastreams.
+        Unjudged = "unjudged",
         /// The publisher may have events that the hub has yet to fetch.
         Incomplete = "incomplete",
         Unchecked = "unchecked",
@@ -71,6 +74,7 @@ impl Concern {
             | Self::Rejected
             | Self::Retracted
             | Self::DeletesHeld
+            | Self::Unjudged
             | Self::Incomplete => Health::Warning,
             Self::Unchecked => Health::Unchecked,
         }
@@ -95,9 +99,10 @@ pub struct Diagnosis {
 
 type Finding = Option<(Concern, String)>;
 
-pub fn diagnose(facts: &Facts) -> Diagnosis {
+pub fn diagnose(facts: &Facts, audience: Audience) -> Diagnosis {
     let rules = [
         of_state,
+        of_renewal,
         of_pace,
         of_source,
         of_set_aside,
@@ -105,9 +110,13 @@ pub fn diagnose(facts: &Facts) -> Diagnosis {
         of_rejections,
         of_retractions,
         of_hold,
+        of_doubts,
         of_checks,
     ];
-    let mut findings: Vec<_> = rules.iter().filter_map(|rule| rule(facts)).collect();
+    let mut findings: Vec<_> = rules
+        .iter()
+        .filter_map(|rule| rule(facts, audience))
+        .collect();
     findings.sort_by_key(|(concern, _)| *concern);
     let (mut concerns, mut sentences): (Vec<_>, Vec<_>) = findings.into_iter().unzip();
     concerns.dedup();
@@ -128,36 +137,58 @@ pub fn diagnose(facts: &Facts) -> Diagnosis {
 }
 
 fn next_attempt_at(facts: &Facts) -> Option<Timestamp> {
-    let failure = facts.last_failure.as_ref()?;
-    failure
+    let is_tried = match facts.state {
+        Standing::Inactive => true,
+        Standing::Disabled => facts.is_kept_by_hub() && !facts.is_parked,
+        _ => false,
+    };
+    facts
+        .last_failure
+        .as_ref()?
         .next_attempt_at
-        .filter(|_| facts.state == Standing::Inactive)
+        .filter(|_| is_tried)
 }
 
 fn gives_up_at(facts: &Facts) -> Option<Timestamp> {
+    let removed_at = facts.expires_at.map(|end| end.plus(facts.expiry_grace));
     match (facts.state, facts.retry_for, facts.failing_since) {
+        _ if facts.is_pull => facts.expires_at,
         (Standing::Active | Standing::Updated, ..) => None,
+        (Standing::Expired, ..) => removed_at,
+        _ if facts.is_kept_by_hub() => None,
         (Standing::Inactive, RetryFor::Duration(limit), Some(since)) => {
-            let lease_end = facts.expires_at.filter(|_| !facts.is_renewed_by_hub);
-            Some(lease_end.map_or(since.plus(limit), |end| end.min(since.plus(limit))))
+            let disabled_at = since.plus(limit);
+            Some(
+                facts
+                    .expires_at
+                    .map_or(disabled_at, |end| end.min(disabled_at)),
+            )
         }
-        (Standing::Expired, ..) => facts.expires_at.map(|end| end.plus(facts.expiry_grace)),
-        _ if facts.is_renewed_by_hub => None,
         (Standing::Inactive, ..) => facts.expires_at,
-        _ => facts.expires_at.map(|end| end.plus(facts.expiry_grace)),
+        // Without anything to lose, it has no grace.
+        _ if facts.lag.events + facts.set_aside == 0 && facts.history.is_none() => facts.expires_at,
+        _ => removed_at,
     }
 }
 
-fn of_state(facts: &Facts) -> Finding {
+fn of_state(facts: &Facts, audience: Audience) -> Finding {
     let waiting = waiting(facts.lag);
     let error = match &facts.last_failure {
         Some(failure) => format!("at {}, {}", failure.at.readable(), failure.error),
         None => "deliveries failed".to_owned(),
     };
-    let remedy = if facts.is_declared {
-        "apply its directory again"
-    } else {
-        "subscribe again"
+    let remedy = match (facts.is_declared, audience.is_subscriber()) {
+        (true, _) => "It resumes when its directory is applied again.",
+        (false, true) => "Subscribe again to resume.",
+        (false, false) => "It resumes when its subscriber subscribes again.",
+    };
+    let mend = match (audience, facts.can_skip()) {
+        (Audience::Owner, true) => {
+            " Mend the callback, or skip the first event if that is at fault."
+        }
+        (Audience::Owner | Audience::Subscriber, _) => " Mend the callback.",
+        (Audience::Operator, true) => " Skip the first event if that is at fault.",
+        (Audience::Operator | Audience::Onlooker, _) => "",
     };
     let end = gives_up_at(facts).map(Timestamp::readable);
     let by_then = end.as_ref().map_or(String::new(), |end| {
@@ -165,11 +196,16 @@ fn of_state(facts: &Facts) -> Finding {
     });
     Some(match facts.state {
         Standing::Active | Standing::Updated => return None,
-        Standing::Expired => (
+        Standing::Expired if facts.is_renewed_by_hub => (
             Concern::Expired,
             format!(
-                "The lease has ended, so nothing is sent. {waiting}; subscribe again to resume.{by_then}"
+                "The hub has not been able to renew it, so nothing is sent. {waiting}. The hub keeps \
+                 trying, and resumes once the callback and the publisher answer.{by_then}"
             ),
+        ),
+        Standing::Expired => (
+            Concern::Expired,
+            format!("The lease has ended, so nothing is sent. {waiting}. {remedy}{by_then}"),
         ),
         Standing::Paused => {
             let who = if facts.is_paused_by_owner {
@@ -177,23 +213,33 @@ fn of_state(facts: &Facts) -> Finding {
             } else {
                 "The hub's operator"
             };
-            let text =
-                format!("{who} has paused it. {waiting}; resume it before retention trims them.");
-            (Concern::Paused, text)
+            let advice = match audience {
+                _ if audience.may_resume(facts) => " Resume it before retention trims its events.",
+                Audience::Owner | Audience::Subscriber => " Ask the operator to resume it.",
+                Audience::Operator | Audience::Onlooker => "",
+            };
+            (
+                Concern::Paused,
+                format!("{who} has paused it. {waiting}.{advice}"),
+            )
         }
         Standing::Disabled if facts.is_parked => (
             Concern::Disabled,
             format!(
                 "The hub cannot read what it stored of this subscription, so nothing is sent. \
-                 {waiting}; {remedy} to resume.{by_then}"
+                 {waiting}. {remedy}{by_then}"
+            ),
+        ),
+        Standing::Disabled if facts.is_kept_by_hub() => (
+            Concern::Disabled,
+            format!(
+                "Deliveries have long been failing: {error}. {waiting}. The hub tries about once a \
+                 minute, and resumes by itself.{mend}"
             ),
         ),
         Standing::Disabled => (
             Concern::Disabled,
-            format!(
-                "The hub has stopped retrying: {error}. {waiting}; mend the callback and {remedy} \
-                 to resume.{by_then}"
-            ),
+            format!("The hub has stopped retrying: {error}. {waiting}.{mend} {remedy}{by_then}"),
         ),
         Standing::Inactive => {
             let next = match next_attempt_at(facts) {
@@ -202,16 +248,26 @@ fn of_state(facts: &Facts) -> Finding {
             };
             let end = end.map_or(String::new(), |end| format!(", and it gives up at {end}"));
             let text = format!(
-                "Deliveries are failing and being retried: {error}. {waiting}. {next}{end}. Mend \
-                 the callback, or skip the first event if that is at fault."
+                "Deliveries are failing and being retried: {error}. {waiting}. {next}{end}.{mend}"
             );
             (Concern::Retrying, text)
         }
     })
 }
 
+fn of_renewal(facts: &Facts, _: Audience) -> Finding {
+    let end = facts
+        .expires_at
+        .filter(|end| facts.is_renewal_overdue && *end > facts.now)?;
+    let text = format!(
+        "The hub has not been able to renew it. If the callback declines the challenge until {}, it ends then.",
+        end.readable()
+    );
+    Some((Concern::Late, text))
+}
+
 /// For one that should be getting its events.
-fn of_pace(facts: &Facts) -> Finding {
+fn of_pace(facts: &Facts, audience: Audience) -> Finding {
     if !matches!(facts.state, Standing::Active | Standing::Updated) {
         return None;
     }
@@ -219,7 +275,8 @@ fn of_pace(facts: &Facts) -> Finding {
         let text = format!("Live events wait, and the hub keeps trying, since {error}.");
         return Some((Concern::NoSource, text));
     }
-    if facts.lag.events == 0 && !facts.lag.is_capped {
+    // A pull is read when its subscriber sees fit.
+    if facts.is_pull || (facts.lag.events == 0 && !facts.lag.is_capped) {
         return None;
     }
     let waiting = waiting(facts.lag);
@@ -231,7 +288,8 @@ fn of_pace(facts: &Facts) -> Finding {
     let last_progress = facts
         .last_delivery_at
         .unwrap_or(facts.created_at)
-        .max(oldest);
+        .max(oldest)
+        .max(facts.revived_at);
     let stuck_for = facts
         .now
         .since(last_progress)
@@ -239,25 +297,32 @@ fn of_pace(facts: &Facts) -> Finding {
     let since = oldest.readable();
     if stuck_for > STUCK_AFTER && facts.history.is_none() {
         let timeout = format_duration(facts.callback_timeout);
+        let advice = for_subscriber(
+            audience,
+            " Have the callback answer before it does its work.",
+        );
         let text = format!(
             "The callback has not accepted an event that has waited since {since}, and may be \
-             hanging. {waiting}. The hub waits {timeout} for an answer, and then retries. Have the \
-             callback answer before it does its work."
+             hanging. {waiting}. The hub waits {timeout} for an answer, and then retries.{advice}"
         );
         return Some((Concern::Stuck, text));
     }
     let remedy = match facts.history {
-        Some(_) => "They follow its history, which is being sent.",
-        None => "If it does not catch up, raise hub.batch_size or hub.max_in_flight.",
+        Some(_) => " They follow its history, which is being sent.",
+        None => for_subscriber(
+            audience,
+            " If it does not catch up, raise hub.batch_size or hub.max_in_flight.",
+        ),
     };
-    let text = format!("It is behind. {waiting}, the oldest since {since}. {remedy}");
+    let text = format!("It is behind. {waiting}, the oldest since {since}.{remedy}");
     (waited > LATE_AFTER).then_some((Concern::Late, text))
 }
 
-fn of_source(facts: &Facts) -> Finding {
+fn of_source(facts: &Facts, audience: Audience) -> Finding {
+    let ask = for_subscriber(audience, " Ask its operator.");
     if facts.source == SourceState::Unstored {
-        let text = "The hub cannot store events, so no new ones arrive. It keeps trying. Ask its operator.";
-        return Some((Concern::NoSource, text.to_owned()));
+        let text = "The hub cannot store events, so no new ones arrive. It keeps trying.";
+        return Some((Concern::NoSource, format!("{text}{ask}")));
     }
     let coverage = &facts.coverage;
     if let Some(obstacle) = &coverage.obstacle {
@@ -274,11 +339,11 @@ fn of_source(facts: &Facts) -> Finding {
     }
     let is_repaired = coverage.checked_through.is_some() && coverage.limitation.is_none();
     let (concern, text) = match facts.source {
-        SourceState::Unconfigured => (
-            Concern::NoSource,
-            "The hub is no longer set up for this topic's publisher, so no new events arrive. Ask \
-             its operator.",
-        ),
+        SourceState::Unconfigured => {
+            let text =
+                "The hub is no longer set up for this topic's publisher, so no new events arrive.";
+            return Some((Concern::NoSource, format!("{text}{ask}")));
+        }
         SourceState::Disconnected if is_repaired && !is_polled => (
             Concern::Incomplete,
             "The hub has no connection to the publisher's broker, so events come later than usual, \
@@ -298,25 +363,33 @@ fn of_source(facts: &Facts) -> Finding {
     Some((concern, text.to_owned()))
 }
 
-fn of_set_aside(facts: &Facts) -> Finding {
+fn of_set_aside(facts: &Facts, audience: Audience) -> Finding {
     let events = match facts.set_aside {
         0 => return None,
         1 => "1 event is".to_owned(),
         several => format!("{several} events are"),
     };
-    let text =
-        format!("{events} set aside, and not delivered. Mend the callback and retry, or discard.");
+    let advice = match audience {
+        Audience::Subscriber => " Mend the callback, and ask the hub's operator for a retry.",
+        Audience::Owner => " Mend the callback and retry, or discard.",
+        Audience::Operator => " Retry once the callback is mended, or discard.",
+        Audience::Onlooker => "",
+    };
+    let text = format!("{events} set aside, and not delivered.{advice}");
     Some((Concern::SetAside, text))
 }
 
-fn of_losses(facts: &Facts) -> Finding {
+fn of_losses(facts: &Facts, audience: Audience) -> Finding {
     let loss = match (
         facts.gap,
         facts.unseen(facts.lost_at),
         facts.unseen(facts.missed_at),
     ) {
         (Some(gap), ..) => {
-            format!("Events among positions {gap} were lost before they were delivered.")
+            let (positions, period) = (gap.positions, gap.period());
+            format!(
+                "Events among positions {positions} were lost before they were delivered. They are from {period}."
+            )
         }
         (None, Some(at), _) => format!(
             "Events were trimmed, discarded or lost undelivered, last at {}.",
@@ -328,30 +401,41 @@ fn of_losses(facts: &Facts) -> Finding {
         ),
         (None, None, None) => return None,
     };
-    let text = format!("{loss} Get them from the publisher, and then mark this as seen.");
+    let has_publisher = facts.source != SourceState::Hosted;
+    let advice = match audience {
+        Audience::Subscriber if has_publisher => " Get them from the publisher.",
+        Audience::Owner if has_publisher => {
+            " Get them from the publisher, and then mark this as seen."
+        }
+        Audience::Owner => " Mark this as seen once you have dealt with it.",
+        Audience::Operator => " Mark this as seen once its subscriber knows.",
+        Audience::Subscriber | Audience::Onlooker => "",
+    };
+    let text = format!("{loss}{advice}");
     Some((Concern::Lost, text))
 }
 
-fn of_rejections(facts: &Facts) -> Finding {
+fn of_rejections(facts: &Facts, audience: Audience) -> Finding {
     let at = facts.unseen(facts.rejected_at)?.readable();
+    let which = where_they_are_listed(audience);
     let text = format!(
         "The hub has rejected events of this topic, last at {at}: they were not JSON, too large, \
-         against its schema or refused by the hub's database. Its operator can see which."
+         against its schema or refused by the hub's database. {which}"
     );
     Some((Concern::Rejected, text))
 }
 
-fn of_retractions(facts: &Facts) -> Finding {
+fn of_retractions(facts: &Facts, audience: Audience) -> Finding {
     let at = facts.unseen(facts.retracted_at)?.readable();
+    let which = where_they_are_listed(audience);
     let text = format!(
         "The hub has retracted events of this topic that the publisher does not have, last at {at}. \
-         Its operator can see which. With hub.changes=create,update,delete it would be sent each \
-         correction."
+         {which} With hub.changes=create,update,delete it would be sent each correction."
     );
     Some((Concern::Retracted, text))
 }
 
-fn of_hold(facts: &Facts) -> Finding {
+fn of_hold(facts: &Facts, _: Audience) -> Finding {
     let hold = facts.coverage.hold?;
     let text = format!(
         "No deletes are sent, since {hold}. They follow if the hub's operator accepts the loss."
@@ -359,8 +443,22 @@ fn of_hold(facts: &Facts) -> Finding {
     Some((Concern::DeletesHeld, text))
 }
 
+fn of_doubts(facts: &Facts, _: Audience) -> Finding {
+    let streams = &facts.coverage.unjudged.as_ref()?.datastreams;
+    let (stream, doubt) = streams.first_key_value()?;
+    let others = match streams.len() - 1 {
+        0 => String::new(),
+        more => format!(" Nor can it judge those of at least {more} more."),
+    };
+    let text = format!(
+        "The feed cannot judge the latest value of {stream}, since {}.{others}",
+        doubt.describe()
+    );
+    Some((Concern::Unjudged, text))
+}
+
 /// Whether the hub has all that the publisher stored. Nothing stands behind a hosted or pinged topic.
-fn of_checks(facts: &Facts) -> Finding {
+fn of_checks(facts: &Facts, _: Audience) -> Finding {
     let coverage = &facts.coverage;
     coverage.served_by?;
     if let Some(reason) = &coverage.limitation {
@@ -392,10 +490,32 @@ fn of_checks(facts: &Facts) -> Finding {
     (facts.now.since(checked_through) > facts.checked_within).then_some((Concern::Incomplete, text))
 }
 
+fn for_subscriber(audience: Audience, advice: &'static str) -> &'static str {
+    if audience.is_subscriber() { advice } else { "" }
+}
+
+fn where_they_are_listed(audience: Audience) -> &'static str {
+    if audience.is_subscriber() {
+        "Its operator can see which."
+    } else {
+        "The incidents say which."
+    }
+}
+
 fn all_is_well(facts: &Facts) -> String {
     let waiting = waiting(facts.lag);
-    if facts.history.is_some() {
-        return "Its history is being sent, and live events follow it.".to_owned();
+    if facts.is_pull && (facts.history.is_some() || facts.lag.events > 0 || facts.lag.is_capped) {
+        let first = facts
+            .history
+            .as_ref()
+            .map(|it| format!(", after {}", it.rows.describe()));
+        return format!("{waiting} for its next read{}.", first.unwrap_or_default());
+    }
+    if let Some(history) = &facts.history {
+        return format!(
+            "The hub is sending {}, and live events follow.",
+            history.rows.describe()
+        );
     }
     if facts.lag.events > 0 || facts.lag.is_capped {
         if facts.min_interval.is_zero() {

@@ -6,9 +6,10 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
+use super::audience::Audience;
 use super::diagnosis::{Health, diagnose};
 use super::facts::{Facts, SourceState};
-use crate::model::event::{Gap, Position};
+use crate::model::event::{Gap, Missed, Position};
 use crate::model::state::{RetryFor, Standing};
 use crate::model::subscription::FailedAttempt;
 use crate::model::time::Timestamp;
@@ -30,9 +31,13 @@ fn fine() -> Facts {
         created_at: ago(86_400),
         expires_at: Some(NOW.plus(2 * HOUR)),
         is_parked: false,
+        is_paused: false,
         is_paused_by_owner: false,
+        revived_at: ago(86_400),
         is_declared: false,
+        is_pull: false,
         is_renewed_by_hub: false,
+        is_renewal_overdue: false,
         is_filtered: false,
         min_interval: Duration::ZERO,
         lag: EventCount::default(),
@@ -98,12 +103,12 @@ const TROUBLES: &[&[(Change, Health, &str)]] = &[
         (
             |it| it.state = Standing::Disabled,
             Health::Failing,
-            "stopped retrying",
+            "resume",
         ),
         (
             |it| it.state = Standing::Expired,
             Health::Failing,
-            "lease has ended",
+            "nothing is sent",
         ),
         (|it| it.state = Standing::Paused, Health::Warning, "paused"),
         (
@@ -124,7 +129,13 @@ const TROUBLES: &[&[(Change, Health, &str)]] = &[
     &[(|it| it.set_aside = 2, Health::Warning, "set aside")],
     &[
         (
-            |it| it.gap = Gap::between(Position(1), Position(5)),
+            |it| {
+                it.gap = Gap::between(Position(1), Position(5)).map(|positions| Missed {
+                    positions,
+                    from: ago(9),
+                    until: ago(8),
+                })
+            },
             Health::Warning,
             "2-5",
         ),
@@ -204,8 +215,26 @@ fn it_is_fine_only_while_nothing_is_late_lost_refused_or_unchecked() {
             change(&mut facts);
         }
 
-        let diagnosis = diagnose(&facts);
+        facts.is_paused = facts.state == Standing::Paused;
+        let audiences = [
+            Audience::Subscriber,
+            Audience::Owner,
+            Audience::Operator,
+            Audience::Onlooker,
+        ];
+        let audience = *audiences.choose(&mut random).unwrap();
+        let diagnosis = diagnose(&facts, audience);
         let text = &diagnosis.text;
+        for action in ["kip the", "or discard", "ark this as seen"] {
+            assert!(
+                audience.may_act() || !text.contains(action),
+                "{audience:?}: {text}"
+            );
+        }
+        assert!(
+            audience == Audience::Operator || !text.contains("Resume it"),
+            "{audience:?}: {text}"
+        );
         assert_eq!(
             diagnosis.health == Health::Fine,
             troubles.is_empty(),
@@ -241,7 +270,7 @@ fn a_failing_one_says_when_it_failed_when_it_is_tried_and_when_it_is_given_up() 
         }),
         ..fine()
     };
-    let diagnosis = diagnose(&facts);
+    let diagnosis = diagnose(&facts, Audience::Owner);
     assert_eq!(diagnosis.gives_up_at, Some(ago(600).plus(HOUR)));
     for part in [
         "at 2027-01-15 07:59:50 UTC, the callback answered 500",
@@ -250,4 +279,17 @@ fn a_failing_one_says_when_it_failed_when_it_is_tried_and_when_it_is_given_up() 
     ] {
         assert!(diagnosis.text.contains(part), "{}", diagnosis.text);
     }
+}
+
+#[test]
+fn one_that_has_just_been_resumed_is_not_said_to_hang() {
+    let mut facts = Facts {
+        last_delivery_at: Some(ago(30)),
+        revived_at: ago(1),
+        ..fine()
+    };
+    wait(&mut facts, Some(ago(30)));
+    assert_eq!(diagnose(&facts, Audience::Operator).health, Health::Fine);
+    facts.revived_at = ago(10);
+    assert_eq!(diagnose(&facts, Audience::Operator).health, Health::Failing);
 }

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use super::backlog::{self, Backlog, Effort};
 use crate::core::Core;
-use crate::model::change::Changes;
-use crate::model::event::Gap;
+use crate::model::event::Missed;
 use crate::model::history::History;
 use crate::model::incident::IncidentKind;
 use crate::model::state::{RetryFor, Standing};
@@ -18,7 +17,7 @@ use crate::publisher::{PublisherConnection, Sources};
 use crate::service::count::EventCount;
 use crate::store::StoreError;
 use crate::store::incidents::LatestIncident;
-use crate::store::subscriptions::Listed;
+use crate::store::subscriptions::ListedSubscription;
 
 /// `checked_through` may lag by this much on top of the publisher's own intervals.
 const CHECK_SLACK: Duration = Duration::from_secs(60);
@@ -43,9 +42,16 @@ pub struct Facts {
     pub expires_at: Option<Timestamp>,
     /// Whether its row cannot be read.
     pub is_parked: bool,
+    /// Also while it is expired.
+    pub is_paused: bool,
     pub is_paused_by_owner: bool,
+    /// When a renewal or an action last gave it a fresh start.
+    pub revived_at: Timestamp,
     pub is_declared: bool,
+    pub is_pull: bool,
     pub is_renewed_by_hub: bool,
+    /// The hub has been trying to renew it for half of the time that it has for that.
+    pub is_renewal_overdue: bool,
     /// Whether it gets only some of what its source brings.
     pub is_filtered: bool,
     pub min_interval: Duration,
@@ -63,7 +69,7 @@ pub struct Facts {
 
     pub set_aside: usize,
     /// One that it has yet to be told of.
-    pub gap: Option<Gap>,
+    pub gap: Option<Missed>,
     /// The latest incident of each kind since it began.
     pub lost_at: Option<Timestamp>,
     pub missed_at: Option<Timestamp>,
@@ -84,6 +90,14 @@ pub struct Facts {
 }
 
 impl Facts {
+    pub fn can_skip(&self) -> bool {
+        !self.is_pull && !self.is_parked && self.history.is_none()
+    }
+
+    pub fn is_kept_by_hub(&self) -> bool {
+        self.is_declared || self.is_renewed_by_hub
+    }
+
     /// The time of an incident, unless someone has marked it as seen.
     pub fn unseen(&self, at: Option<Timestamp>) -> Option<Timestamp> {
         at.filter(|at| *at > self.acknowledged_at)
@@ -94,7 +108,7 @@ impl Facts {
 pub async fn gather(
     core: &Core,
     sources: &Sources,
-    rows: &[Listed],
+    rows: &[ListedSubscription],
     effort: Effort,
 ) -> Result<Vec<Facts>, StoreError> {
     if rows.is_empty() {
@@ -128,7 +142,7 @@ pub async fn gather(
 
 fn of_row(
     core: &Core,
-    row: &Listed,
+    row: &ListedSubscription,
     backlog: Backlog,
     source: SourceState,
     coverage: Coverage,
@@ -150,9 +164,17 @@ fn of_row(
         created_at: subscription.created_at,
         expires_at: subscription.expires_at,
         is_parked: row.unreadable.is_some(),
+        is_paused: subscription.paused,
         is_paused_by_owner: row.is_paused_by_owner,
+        revived_at: row.revived_at,
         is_declared: terms.options.declared_in.is_some(),
+        is_pull: terms.options.is_pull,
         is_renewed_by_hub: terms.options.renewed_for.is_some(),
+        is_renewal_overdue: terms
+            .options
+            .renewed_for
+            .zip(subscription.expires_at)
+            .is_some_and(|(lease, end)| end.since(now) < Duration::from_secs(lease.into()) / 4),
         is_filtered: terms.options.has_filter() || terms.topic.is_feed(),
         min_interval: settings.pace(terms).min_interval,
         lag: backlog.lag,
@@ -164,7 +186,9 @@ fn of_row(
         obstacle: progress.obstacle.clone(),
         shortfall: subscription.shortfall.as_ref().map(ToString::to_string),
         set_aside: row.set_aside,
-        gap: backlog.gap.or(subscription.untold_gap()),
+        gap: backlog
+            .gap
+            .or(subscription.pending_gap().map(|it| core.log.period_of(it))),
         lost_at: None,
         missed_at: None,
         retracted_at: None,
@@ -175,14 +199,14 @@ fn of_row(
         is_being_repaired: false,
         checked_within: CHECK_SLACK + interval * 2,
         retry_for: settings.delivery.retry_for,
-        expiry_grace: settings.delivery.expiry_grace,
+        expiry_grace: settings.expiry_grace(&terms.options),
         callback_timeout: settings.callbacks.timeout,
     }
 }
 
 async fn read_coverages(
     core: &Core,
-    rows: &[Listed],
+    rows: &[ListedSubscription],
 ) -> Result<HashMap<TopicKey, Coverage>, StoreError> {
     let topics = rows.iter().map(|row| row.subscription.terms.topic.clone());
     let topics: Vec<_> = topics.filter(|topic| !topic.is_hosted()).collect();
@@ -224,7 +248,7 @@ struct Losses {
 impl Losses {
     async fn read(
         core: &Core,
-        rows: &[Listed],
+        rows: &[ListedSubscription],
         coverages: &HashMap<TopicKey, Coverage>,
     ) -> Result<Self, StoreError> {
         let ids: Vec<_> = rows.iter().map(|row| row.subscription.id).collect();
@@ -279,7 +303,7 @@ impl Losses {
         facts.rejected_at = topics
             .filter_map(|it| latest(it, IncidentKind::Rejected))
             .max();
-        if subscription.terms.options.changes != Changes::ALL {
+        if !subscription.terms.options.changes.takes_all_data() {
             facts.retracted_at = latest(&subscription.terms.topic, IncidentKind::Retracted);
         }
         facts.missed_at =

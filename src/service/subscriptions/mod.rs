@@ -1,6 +1,8 @@
 //! Subscriptions as an operator or their owner sees them, and what these can do to one.
 
 mod actions;
+mod advice;
+mod audience;
 mod backlog;
 mod diagnosis;
 #[cfg(test)]
@@ -16,7 +18,10 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub(super) use actions::ask_for_resync;
 pub use actions::{Action, Done, Notice};
+pub use advice::Offer;
+use audience::Audience;
 pub use diagnosis::{Concern, Health};
 pub use record::{HistoryRecord, SubscriptionRecord};
 pub use replay::ReplayPlan;
@@ -32,9 +37,10 @@ use super::obstacle::Obstacle;
 use super::paging::{Listing, PageRequest};
 use super::preview::{EventRecord, PREVIEW_BYTES};
 use crate::core::Core;
+use crate::log::Span;
 use crate::model::event::{Event, Position, Since};
 use crate::model::state::Standing;
-use crate::model::subscription::SubscriptionId;
+use crate::model::subscription::{Subscription, SubscriptionId};
 use crate::model::time::Timestamp;
 use crate::publisher::Sources;
 use crate::store::StoreError;
@@ -123,7 +129,10 @@ impl Subscriptions {
     ) -> Result<Listing<SubscriptionRecord>, StoreError> {
         filter.owner = inspector.only_of().or(filter.owner);
         let _turn = self.turn_of(inspector).await?;
-        self.records(self.view_of(inspector), filter, page).await
+        self.records(self.view_of(inspector), filter, page, |row| {
+            self.audience(inspector, row)
+        })
+        .await
     }
 
     /// Its pages are counted off, so a subscription can move from one to another between two calls.
@@ -170,11 +179,16 @@ impl Subscriptions {
             ids.sort_by_cached_key(|id| Reverse(finding(id).map_or(0, |it| it.lag)));
         }
         let skipped = page.after.unwrap_or(0).max(0) as usize;
+        let total = Some(ids.len());
         let ids = page.cut_by_offset(ids.into_iter().skip(skipped).collect());
         let rows = subscriptions.listed(&ids.items).await?;
         Ok(Listing {
-            items: record::describe(&self.core, &self.sources, view, rows).await?,
+            items: record::describe(&self.core, &self.sources, view, rows, |row| {
+                self.audience(inspector, row)
+            })
+            .await?,
             next: ids.next,
+            total,
         })
     }
 
@@ -196,8 +210,38 @@ impl Subscriptions {
         listing.items.pop().ok_or(SubscriptionError::NotFound(id))
     }
 
+    /// Those that exist, for an operator.
+    pub async fn show_many(
+        &self,
+        observer: &Observer,
+        ids: &[SubscriptionId],
+    ) -> Result<Vec<SubscriptionRecord>, StoreError> {
+        let rows = self.core.store.subscriptions().listed(ids).await?;
+        let inspector = Inspector::Observer(observer.clone());
+        let audience = |row: &Subscription| self.audience(&inspector, row);
+        record::describe(
+            &self.core,
+            &self.sources,
+            self.view_of(&inspector),
+            rows,
+            audience,
+        )
+        .await
+    }
+
     fn view_of<'v>(&'v self, inspector: &'v Inspector) -> CallbackView<'v> {
         CallbackView::of(&self.core, &self.grants, inspector)
+    }
+
+    fn audience(&self, inspector: &Inspector, subscription: &Subscription) -> Audience {
+        let Inspector::Observer(observer) = inspector else {
+            return Audience::Owner;
+        };
+        if observer.may_act() && self.grants.may_show(observer, &subscription.terms.topic) {
+            Audience::Operator
+        } else {
+            Audience::Onlooker
+        }
     }
 
     /// Owners take turns with the status URLs.
@@ -245,7 +289,13 @@ impl Subscriptions {
             ..SubscriptionFilter::default()
         };
         let view = CallbackView::whole(&self.core);
-        let mut listing = self.records(view, filter, PageRequest::first(1)).await?;
+        let audience = |it: &Subscription| match it.terms.owner() {
+            Some(_) => Audience::Owner,
+            None => Audience::Subscriber,
+        };
+        let mut listing = self
+            .records(view, filter, PageRequest::first(1), audience)
+            .await?;
         Ok(listing.items.pop())
     }
 
@@ -254,13 +304,16 @@ impl Subscriptions {
         view: CallbackView<'_>,
         filter: SubscriptionFilter<'_>,
         page: PageRequest,
+        audience: impl Fn(&Subscription) -> Audience,
     ) -> Result<Listing<SubscriptionRecord>, StoreError> {
         let subscriptions = self.core.store.subscriptions();
         let rows = subscriptions.list(filter, page.paging()).await?;
         let rows = page.cut_by_id(rows, |row| row.subscription.id.0);
+        let rows = rows.counted(subscriptions.count_listed(filter)).await?;
         Ok(Listing {
-            items: record::describe(&self.core, &self.sources, view, rows.items).await?,
+            items: record::describe(&self.core, &self.sources, view, rows.items, audience).await?,
             next: rows.next,
+            total: rows.total,
         })
     }
 
@@ -278,13 +331,13 @@ impl Subscriptions {
         Ok(counts)
     }
 
-    /// The events that the callback could not take, oldest first, and how many there are in all.
+    /// The events that the callback could not take, oldest first.
     pub async fn set_aside(
         &self,
         inspector: &Inspector,
         id: SubscriptionId,
         page: PageRequest,
-    ) -> Result<(Listing<SetAsideRecord>, usize), SubscriptionError> {
+    ) -> Result<Listing<SetAsideRecord>, SubscriptionError> {
         self.load_granted(inspector, id).await?;
         let _turn = self.turn_of(inspector).await?;
         // One byte more than is shown tells whether a payload was cut.
@@ -300,7 +353,7 @@ impl Subscriptions {
             });
         }
         let listing = page.cut_by_id(records, |record| record.event.position.0);
-        Ok((listing, set_aside.count(id).await?))
+        Ok(listing.counted(set_aside.count(id)).await?)
     }
 
     pub async fn set_aside_event(
@@ -336,7 +389,7 @@ impl Subscriptions {
         let stored = self.load_granted(inspector, id).await?;
         let _turn = self.turn_of(inspector).await?;
         let after = self.core.log.cursor_at(Some(since)).await?;
-        Ok(ReplayPlan::of(&self.core, &stored.subscription, after).await?)
+        Ok(ReplayPlan::of(&self.core, &stored.subscription, Span::after(after)).await?)
     }
 
     pub async fn act(

@@ -3,35 +3,48 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::advice::{self, Offer};
+use super::audience::Audience;
 use super::backlog::Effort;
 use super::diagnosis::{Concern, Health, diagnose};
 use super::facts::{self, Facts};
 use crate::core::Core;
 use crate::model::change::Changes;
-use crate::model::event::{Gap, Position};
+use crate::model::doubt::Unjudged;
+use crate::model::event::{Gap, Missed, Position};
 use crate::model::key::KeyId;
 use crate::model::state::Standing;
-use crate::model::subscription::{FailedAttempt, Format, Progress, SubscriptionId};
+use crate::model::subscription::{FailedAttempt, Format, Progress, Subscription, SubscriptionId};
 use crate::model::time::Timestamp;
+use crate::model::topic::TopicKey;
 use crate::publisher::Sources;
 use crate::sensorthings::follow::{Compared, ServedBy};
 use crate::service::callback_view::CallbackView;
 use crate::service::count::EventCount;
 use crate::store::StoreError;
-use crate::store::subscriptions::Listed;
+use crate::store::subscriptions::ListedSubscription;
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 pub struct SubscriptionRecord {
     pub id: SubscriptionId,
     pub topic: String,
-    /// Only its origin, to an operator's key whose grants lack the topic.
+    /// The key of its feed, if that has an alarm. Unlike the URL, it says to whose grant that is narrowed.
+    #[serde(skip)]
+    pub alarm_feed: Option<TopicKey>,
+    /// Only its origin, to an operator's key whose grants lack the topic. Empty for a pull.
     pub callback: String,
+    /// Whether its subscriber fetches the events.
+    #[serde(default)]
+    pub pull: bool,
     pub state: Standing,
     pub health: Health,
     /// Why it is not fine, the worst first.
     pub concerns: Vec<Concern>,
     /// The same in words, with what to do about it.
     pub diagnosis: String,
+    /// What the caller may do to it, and would have an effect now.
+    #[serde(default)]
+    pub actions: Vec<Offer>,
     pub next_attempt_at: Option<Timestamp>,
     /// When the hub stops retrying, or stops keeping the events that are waiting.
     pub gives_up_at: Option<Timestamp>,
@@ -57,7 +70,10 @@ pub struct SubscriptionRecord {
     pub set_aside: usize,
     /// Positions among which it has missed events, until a delivery has said so.
     pub gap: Option<Gap>,
-    /// Null unless it asked for one, and the publisher had Observations.
+    /// The time in which those reached the hub, as an ISO 8601 interval.
+    #[serde(default)]
+    pub gap_period: Option<String>,
+    /// Null unless it asked for one.
     #[serde(default)]
     pub history: Option<HistoryRecord>,
     /// What `hub.since` asked for, and the hub did not hold.
@@ -103,9 +119,21 @@ pub struct SubscriptionRecord {
     /// Why backfill cannot repair its topic's gaps, or null if it can.
     #[serde(default)]
     pub backfill_limitation: Option<String>,
+    /// For a feed: what its rules could not judge since it began.
+    #[serde(default)]
+    pub unjudged: Option<Unjudged>,
 }
 
 impl SubscriptionRecord {
+    pub fn offers(&self, action: Offer) -> bool {
+        self.actions.contains(&action)
+    }
+
+    /// What stands for it in a list.
+    pub fn receiver(&self) -> &str {
+        if self.pull { "a pull" } else { &self.callback }
+    }
+
     pub fn waiting(&self) -> EventCount {
         EventCount {
             events: self.lag,
@@ -118,7 +146,7 @@ impl SubscriptionRecord {
 pub struct HistoryRecord {
     /// `latest`, or the first phenomenon time.
     pub from: String,
-    /// Observations that are done with, also those that a filter left out.
+    /// Observations that are done with, also those that a filter left out. A resync or a catch-up counts anew.
     pub observations: u64,
     pub complete: bool,
     /// Why the publisher could not be read at the last try.
@@ -129,8 +157,8 @@ impl HistoryRecord {
     fn of(progress: &Progress) -> Option<Self> {
         let history = progress.history.as_ref()?;
         Some(Self {
-            from: history.wanted.to_string(),
-            observations: history.mark.count,
+            from: history.wanted?.to_string(),
+            observations: history.mark.rows(),
             complete: history.is_sent,
             error: progress.obstacle.clone().filter(|_| !history.is_sent),
         })
@@ -141,20 +169,35 @@ pub async fn describe(
     core: &Core,
     sources: &Sources,
     view: CallbackView<'_>,
-    rows: Vec<Listed>,
+    rows: Vec<ListedSubscription>,
+    audience: impl Fn(&Subscription) -> Audience,
 ) -> Result<Vec<SubscriptionRecord>, StoreError> {
     let facts = facts::gather(core, sources, &rows, Effort::Exact).await?;
     Ok(rows
         .into_iter()
         .zip(facts)
-        .map(|(row, facts)| record(core, view, row, facts))
+        .map(|(row, facts)| record(core, view, audience(&row.subscription), row, facts))
         .collect())
 }
 
-fn record(core: &Core, view: CallbackView<'_>, row: Listed, facts: Facts) -> SubscriptionRecord {
+fn record(
+    core: &Core,
+    view: CallbackView<'_>,
+    audience: Audience,
+    row: ListedSubscription,
+    facts: Facts,
+) -> SubscriptionRecord {
     let settings = &core.settings;
     let keys = core.keys.table();
-    let diagnosis = diagnose(&facts);
+    let diagnosis = diagnose(&facts, audience);
+    let has_history = row
+        .subscription
+        .progress
+        .history
+        .as_ref()
+        .is_some_and(|it| it.wanted.is_some());
+    let mut actions = advice::offers(&facts, &diagnosis.concerns, audience);
+    actions.retain(|it| *it != Offer::Resync || has_history);
     let coverage = facts.coverage;
     let subscription = row.subscription;
     let cursor = subscription.cursor();
@@ -169,12 +212,18 @@ fn record(core: &Core, view: CallbackView<'_>, row: Listed, facts: Facts) -> Sub
 
     SubscriptionRecord {
         id: subscription.id,
+        alarm_feed: settings
+            .publishers
+            .has_alarm(&terms.topic)
+            .then(|| terms.topic.clone()),
         topic: terms.topic_url,
         callback: view.show(&terms.callback, &terms.topic).to_owned(),
+        pull: facts.is_pull,
         state: facts.state,
         health: diagnosis.health,
         concerns: diagnosis.concerns,
         diagnosis: diagnosis.text,
+        actions,
         next_attempt_at: diagnosis.next_attempt_at,
         gives_up_at: diagnosis.gives_up_at,
         oldest_waiting_at: facts.oldest_waiting_at,
@@ -189,7 +238,8 @@ fn record(core: &Core, view: CallbackView<'_>, row: Listed, facts: Facts) -> Sub
         created_at: subscription.created_at,
         cursor,
         set_aside: row.set_aside,
-        gap: facts.gap,
+        gap: facts.gap.map(|it| it.positions),
+        gap_period: facts.gap.map(Missed::period),
         history,
         shortfall: facts.shortfall,
         signed: terms.credentials.secret.is_some(),
@@ -211,5 +261,6 @@ fn record(core: &Core, view: CallbackView<'_>, row: Listed, facts: Facts) -> Sub
         checked_through: coverage.checked_through,
         compared: coverage.compared,
         backfill_limitation: coverage.limitation,
+        unjudged: coverage.unjudged,
     }
 }

@@ -16,6 +16,8 @@ use crate::store::StoreError;
 pub struct ReplayPlan {
     /// The position after which it starts.
     pub after: Position,
+    /// Where it ends. A replay that is given this sends just the events that are counted here.
+    pub through: Position,
     /// Those that are sent in addition to the ones that are waiting anyway.
     pub events: usize,
     /// Whether there may be more than were counted.
@@ -32,23 +34,22 @@ impl ReplayPlan {
     pub(super) async fn of(
         core: &Core,
         subscription: &Subscription,
-        after: Position,
+        span: Span,
     ) -> Result<Self, StoreError> {
-        let through = subscription.waiting_after();
-        let after = after.min(through);
-        let due = waiting::in_span(core, &subscription.terms, Span { after, through }).await?;
+        let through = span.through.min(subscription.waiting_after());
+        let after = span.after.min(through);
+        let due = waiting::in_span(core, subscription, Span { after, through }).await?;
         let from = due.first.map(|event| event.received_at);
-        let trimmed = core
-            .log
-            .trimmed(&Selector::of(&subscription.terms.topic))
-            .await?;
+        let selector = Selector::of(&subscription.terms.topic);
+        let lost = core.log.lost_after(&selector, after).await?;
         Ok(Self {
             after,
+            through,
             events: due.events.events,
             events_capped: due.events.is_capped,
             from,
             before_subscription: from.is_some_and(|from| from < subscription.created_at),
-            gap: Gap::between(after, trimmed.min(through)),
+            gap: lost.and_then(|it| Gap::between(it.first.previous(), it.last.min(through))),
         })
     }
 

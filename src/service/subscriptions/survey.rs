@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Mutex, watch};
 
+use super::audience::Audience;
 use super::backlog::Effort;
 use super::diagnosis::{Concern, diagnose};
 use super::facts;
@@ -109,7 +110,7 @@ impl Surveyor {
                 .await?;
             let all = facts::gather(&self.core, &self.sources, &rows, Effort::Survey).await?;
             for (row, facts) in rows.iter().zip(all) {
-                let concerns = diagnose(&facts).concerns;
+                let concerns = diagnose(&facts, Audience::Onlooker).concerns;
                 let lag = facts.lag.events;
                 if !concerns.is_empty() || lag > 0 {
                     findings.insert(row.subscription.id, Finding { concerns, lag });

@@ -6,9 +6,9 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
 use crate::core::Core;
-use crate::log::{ReadLimit, Selector, Span};
+use crate::log::{ReadLimit, Span};
 use crate::model::event::{Event, Position};
-use crate::model::subscription::{Subscription, Terms};
+use crate::model::subscription::Subscription;
 use crate::service::count::EventCount;
 use crate::store::StoreError;
 
@@ -42,25 +42,31 @@ pub async fn first(
         through: core.log.head().await?,
     };
     let deadline = Instant::now() + READ_WITHIN;
-    Ok(
-        read(core, &subscription.terms, span, Until::First, deadline)
-            .await?
-            .first,
-    )
+    Ok(read(core, subscription, span, Until::First, deadline)
+        .await?
+        .first)
 }
 
-pub async fn in_span(core: &Core, terms: &Terms, span: Span) -> Result<Due, StoreError> {
-    let mut stored = EventCount::default();
-    stored
-        .add(&core.log, &Selector::of(&terms.topic), span)
-        .await?;
-    count(core, terms, span, stored, Instant::now() + READ_WITHIN).await
+/// It reads every event, so the count is exact or capped.
+pub async fn in_span(
+    core: &Core,
+    subscription: &Subscription,
+    span: Span,
+) -> Result<Due, StoreError> {
+    read(
+        core,
+        subscription,
+        span,
+        Until::End,
+        Instant::now() + READ_WITHIN,
+    )
+    .await
 }
 
 /// `stored` is how many events its topic has in the span.
 pub async fn count(
     core: &Core,
-    terms: &Terms,
+    subscription: &Subscription,
     span: Span,
     stored: EventCount,
     deadline: Instant,
@@ -68,15 +74,15 @@ pub async fn count(
     if stored.events == 0 {
         return Ok(Due::default());
     }
-    if terms.options.has_filter() {
-        return read(core, terms, span, Until::End, deadline).await;
+    if subscription.terms.options.has_filter() {
+        return read(core, subscription, span, Until::End, deadline).await;
     }
     let until = if stored.events > MOST_READ_UNFILTERED {
         Until::First
     } else {
         Until::End
     };
-    let mut due = read(core, terms, span, until, deadline).await?;
+    let mut due = read(core, subscription, span, until, deadline).await?;
     if due.events.is_capped {
         due.events = stored;
     }
@@ -85,13 +91,16 @@ pub async fn count(
 
 async fn read(
     core: &Core,
-    terms: &Terms,
+    subscription: &Subscription,
     span: Span,
     until: Until,
     deadline: Instant,
 ) -> Result<Due, StoreError> {
     let mut due = Due::default();
+    let terms = &subscription.terms;
     let mut reader = core.reader(&terms.topic, &terms.options);
+    let history = subscription.progress.history.as_ref();
+    reader.is_mirror = history.is_some_and(|it| it.is_for_mirror(terms.options.changes));
     let mut cursor: Position = span.after;
     let mut limit = ReadLimit::events(if until == Until::First {
         1

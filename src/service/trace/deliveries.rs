@@ -10,7 +10,7 @@ use crate::core::Core;
 use crate::log::ReadLimit;
 use crate::model::attempt::{Attempt, TaggedAttempt, TopicTag};
 use crate::model::change::Changes;
-use crate::model::event::{Event, EventId, Origin};
+use crate::model::event::{Event, EventId};
 use crate::model::key::KeyId;
 use crate::model::subscription::{Options, Subscription, SubscriptionId};
 use crate::model::time::Timestamp;
@@ -33,8 +33,12 @@ const CLOCK_SKEW: Duration = Duration::from_secs(60);
 word_enum! {
     Fate {
         Delivered = "delivered",
+        /// A pull's reader has acknowledged an offset after it.
+        Acknowledged = "acknowledged",
         Waiting = "waiting",
         SetAside = "set_aside",
+        /// It was set aside, and then given up.
+        Discarded = "discarded",
         /// The subscription's filter or its `hub.changes` leaves it out.
         Filtered = "filtered",
         /// The subscription is past it, or has ended, and no delivery is on record.
@@ -227,15 +231,27 @@ impl Tracer<'_> {
             let attempts = attempts.iter().filter(|_| sent_as.is_some());
             let mut delivery = DeliveryTrace::of(subscription.id, attempts.map(|it| &it.attempt));
             let terms = &subscription.terms;
-            delivery.callback = Some(self.view.show(&terms.callback, &terms.topic).to_owned());
+            let callback = self.view.show(&terms.callback, &terms.topic);
+            delivery.callback = Some(
+                if terms.options.is_pull {
+                    "a pull"
+                } else {
+                    callback
+                }
+                .to_owned(),
+            );
             delivery.sent_as = sent_as
                 .filter(|id| *id != event.id)
                 .map(|id| id.to_string());
             let is_asked_for = terms.options.changes.includes(event.change);
+            let is_acknowledged =
+                terms.options.is_pull && is_past && event.position > subscription.skipped_through;
             delivery.state = match delivery.state {
                 Fate::Delivered => Fate::Delivered,
                 _ if holders.contains(&subscription.id) => Fate::SetAside,
+                Fate::Discarded if is_past => Fate::Discarded,
                 _ if sent_as.is_none() || !is_asked_for => Fate::Filtered,
+                _ if is_acknowledged => Fate::Acknowledged,
                 _ if is_past => Fate::Unrecorded,
                 _ => Fate::Waiting,
             };
@@ -256,8 +272,7 @@ impl Tracer<'_> {
         others: BTreeMap<SubscriptionId, Vec<&TaggedAttempt>>,
     ) -> Vec<DeliveryTrace> {
         let tags: Vec<_> = topics.iter().map(TopicTag::of).collect();
-        let is_for_all =
-            event.origin != Origin::Upload && self.core.settings.allows_in_webhooks(event);
+        let is_for_all = event.origin.is_for_all() && self.core.settings.allows_in_webhooks(event);
         let was_sent = |it: &&TaggedAttempt| {
             [it.attempt.first, it.attempt.last].contains(&event.position)
                 || (is_for_all && tags.contains(&it.topic))
@@ -282,7 +297,7 @@ impl Tracer<'_> {
         if !self.core.settings.allows_in_webhooks(event) {
             return Ok(None);
         }
-        if !terms.options.has_filter() && event.origin != Origin::Upload {
+        if !terms.options.has_filter() && event.origin.is_for_all() {
             return Ok(Some(event.id));
         }
         let options = Options {
@@ -290,6 +305,8 @@ impl Tracer<'_> {
             ..terms.options.clone()
         };
         let mut reader = self.core.reader(&terms.topic, &options);
+        let history = subscription.progress.history.as_ref();
+        reader.is_mirror = history.is_some_and(|it| it.is_for_mirror(terms.options.changes));
         let page = reader
             .read_after(event.position.previous(), ReadLimit::events(1))
             .await?;
@@ -303,8 +320,10 @@ impl DeliveryTrace {
     fn of<'a>(subscription: SubscriptionId, attempts: impl Iterator<Item = &'a Attempt>) -> Self {
         let mut delivered_at = None;
         let mut failures = Vec::new();
-        for Attempt { at, error, .. } in attempts {
+        let mut undelivered = Fate::Unrecorded;
+        for attempt @ Attempt { at, error, .. } in attempts {
             match error.clone() {
+                _ if attempt.is_discard() => undelivered = Fate::Discarded,
                 Some(error) => failures.push(FailureTrace { at: *at, error }),
                 None => delivered_at = delivered_at.or(Some(*at)),
             }
@@ -314,7 +333,7 @@ impl DeliveryTrace {
         Self {
             subscription,
             callback: None,
-            state: delivered_at.map_or(Fate::Unrecorded, |_| Fate::Delivered),
+            state: delivered_at.map_or(undelivered, |_| Fate::Delivered),
             delivered_at,
             sent_as: None,
             failed_attempts,

@@ -1,6 +1,7 @@
 //! The events that a trace is about.
 
 use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::TraceError;
@@ -9,10 +10,12 @@ use crate::log::ReadLimit;
 use crate::model::custom::CustomEvent;
 use crate::model::event::{Event, EventId, Position};
 use crate::model::key::KeyId;
-use crate::model::subscription::Subscription;
+use crate::model::sensorthings::{Entity, Version};
+use crate::model::subscription::{Options, Subscription};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::sensorthings::feed::Layout;
+use crate::sensorthings::feed::notice::Notice;
 use crate::sensorthings::odata::Path;
 use crate::settings::Publisher;
 use crate::store::StoreError;
@@ -40,10 +43,58 @@ impl From<Vec<Event>> for Found {
     }
 }
 
-pub async fn of_entity(core: &Core, url: &str) -> Result<Found, TraceError> {
+/// `name` is a URL, or such as `Observations(7)`, which is then looked for at every publisher.
+pub async fn of_entity(core: &Core, name: &str) -> Result<Found, TraceError> {
+    let mut publishers = Vec::from_iter(core.settings.publishers.iter());
+    publishers.retain(|it| it.is_sensorthings);
+    if name.contains("://") || publishers.is_empty() {
+        return at_url(core, name).await;
+    }
+    let mut all = Found::from(Vec::new());
+    for publisher in publishers {
+        let found = at_url(
+            core,
+            &format!(
+                "{}/{}/{name}",
+                publisher.public_root,
+                Version::V1_1.as_str()
+            ),
+        )
+        .await?;
+        all.events.extend(found.events);
+        all.is_truncated |= found.is_truncated;
+    }
+    all.events.sort_by_key(|event| event.position);
+    Ok(all)
+}
+
+/// Whether it is on the topic that the hub reads for its feeds.
+pub fn is_for_feeds(core: &Core, event: &Event) -> bool {
+    locate(core, &event.topic).is_some_and(|(_, topic)| Layout::is_source(&topic))
+}
+
+/// Such as `Observations(7)`.
+pub async fn entity_of(core: &Core, event: Arc<Event>) -> Result<Option<String>, StoreError> {
+    let (set, version) = match locate(core, &event.topic) {
+        Some((_, path)) => (path.last().name.clone(), path.version()),
+        None if event.topic.is_feed() => ("Observations".to_owned(), Version::V1_1),
+        None => return Ok(None),
+    };
+    let reader = core.reader(&event.topic, &Options::default());
+    let whole = reader.whole(event).await?;
+    let id = whole.and_then(|it| {
+        let own = Entity::parse(version, &it.payload)?.id();
+        own.or_else(|| Notice::observation_in(&it.payload).filter(|_| it.topic.is_feed()))
+    });
+    Ok(id.map(|id| format!("{set}({id})")))
+}
+
+async fn at_url(core: &Core, url: &str) -> Result<Found, TraceError> {
     let settings = &core.settings;
+    let publisher = settings.publishers.iter().find(|it| it.is_sensorthings);
+    let root = &publisher.ok_or(TraceError::NoEntities)?.public_root;
     let not_an_entity = || TraceError::NotAnEntity {
-        example: settings.topic_roots().swap_remove(0),
+        example: format!("{root}/"),
     };
     let entity = settings.key_of(url).map_err(|_| not_an_entity())?;
     let (publisher, path) = locate(core, &entity).ok_or_else(not_an_entity)?;
@@ -56,21 +107,33 @@ pub async fn of_entity(core: &Core, url: &str) -> Result<Found, TraceError> {
             of.id == publisher.id && topic.last().name == path.last().name
         })
     });
-    let is_for_feeds = |event: &&Event| {
-        locate(core, &event.topic).is_some_and(|(_, topic)| Layout::is_source(&topic))
-    };
+    let is_for_feeds = |event: &&Event| is_for_feeds(core, event);
     let is_truncated = events.len() >= VERSIONS_IN_LEDGER
         || events.iter().filter(is_for_feeds).count() > VERSIONS_IN_FEEDS;
-    let mut in_feeds = Vec::new();
+    let names_it = |event: &Event| {
+        let is_of_publisher = || {
+            settings
+                .publishers
+                .behind(&event.topic)
+                .is_some_and(|it| it.id == publisher.id)
+        };
+        let observation = if event.is_delete() {
+            Entity::parse(Version::V1_1, &event.payload).and_then(|it| it.id())
+        } else {
+            Notice::observation_in(&event.payload)
+        };
+        observation.as_ref() == Some(id) && is_of_publisher()
+    };
+    let mut in_feeds = BTreeSet::new();
     for event in events
         .iter()
         .rev()
         .filter(is_for_feeds)
         .take(VERSIONS_IN_FEEDS)
     {
-        in_feeds.extend(search.referring_to(event).await?);
+        in_feeds.extend(search.referring_to(event, names_it).await?);
     }
-    events.extend(search.at(&in_feeds).await?);
+    events.extend(search.at(&Vec::from_iter(in_feeds)).await?);
     events.sort_by_key(|event| event.position);
     Ok(Found {
         events,

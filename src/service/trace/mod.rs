@@ -25,7 +25,7 @@ use crate::store::StoreError;
 const WAIT_FOR_TURN: Duration = Duration::from_secs(20);
 
 pub enum Subject {
-    /// The URL of a SensorThings entity.
+    /// A SensorThings entity, by its URL or as `Observations(7)`.
     Entity(String),
     /// A `Webhook-Id`.
     Id(EventId),
@@ -33,7 +33,7 @@ pub enum Subject {
 }
 
 impl Subject {
-    /// For one field that takes all three. What is neither an id nor a position should be a URL.
+    /// For one field that takes all three. What is neither an id nor a position should be an entity.
     pub fn of_text(text: &str) -> Self {
         let text = text.trim().trim_matches(['"', '\'']);
         if let Ok(position) = text.parse() {
@@ -49,10 +49,12 @@ impl Subject {
 #[derive(Debug, thiserror::Error)]
 pub enum TraceError {
     #[error(
-        "entity must be the URL of an entity at a SensorThings publisher of this hub, such as \
-         {example}v1.1/Observations(12345)"
+        "entity must be one at a SensorThings publisher of this hub, such as Observations(12345) \
+         or the URL {example}v1.1/Observations(12345)"
     )]
     NotAnEntity { example: String },
+    #[error("this hub has no SensorThings publisher, so trace a Webhook-Id or a position")]
+    NoEntities,
     #[error("this node is working on other traces")]
     Busy,
     #[error(transparent)]
@@ -66,6 +68,20 @@ pub struct Trace {
     pub items: Vec<EventTrace>,
     /// Whether older versions, deliveries or attempts may be left out, as too many.
     pub truncated: bool,
+    /// Whether only the events that the caller's key may read were looked for.
+    #[serde(default)]
+    pub limited: bool,
+}
+
+impl Trace {
+    /// A clause, for when it has no items. It is the same whether or not others could see such an event.
+    pub fn why_empty(&self) -> &'static str {
+        if self.limited {
+            "this key has no grant for the event's topic, or there is no such event"
+        } else {
+            "the log has no such event, or no longer has; what was sent as a history is not traced"
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -74,6 +90,12 @@ pub struct EventTrace {
     pub id: String,
     pub position: Position,
     pub topic: String,
+    /// Such as `Observations(7)`, if the event names one.
+    #[serde(default)]
+    pub entity: Option<String>,
+    /// True if it is what the hub has read for its feeds, and no subscription was due it itself.
+    #[serde(default)]
+    pub only_for_feeds: bool,
     /// When the hub received it.
     pub time: Timestamp,
     pub origin: Origin,
@@ -131,15 +153,21 @@ impl Traces {
         }
         let view = CallbackView::of(core, &self.grants, inspector);
         let found = deliveries::of(core, &events, audience, view).await?;
+        let is_in_feeds = events.iter().any(|event| event.topic.is_feed());
         let mut items = Vec::new();
-        for (event, deliveries) in events.iter().zip(found.by_event) {
-            if audience.owner.is_some() && deliveries.is_empty() {
+        for (event, deliveries) in events.into_iter().map(Arc::new).zip(found.by_event) {
+            let only_for_feeds = deliveries.is_empty() && find::is_for_feeds(core, &event);
+            if (audience.owner.is_some() && deliveries.is_empty())
+                || (only_for_feeds && is_in_feeds)
+            {
                 continue;
             }
             items.push(EventTrace {
                 id: event.id.to_string(),
                 position: event.position,
                 topic: core.settings.url_of(&event.topic),
+                entity: find::entity_of(core, Arc::clone(&event)).await?,
+                only_for_feeds,
                 time: event.received_at,
                 origin: event.origin,
                 change: event.change,
@@ -148,6 +176,10 @@ impl Traces {
         }
         Ok(Trace {
             truncated: found.is_truncated || (is_truncated && !items.is_empty()),
+            limited: inspector
+                .identity()
+                .key()
+                .is_some_and(|key| key.is_limited()),
             items,
         })
     }

@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use tracing::Instrument;
 
+use crate::access::Refusal;
 use crate::cluster::Lease;
-use crate::keys::Refusal;
+use crate::model::event::Position;
 use crate::model::request::{Mode, Request, RequestId};
 use crate::outbound::{CallbackClient, Priority};
 use crate::service::obstacle::Obstacle;
@@ -49,6 +50,8 @@ pub struct Attempt<'a> {
     pub lease: &'a Lease,
     /// When waiting for a publisher, a broker or a blocked server ends.
     pub give_up_at: Instant,
+    /// From before its topic was opened.
+    pub head_when_asked: Position,
 }
 
 impl Attempt<'_> {

@@ -12,13 +12,11 @@ use crate::store;
 const TRIES_PER_LIFETIME: u32 = 20;
 const LEAST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-/// An outage may outlast the subscription by as long as its lifetime, and at least by this.
-const LEAST_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Has it tried again later, or denies the subscription. `extended` is when that ends.
 ///
 /// Even a callback that declines is asked again until then, since a proxy answers 404 for a server
-/// that is being replaced.
+/// that is being replaced. One that is out of reach is tried until its worker removes it.
 pub async fn fall_short(
     core: &Core,
     attempt: &Attempt<'_>,
@@ -26,20 +24,18 @@ pub async fn fall_short(
     halt: &Halt,
 ) -> store::Result<()> {
     let lifetime = Duration::from_secs(attempt.request.params.lease_seconds);
-    let patience = lifetime
-        .max(LEAST_PATIENCE)
-        .min(core.settings.limits.verify_for);
     let now = Timestamp::now();
     let give_up_at = match halt {
         Halt::Obstacle(Obstacle::Refused(_)) => now,
         Halt::Obstacle(Obstacle::Permanent(_)) => extended,
         Halt::Unconfirmed(error) if error.is_refusal() => extended,
-        _ => extended.plus(patience),
+        _ => Timestamp(i64::MAX),
     };
     let store = &core.store;
     let reason = halt.to_string();
     if now < give_up_at {
-        let pause = (lifetime / TRIES_PER_LIFETIME).clamp(LEAST_PAUSE, LONGEST_PAUSE);
+        let pause = (lifetime.max(now.since(extended)) / TRIES_PER_LIFETIME)
+            .clamp(LEAST_PAUSE, LONGEST_PAUSE);
         let at = now.plus(pause).min(give_up_at);
         let terms = &attempt.request.terms;
         return store

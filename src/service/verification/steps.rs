@@ -26,7 +26,6 @@ use tokio::time::sleep;
 use super::attempt::{Attempt, Blocked, Halt};
 use crate::cluster::Signal;
 use crate::core::Core;
-use crate::history;
 use crate::model::callback::Callback;
 use crate::model::event::Position;
 use crate::model::history::History;
@@ -36,11 +35,12 @@ use crate::model::shortfall::Shortfall;
 use crate::model::subscription::{Beginning, SubscriptionId, Terms};
 use crate::model::time::Timestamp;
 use crate::outbound::CallError;
+use crate::publisher::history;
 use crate::service::access::Grants;
 use crate::service::catalogue::NamedEvents;
 use crate::service::keys::Enforcement;
 use crate::service::obstacle::Obstacle;
-use crate::service::quotas::{Quotas, Reservation, Resource};
+use crate::service::quotas::{Quotas, Reservation};
 use crate::service::topics::Topics;
 use crate::store::retry_transient;
 use crate::store::topics::BRIEF_HOLD;
@@ -172,15 +172,10 @@ impl Steps {
         if attempt.is_subscribed() {
             return Ok(Vec::new());
         }
-        let quotas = &self.services.quotas;
-        let terms = &attempt.request.terms;
-        let mut room = quotas
-            .reserve_for_topic(Resource::Subscriptions, &terms.topic)
-            .await?;
-        if let Some(owner) = terms.owner() {
-            room.extend(quotas.reserve_for_key(owner).await?);
-        }
-        Ok(room)
+        self.services
+            .quotas
+            .reserve_for_subscription(&attempt.request.terms)
+            .await
     }
 
     async fn check_access(&self, terms: &Terms) -> Result<(), Obstacle> {
@@ -196,7 +191,9 @@ impl Steps {
         match params.history {
             Some(wanted) if !attempt.is_subscribed() => {
                 let cursor = self.first_cursor(attempt).await;
-                Ok(history::begin(&self.core, &terms.topic, wanted, cursor).await?)
+                Ok(Some(
+                    history::begin(&self.core, &terms.topic, wanted, cursor).await?,
+                ))
             }
             _ => Ok(None),
         }
@@ -215,7 +212,13 @@ impl Steps {
     async fn first_cursor(&self, attempt: &Attempt<'_>) -> Position {
         let since = attempt.request.params.since;
         let read = || self.core.log.cursor_at(since);
-        let cursor = retry_transient("reading the log's head", read).await;
+        let mut cursor = retry_transient("reading the log's head", read).await;
+        let Request { terms, params, .. } = &attempt.request;
+        if since.is_none() && params.history.is_none() {
+            cursor = self
+                .core
+                .first_cursor(&terms.topic, attempt.head_when_asked, cursor);
+        }
         let keep = || {
             self.core
                 .store
@@ -324,8 +327,14 @@ impl Steps {
     async fn remove(&self, attempt: &Attempt<'_>) {
         let store = &self.core.store;
         let terms = &attempt.request.terms;
+        let ids = Vec::from_iter(attempt.existing.as_ref().map(|it| it.id));
+        let read = || store.subscriptions().get_many(&ids);
+        let stored = retry_transient("reading a subscription", read).await;
         let confirm = || store.requests().confirm_unsubscribe(attempt.id, terms.key);
         if let Some(removed) = retry_transient("removing a subscription", confirm).await {
+            for subscription in &stored {
+                self.core.note_events_left(subscription).await;
+            }
             self.note_history(removed, terms, "unsubscribed");
         }
         self.announce_verified();

@@ -13,6 +13,7 @@ use super::renewal;
 use super::steps::Steps;
 use crate::cluster::Lease;
 use crate::core::Core;
+use crate::model::event::Position;
 use crate::model::incident::{Incident, IncidentKind};
 use crate::model::request::{Mode, Request, RequestId, RequestStatus};
 use crate::model::subscription::SubscriptionKey;
@@ -40,6 +41,7 @@ pub enum Ending {
 /// What lasts from one attempt at a request to the next.
 struct Retries {
     give_up_at: Instant,
+    head_when_asked: Position,
     /// The transient obstacle that the request's status URL shows.
     shown_reason: String,
 }
@@ -79,6 +81,7 @@ impl Verifier {
         let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
         let mut retries = Retries {
             give_up_at: Instant::now() + self.core.settings.limits.verify_for,
+            head_when_asked: self.core.log.seen_head(),
             shown_reason: String::new(),
         };
         loop {
@@ -133,6 +136,7 @@ impl Verifier {
             existing: pending.existing,
             lease,
             give_up_at: retries.give_up_at,
+            head_when_asked: retries.head_when_asked,
         };
 
         let outcome = match attempt.request.mode {

@@ -21,7 +21,7 @@ const TOPICS_AT_ONCE: usize = 5000;
 /// broken off longer ago than this many events is begun again.
 const MAX_EVENTS_SINCE: i64 = 500_000;
 
-pub enum Listed {
+pub enum ListingProgress {
     Some { percent: u8 },
     All,
 }
@@ -42,11 +42,11 @@ pub async fn begin_listing(transaction: &mut Transaction<'_>) -> Result<()> {
     transaction.script(begin).await
 }
 
-pub async fn list_more_topics(transaction: &mut Transaction<'_>) -> Result<Listed> {
+pub async fn list_more_topics(transaction: &mut Transaction<'_>) -> Result<ListingProgress> {
     let highest = sql("SELECT max(id) AS id FROM hub_log_topics");
     let highest: Option<i64> = transaction.run(highest).await?.one()?.get("id")?;
     let Some(next) = highest.map_or(Some(i64::MIN), |id| id.checked_add(1)) else {
-        return Ok(Listed::All);
+        return Ok(ListingProgress::All);
     };
     let list = sql("WITH RECURSIVE hashes (hash) AS (
              SELECT min(topic_hash) FROM hub_events WHERE topic_hash >= $1
@@ -65,11 +65,11 @@ pub async fn list_more_topics(transaction: &mut Transaction<'_>) -> Result<Liste
     Ok(match ids.iter().max() {
         Some(highest) if ids.len() == TOPICS_AT_ONCE => {
             let share = highest.abs_diff(i64::MIN) as f64 / u64::MAX as f64;
-            Listed::Some {
+            ListingProgress::Some {
                 percent: (share * 100.0) as u8,
             }
         }
-        _ => Listed::All,
+        _ => ListingProgress::All,
     })
 }
 

@@ -4,6 +4,7 @@
 //! nothing. Each step reads a page at a time, which bounds its memory however large the store is.
 
 mod admissions;
+mod crossings;
 mod keys;
 mod ledgers;
 mod sweeps;
@@ -29,6 +30,7 @@ impl Conversion<'_, '_> {
         // Before the keys change, since format 2 made its marks from them.
         admissions::record(&mut self).await?;
         keys::make_canonical(&mut self).await?;
+        crossings::turn_into_alarms(&mut self).await?;
         sweeps::turn_into_starts(&mut self).await?;
         ledgers::begin(&mut self).await
     }

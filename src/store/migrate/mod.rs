@@ -5,6 +5,7 @@
 
 mod format_2;
 mod format_3;
+pub mod moving;
 
 use std::time::Duration;
 
@@ -268,8 +269,8 @@ impl<'s> Schema<'s> {
             let listed = format_2::list_more_topics(&mut transaction).await?;
             transaction.commit().await?;
             match listed {
-                format_2::Listed::Some { percent } => progress.show(percent),
-                format_2::Listed::All => break,
+                format_2::ListingProgress::Some { percent } => progress.show(percent),
+                format_2::ListingProgress::All => break,
             }
         }
         Ok(())

@@ -34,6 +34,8 @@ pub struct Sql {
     text: Cow<'static, str>,
     values: Vec<Value>,
     rows: Option<Vec<Vec<Value>>>,
+    /// Each with its placeholder.
+    further_rows: Vec<(&'static str, Vec<Vec<Value>>)>,
 }
 
 /// `text` must be built from literals and numbers only.
@@ -42,6 +44,7 @@ pub fn sql(text: impl Into<Cow<'static, str>>) -> Sql {
         text: text.into(),
         values: Vec::new(),
         rows: None,
+        further_rows: Vec::new(),
     }
 }
 
@@ -55,6 +58,12 @@ impl Sql {
     /// With no rows the statement is not run. SQLite may run it several times, with some rows each.
     pub fn rows(mut self, rows: impl IntoIterator<Item = Vec<Value>>) -> Self {
         self.rows = Some(rows.into_iter().collect());
+        self
+    }
+
+    /// Another table, for a placeholder of its own. Only Postgres takes one, and it must have rows.
+    pub fn further_rows(mut self, placeholder: &'static str, rows: Vec<Vec<Value>>) -> Self {
+        self.further_rows.push((placeholder, rows));
         self
     }
 
@@ -109,20 +118,29 @@ impl Sql {
                 .replace("IN ({rows})", &format!("= ANY{arrays}"))
                 .into();
         }
-        let text = text
+        let mut text = text
             .replace(
                 "{now}",
                 "(extract(epoch FROM clock_timestamp()) * 1000)::bigint",
             )
             .replace("{lock}", "FOR KEY SHARE")
             .replace("{rows}", &format!("SELECT * FROM unnest{arrays}"));
+        let mut bound = self.values.len() + columns;
+        for (placeholder, rows) in &self.further_rows {
+            let arrays = parameter_list('$', bound, rows[0].len());
+            text = text.replace(placeholder, &format!("SELECT * FROM unnest{arrays}"));
+            bound += rows[0].len();
+        }
 
         let mut query = sqlx::query(AssertSqlSafe(text));
         for value in &self.values {
             query = value.bind_on_postgres(query);
         }
-        for column in 0..columns {
-            query = value::bind_column_on_postgres(query, rows, column);
+        let further = self.further_rows.iter().map(|(_, rows)| rows.as_slice());
+        for rows in [rows].into_iter().chain(further) {
+            for column in 0..rows.first().map_or(0, Vec::len) {
+                query = value::bind_column_on_postgres(query, rows, column);
+            }
         }
         let found = query.fetch_all(connection).await?;
         Ok(found.into_iter().map(Row::Postgres).collect())

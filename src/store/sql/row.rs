@@ -35,6 +35,10 @@ impl Row {
         Ok(usize::try_from(self.get::<i64>(column)?).unwrap_or(0))
     }
 
+    pub fn size(&self, column: &str) -> Result<u64> {
+        Ok(self.count(column)? as u64)
+    }
+
     pub fn position(&self, column: &str) -> Result<Position> {
         self.get(column).map(Position)
     }

@@ -22,6 +22,8 @@ type SqliteQuery<'q> = Query<'q, Sqlite, SqliteArguments>;
 pub enum Value {
     Bool(Option<bool>),
     Int(Option<i64>),
+    /// The bits of a float, which can be compared and sorted as the others can.
+    Float(Option<u64>),
     Text(Option<String>),
     Bytes(Option<Bytes>),
     /// An array on Postgres, and a JSON array on SQLite. It cannot be a cell of a row.
@@ -47,6 +49,7 @@ macro_rules! conversions {
 conversions! {
     bool => Bool(bool::from);
     i64 => Int(i64::from);
+    f64 => Float(f64::to_bits);
     usize => Int(|count| i64::try_from(count).unwrap_or(i64::MAX));
     Duration => Int(|duration| i64::try_from(duration.as_millis()).unwrap_or(i64::MAX));
     Position => Int(|position| position.0);
@@ -77,6 +80,7 @@ impl Value {
         match self {
             Self::Bool(value) => query.bind(value),
             Self::Int(value) => query.bind(value),
+            Self::Float(bits) => query.bind(bits.map(f64::from_bits)),
             Self::Text(value) => query.bind(value),
             Self::Bytes(value) => query.bind(value.as_deref()),
             Self::Texts(values) => query.bind(values),
@@ -87,6 +91,7 @@ impl Value {
         match self {
             Self::Bool(value) => query.bind(value),
             Self::Int(value) => query.bind(value),
+            Self::Float(bits) => query.bind(bits.map(f64::from_bits)),
             Self::Text(value) => query.bind(value.as_deref()),
             Self::Bytes(value) => query.bind(value.as_deref()),
             Self::Texts(values) => query.bind(serde_json::to_string(values).ok()),
@@ -112,6 +117,7 @@ pub(super) fn bind_column_on_postgres<'q>(
     match rows[0][column] {
         Value::Bool(_) => bind_cells!(Bool(value) => *value),
         Value::Int(_) => bind_cells!(Int(value) => *value),
+        Value::Float(_) => bind_cells!(Float(bits) => bits.map(f64::from_bits)),
         Value::Text(_) => bind_cells!(Text(value) => value.as_deref()),
         Value::Bytes(_) => bind_cells!(Bytes(value) => value.as_deref()),
         Value::Texts(_) => unreachable!("a list is never a cell of a row"),

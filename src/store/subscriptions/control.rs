@@ -33,6 +33,7 @@ fn revive(id: SubscriptionId, assignments: &[&str]) -> Sql {
         "generation = generation + 1",
         "state = CASE WHEN failing_since IS NULL AND unreadable IS NULL THEN state ELSE $2 END",
         "failing_since = NULL",
+        "revived_at = {now}",
     ];
     let assignments = [&fresh_start, assignments].concat().join(", ");
     sql(format!(
@@ -66,16 +67,35 @@ impl Subscriptions<'_> {
     }
 
     /// Leaves a message for the worker, which alone knows how far it has got. If an earlier one is
-    /// still waiting, the replay starts at the earlier of the two positions.
-    pub async fn request_replay(self, id: SubscriptionId, after: Position) -> Result<()> {
+    /// still waiting, the replay covers both.
+    pub async fn request_replay(
+        self,
+        id: SubscriptionId,
+        after: Position,
+        through: Position,
+    ) -> Result<()> {
         let assignments = [
             "replays_asked = replays_asked + 1",
             "skipped_through = CASE WHEN skipped_through < $3 THEN skipped_through ELSE $3 END",
             "replay_after = CASE WHEN replays_started < replays_asked AND replay_after < $3
                                  THEN replay_after ELSE $3 END",
+            "replay_through = CASE WHEN replays_started < replays_asked AND replay_through > $4
+                                   THEN replay_through ELSE $4 END",
         ];
-        let statement = revive(id, &assignments).bind(after);
+        let statement = revive(id, &assignments).bind(after).bind(through);
         self.0.lanes.write.execute(statement).await
+    }
+
+    pub async fn request_resync(self, ids: &[SubscriptionId]) -> Result<()> {
+        let statement = sql("UPDATE hub_subscriptions SET generation = generation + 1,
+                 resync_asked_at = CASE WHEN resync_asked_at < {now} THEN {now}
+                                        ELSE resync_asked_at + 1 END
+             WHERE id IN ({rows})");
+        self.0
+            .lanes
+            .write
+            .execute(statement.column(ids.iter().copied()))
+            .await
     }
 
     /// `None` if the subscription is gone.

@@ -12,7 +12,7 @@ use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::model::word::word_enum;
 use crate::store::error::Result;
-use crate::store::paging::{Paging, containing};
+use crate::store::paging::{Paging, containing, feed_with_words};
 use crate::store::sql::{Rows, Sql, sql};
 
 /// As `Subscription::standing` has it, with the time as `$1`.
@@ -33,7 +33,7 @@ pub struct SubscriptionFilter<'f> {
     pub search: Option<&'f str>,
 }
 
-pub struct Listed {
+pub struct ListedSubscription {
     pub subscription: Subscription,
     /// Why its row cannot be read, if it is parked.
     pub unreadable: Option<String>,
@@ -41,6 +41,7 @@ pub struct Listed {
     pub set_aside: usize,
     pub is_paused_by_owner: bool,
     pub acknowledged_at: Timestamp,
+    pub revived_at: Timestamp,
 }
 
 /// What a search looks at.
@@ -65,7 +66,7 @@ word_enum! {
 const SET_ASIDE: &str = "(SELECT count(*) FROM hub_set_aside WHERE subscription_id = hub_subscriptions.id) AS set_aside";
 
 impl SubscriptionFilter<'_> {
-    /// `rest` follows the conditions, and can use `$9` on.
+    /// `rest` follows the conditions, and can use `$10` on.
     fn select(self, columns: &str, rest: &str) -> Sql {
         // Written out, since an index is chosen by the statement's text.
         let is_owned = match self.owner {
@@ -83,7 +84,7 @@ impl SubscriptionFilter<'_> {
                AND ($4 IS NULL OR {STANDING} = $4)
                AND ($5 IS NULL OR topic = $5) AND {is_owned}
                AND (lower(topic_url || ' ' || topic || ' ' || callback) LIKE lower($6) ESCAPE '!'
-                    OR id = $7)
+                    OR lower(topic) LIKE lower($9) ESCAPE '!' OR id = $7)
              {rest}"
         ))
         .bind(Timestamp::now())
@@ -94,18 +95,33 @@ impl SubscriptionFilter<'_> {
         .bind(containing(self.search))
         .bind(search.parse::<i64>().unwrap_or(0))
         .bind(self.owner)
+        .bind(feed_with_words(self.search))
     }
 }
 
 impl Subscriptions<'_> {
     /// Oldest first.
-    pub async fn list(self, filter: SubscriptionFilter<'_>, paging: Paging) -> Result<Vec<Listed>> {
+    pub async fn list(
+        self,
+        filter: SubscriptionFilter<'_>,
+        paging: Paging,
+    ) -> Result<Vec<ListedSubscription>> {
         let statement = filter.select(
             &format!("{COLUMNS}, {SET_ASIDE}"),
-            "AND id > $9 ORDER BY id LIMIT $10",
+            "AND id > $10 ORDER BY id LIMIT $11",
         );
         self.load_listed(statement.bind(paging.above()).bind(paging.limit))
             .await
+    }
+
+    pub async fn count_listed(self, filter: SubscriptionFilter<'_>) -> Result<usize> {
+        let rows = self
+            .0
+            .lanes
+            .report
+            .run(filter.select("count(*) AS total", ""))
+            .await?;
+        rows.one()?.count("total")
     }
 
     /// Oldest first.
@@ -116,7 +132,7 @@ impl Subscriptions<'_> {
     ) -> Result<Vec<SubscriptionUrls>> {
         let statement = filter.select(
             "id, topic_url, topic, callback",
-            "AND id > $9 ORDER BY id LIMIT $10",
+            "AND id > $10 ORDER BY id LIMIT $11",
         );
         let statement = statement.bind(paging.above()).bind(paging.limit);
         self.0.lanes.report.run(statement).await?.each(|row| {
@@ -145,7 +161,7 @@ impl Subscriptions<'_> {
     }
 
     /// Those that still exist, in the order given.
-    pub async fn listed(self, ids: &[SubscriptionId]) -> Result<Vec<Listed>> {
+    pub async fn listed(self, ids: &[SubscriptionId]) -> Result<Vec<ListedSubscription>> {
         let statement = sql(format!(
             "SELECT {COLUMNS}, {SET_ASIDE} FROM hub_subscriptions WHERE id IN ({{rows}})"
         ));
@@ -156,15 +172,16 @@ impl Subscriptions<'_> {
         Ok(rows)
     }
 
-    async fn load_listed(self, statement: Sql) -> Result<Vec<Listed>> {
+    async fn load_listed(self, statement: Sql) -> Result<Vec<ListedSubscription>> {
         self.0.lanes.report.run(statement).await?.each(|row| {
             let stored = read_to_show(self.0, row)?;
-            Ok(Listed {
+            Ok(ListedSubscription {
                 subscription: stored.subscription,
                 unreadable: stored.unreadable,
                 set_aside: row.count("set_aside")?,
                 is_paused_by_owner: row.get("paused_by_owner").unwrap_or_default(),
                 acknowledged_at: row.time("acknowledged_at").unwrap_or(Timestamp(0)),
+                revived_at: row.time("revived_at").unwrap_or(Timestamp(0)),
             })
         })
     }

@@ -9,7 +9,7 @@ use crate::model::topic::TopicKey;
 use crate::store::error::Result;
 use crate::store::sql::{Rows, sql};
 
-/// A subscription that is sent nothing.
+/// A subscription that is sent nothing, or has no worker.
 pub struct Halted {
     pub id: SubscriptionId,
     pub topic: TopicKey,
@@ -22,7 +22,8 @@ impl Subscriptions<'_> {
         let statement = sql(
             "SELECT id, topic, position, skipped_through, gap_noted_through
              FROM hub_subscriptions
-             WHERE paused OR state = 'disabled' OR unreadable IS NOT NULL OR expires_at <= $1",
+             WHERE paused OR state = 'disabled' OR unreadable IS NOT NULL OR expires_at <= $1
+                OR kind = 'pull'",
         );
         let rows = self
             .0

@@ -7,9 +7,10 @@ mod listing;
 mod losses;
 mod owned;
 mod parking;
+mod pulls;
 
 pub use control::{Pauser, ReplayState};
-pub use listing::{Listed, SubscriptionFilter, SubscriptionOrder};
+pub use listing::{ListedSubscription, SubscriptionFilter, SubscriptionOrder};
 pub use parking::Stored;
 
 use super::Store;
@@ -104,6 +105,10 @@ impl Subscriptions<'_> {
     pub async fn to_topic(self, topic: &TopicKey) -> Result<Vec<Subscription>> {
         let statement = select("topic_hash = $1 AND topic = $2");
         self.load(statement.bind(topic.hash64()).bind(topic)).await
+    }
+
+    pub async fn with_history(self) -> Result<Vec<Subscription>> {
+        self.load(select("history <> 'null'")).await
     }
 
     /// Those that came with `hub.accepts`.
@@ -246,6 +251,7 @@ pub(super) fn upsert_all(rows: Vec<Vec<Value>>) -> Sql {
              renew_at = excluded.renew_at,
              state = $1,
              failing_since = NULL,
+             revived_at = excluded.created_at,
              unreadable = NULL,
              generation = hub_subscriptions.generation + 1
          RETURNING id, generation, request_id AS asked_for"

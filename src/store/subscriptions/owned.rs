@@ -42,7 +42,7 @@ impl Subscriptions<'_> {
     ) -> Result<Vec<(Admission, TopicKey)>> {
         let statement = sql(
             "SELECT DISTINCT owner, token_mark, topic FROM hub_subscriptions
-             WHERE shard = $1 AND owner IS NULL AND kind = 'websub'
+             WHERE shard = $1 AND owner IS NULL AND kind <> 'declared'
                  AND COALESCE(token_mark <> $2, TRUE)",
         );
         let rows = self.0.lanes.report.run(statement.bind(shard).bind(present));
@@ -57,7 +57,7 @@ impl Subscriptions<'_> {
         topic: &TopicKey,
     ) -> Result<Vec<Subscription>> {
         let statement = select(
-            "topic_hash = $1 AND topic = $2 AND kind = 'websub'
+            "topic_hash = $1 AND topic = $2 AND kind <> 'declared'
              AND owner IS NOT DISTINCT FROM $3 AND token_mark IS NOT DISTINCT FROM $4",
         )
         .bind(topic.hash64())

@@ -91,6 +91,8 @@ fn read(store: &Store, row: &Row) -> Result<Subscription> {
         replays,
         pending_replay,
         paused: row.get("paused")?,
+        replay_through: row.position("replay_through")?,
+        resync_asked_at: row.get("resync_asked_at")?,
         skipped_through: row.position("skipped_through")?,
         gap_noted_through: row.position("gap_noted_through")?,
         retry_set_aside: row.get("retry_set_aside")?,
@@ -121,7 +123,10 @@ fn salvage(row: &Row) -> Result<Subscription> {
         Ok(digest) => SubscriptionKey(digest),
         Err(_) => SubscriptionKey::of(&topic, &callback),
     };
-    let mut options = Options::default();
+    let mut options = Options {
+        is_pull: text("kind") == SubscriptionKind::Pull.as_str(),
+        ..Options::default()
+    };
     let mut admission = read_admission(row, "").unwrap_or(Admission::Stranger);
     if text("kind") == SubscriptionKind::Declared.as_str() {
         let stored: Options = row.json("options").unwrap_or_default();
@@ -143,6 +148,8 @@ fn salvage(row: &Row) -> Result<Subscription> {
         replays: 0,
         pending_replay: None,
         paused: false,
+        replay_through: Position::START,
+        resync_asked_at: 0,
         skipped_through: Position::START,
         gap_noted_through: Position::START,
         retry_set_aside: false,

@@ -12,12 +12,12 @@ pub const MAX_PATTERNS: usize = 16;
 pub struct SyntaxError {
     /// How many characters come before the fault.
     pub position: usize,
-    problem: Problem,
+    problem: RqlProblem,
 }
 
 impl SyntaxError {
     /// `before` is the part of the filter that comes before the fault.
-    pub(super) fn after(before: &str, problem: Problem) -> Self {
+    pub(super) fn after(before: &str, problem: RqlProblem) -> Self {
         Self {
             position: before.chars().count(),
             problem,
@@ -26,7 +26,7 @@ impl SyntaxError {
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Problem {
+pub enum RqlProblem {
     #[error("the filter is longer than {MAX_FILTER_BYTES} bytes")]
     TooLong,
     #[error("the filter nests deeper than {MAX_DEPTH} levels")]

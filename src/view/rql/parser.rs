@@ -2,17 +2,25 @@
 
 use serde_json::Value;
 
-use super::error::{MAX_DEPTH, MAX_PATTERN_BYTES, MAX_PATTERNS, Problem, SyntaxError};
+use super::error::{MAX_DEPTH, MAX_PATTERN_BYTES, MAX_PATTERNS, RqlProblem, SyntaxError};
 use super::operator::Operator;
 use super::scanner::Scanner;
 use crate::view::like::{Case, Pattern};
 use crate::view::path::Path;
-use crate::view::predicate::{Comparison, Order, Predicate};
+use crate::view::predicate::{Comparison, Order, Predicate, Relation};
 use crate::view::values::Literals;
 
-pub fn parse(text: &str) -> Result<Predicate, SyntaxError> {
+/// What a value can be compared with.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Operands {
+    Literals,
+    PathsToo,
+}
+
+pub fn parse(text: &str, operands: Operands) -> Result<Predicate, SyntaxError> {
     let mut parser = Parser {
         scanner: Scanner::new(text),
+        operands,
         pattern_count: 0,
     };
     let predicate = parser.query(1)?;
@@ -22,6 +30,7 @@ pub fn parse(text: &str) -> Result<Predicate, SyntaxError> {
 
 struct Parser<'t> {
     scanner: Scanner<'t>,
+    operands: Operands,
     pattern_count: usize,
 }
 
@@ -30,7 +39,7 @@ impl Parser<'_> {
     fn query(&mut self, depth: usize) -> Result<Predicate, SyntaxError> {
         let operator = self.scanner.peek_operator()?;
         if depth > MAX_DEPTH {
-            return Err(self.scanner.error(Problem::TooDeep));
+            return Err(self.scanner.error(RqlProblem::TooDeep));
         }
         self.scanner.skip_word();
         self.scanner.expect('(')?;
@@ -39,13 +48,13 @@ impl Parser<'_> {
             Operator::Or => Predicate::Any(self.queries(depth + 1)?),
             Operator::Not => Predicate::Not(Box::new(self.query(depth + 1)?)),
             Operator::Exists => Predicate::Exists(self.scanner.path()?),
-            Operator::Equal => self.equal()?,
-            Operator::NotEqual => self.not_equal()?,
+            Operator::Equal => self.relation(Relation::Equal)?,
+            Operator::NotEqual => self.relation(Relation::Differs)?,
             Operator::In => self.one_of()?,
-            Operator::Greater => self.ordered(Order::Greater)?,
-            Operator::GreaterOrEqual => self.ordered(Order::GreaterOrEqual)?,
-            Operator::Less => self.ordered(Order::Less)?,
-            Operator::LessOrEqual => self.ordered(Order::LessOrEqual)?,
+            Operator::Greater => self.relation(Relation::Order(Order::Greater))?,
+            Operator::GreaterOrEqual => self.relation(Relation::Order(Order::GreaterOrEqual))?,
+            Operator::Less => self.relation(Relation::Order(Order::Less))?,
+            Operator::LessOrEqual => self.relation(Relation::Order(Order::LessOrEqual))?,
             Operator::Like => self.like(Case::Sensitive)?,
             Operator::LikeInAnyCase => self.like(Case::Insensitive)?,
         };
@@ -69,19 +78,18 @@ impl Parser<'_> {
         Ok(path)
     }
 
-    fn equal(&mut self) -> Result<Predicate, SyntaxError> {
+    fn relation(&mut self, relation: Relation) -> Result<Predicate, SyntaxError> {
         let path = self.compared_path()?;
+        if self.operands == Operands::PathsToo && self.scanner.is_at_path() {
+            return Ok(Predicate::Relate(path, relation, self.scanner.path()?));
+        }
         let literal = self.scanner.literal()?;
-        Ok(Predicate::Compare(
-            path,
-            Comparison::In(Literals::new(vec![literal])),
-        ))
-    }
-
-    fn not_equal(&mut self) -> Result<Predicate, SyntaxError> {
-        let path = self.compared_path()?;
-        let literal = self.scanner.literal()?;
-        Ok(Predicate::Compare(path, Comparison::Differs(literal)))
+        let comparison = match relation {
+            Relation::Equal => Comparison::In(Literals::new(vec![literal])),
+            Relation::Differs => Comparison::Differs(literal),
+            Relation::Order(order) => Comparison::Order(order, literal),
+        };
+        Ok(Predicate::Compare(path, comparison))
     }
 
     fn one_of(&mut self) -> Result<Predicate, SyntaxError> {
@@ -96,12 +104,6 @@ impl Parser<'_> {
         ))
     }
 
-    fn ordered(&mut self, order: Order) -> Result<Predicate, SyntaxError> {
-        let path = self.compared_path()?;
-        let literal = self.scanner.literal()?;
-        Ok(Predicate::Compare(path, Comparison::Order(order, literal)))
-    }
-
     fn like(&mut self, case: Case) -> Result<Predicate, SyntaxError> {
         let path = self.compared_path()?;
         let pattern = self.pattern(case)?;
@@ -111,7 +113,7 @@ impl Parser<'_> {
     fn pattern(&mut self, case: Case) -> Result<Pattern, SyntaxError> {
         self.scanner.skip_space();
         // Made before the pattern is read, so that it points at the pattern's start.
-        let bad_pattern = self.scanner.error(Problem::BadPattern);
+        let bad_pattern = self.scanner.error(RqlProblem::BadPattern);
         let Value::String(pattern) = self.scanner.literal()? else {
             return Err(bad_pattern);
         };

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::error::{Problem, SyntaxError};
+use super::error::{RqlProblem, SyntaxError};
 use super::operator::Operator;
 use crate::view::path::Path;
 
@@ -21,7 +21,7 @@ impl<'t> Scanner<'t> {
     }
 
     /// An error at the current place.
-    pub fn error(&self, problem: Problem) -> SyntaxError {
+    pub fn error(&self, problem: RqlProblem) -> SyntaxError {
         let offset = self.text.len() - self.rest.len();
         SyntaxError::after(&self.text[..offset], problem)
     }
@@ -37,7 +37,7 @@ impl<'t> Scanner<'t> {
     pub fn expect_end(&mut self) -> Result<(), SyntaxError> {
         self.skip_space();
         if !self.rest.is_empty() {
-            return Err(self.error(Problem::ExpectedEnd));
+            return Err(self.error(RqlProblem::ExpectedEnd));
         }
         Ok(())
     }
@@ -54,7 +54,7 @@ impl<'t> Scanner<'t> {
 
     pub fn expect(&mut self, mark: char) -> Result<(), SyntaxError> {
         if !self.take(mark) {
-            return Err(self.error(Problem::ExpectedMark(mark)));
+            return Err(self.error(RqlProblem::ExpectedMark(mark)));
         }
         Ok(())
     }
@@ -69,7 +69,7 @@ impl<'t> Scanner<'t> {
     pub fn peek_operator(&mut self) -> Result<Operator, SyntaxError> {
         let word = self.peek_word();
         word.parse()
-            .map_err(|_| self.error(Problem::ExpectedOperator))
+            .map_err(|_| self.error(RqlProblem::ExpectedOperator))
     }
 
     pub fn skip_word(&mut self) {
@@ -77,10 +77,18 @@ impl<'t> Scanner<'t> {
         self.advance(word.len());
     }
 
+    /// Any other bare word is more likely a string without its quotes.
+    pub fn is_at_path(&mut self) -> bool {
+        let word = self.peek_word();
+        let has_segments =
+            word.contains('/') && word.starts_with(|it: char| it.is_alphabetic() || it == '/');
+        has_segments || ["result", "previous", "rate"].contains(&word)
+    }
+
     pub fn path(&mut self) -> Result<Path, SyntaxError> {
         let word = self.peek_word();
         if word.is_empty() || word.starts_with(QUOTES) {
-            return Err(self.error(Problem::ExpectedPath));
+            return Err(self.error(RqlProblem::ExpectedPath));
         }
         self.advance(word.len());
         Ok(Path::parse(word))
@@ -91,7 +99,7 @@ impl<'t> Scanner<'t> {
         for quote in QUOTES {
             if word.starts_with(quote) {
                 let string = self.string(quote);
-                return string.ok_or_else(|| self.error(Problem::BadString));
+                return string.ok_or_else(|| self.error(RqlProblem::BadString));
             }
         }
         // JSON has no leading plus.
@@ -101,7 +109,7 @@ impl<'t> Scanner<'t> {
                 self.advance(word.len());
                 Ok(value)
             }
-            _ => Err(self.error(Problem::ExpectedLiteral)),
+            _ => Err(self.error(RqlProblem::ExpectedLiteral)),
         }
     }
 

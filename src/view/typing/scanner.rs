@@ -7,11 +7,11 @@ use crate::model::word::UnknownWord;
 pub struct SyntaxError {
     pub line: usize,
     column: usize,
-    problem: Problem,
+    problem: TypingProblem,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Problem {
+pub enum TypingProblem {
     #[error("expected {0}")]
     ExpectedKeyword(&'static str),
     #[error("expected RELATION, REPRESENT or ENDSERVICE")]
@@ -41,7 +41,7 @@ impl<'t> Scanner<'t> {
     }
 
     /// An error at the current place.
-    pub fn error(&self, problem: Problem) -> SyntaxError {
+    pub fn error(&self, problem: TypingProblem) -> SyntaxError {
         let before = &self.text[..self.text.len() - self.rest.len()];
         let before_on_line = before.rsplit('\n').next().unwrap_or_default();
         SyntaxError {
@@ -99,7 +99,7 @@ impl<'t> Scanner<'t> {
 
     pub fn expect_keyword(&mut self, keyword: &'static str) -> Result<(), SyntaxError> {
         if !self.take_keyword(keyword) {
-            return Err(self.error(Problem::ExpectedKeyword(keyword)));
+            return Err(self.error(TypingProblem::ExpectedKeyword(keyword)));
         }
         Ok(())
     }
@@ -116,7 +116,7 @@ impl<'t> Scanner<'t> {
 
     pub fn expect(&mut self, mark: char) -> Result<(), SyntaxError> {
         if !self.take(mark) {
-            return Err(self.error(Problem::ExpectedMark(mark)));
+            return Err(self.error(TypingProblem::ExpectedMark(mark)));
         }
         Ok(())
     }
@@ -144,7 +144,7 @@ impl<'t> Scanner<'t> {
     pub fn name(&mut self) -> Result<String, SyntaxError> {
         match self.take_name() {
             Some(name) => Ok(name.to_owned()),
-            None => Err(self.error(Problem::ExpectedName)),
+            None => Err(self.error(TypingProblem::ExpectedName)),
         }
     }
 

@@ -3,7 +3,7 @@
 use super::relation::Relation;
 pub use super::relation::Service;
 pub use super::scanner::SyntaxError;
-use super::scanner::{Problem, Scanner};
+use super::scanner::{Scanner, TypingProblem};
 
 pub fn parse(text: &str) -> Result<Service, SyntaxError> {
     // A parameter that is read from a file may bring that file's BOM.
@@ -18,11 +18,11 @@ pub fn parse(text: &str) -> Result<Service, SyntaxError> {
         } else if scanner.take_keyword("REPRESENT") {
             parse_representation(&mut scanner, &mut service)?;
         } else {
-            return Err(scanner.error(Problem::ExpectedStatement));
+            return Err(scanner.error(TypingProblem::ExpectedStatement));
         }
     }
     if !scanner.is_at_end() {
-        return Err(scanner.error(Problem::ExpectedEnd));
+        return Err(scanner.error(TypingProblem::ExpectedEnd));
     }
     Ok(service)
 }
@@ -75,13 +75,13 @@ fn parse_representation(scanner: &mut Scanner, service: &mut Service) -> Result<
     // The type is only peeked at until the end, so that either error points at it.
     let representation = match scanner.peek_word().parse() {
         Ok(representation) => representation,
-        Err(unknown) => return Err(scanner.error(Problem::UnknownType(unknown))),
+        Err(unknown) => return Err(scanner.error(TypingProblem::UnknownType(unknown))),
     };
     for concept in concepts {
         if let Some(earlier) = service.representations.get(&concept)
             && *earlier != representation
         {
-            return Err(scanner.error(Problem::ConflictingType { concept }));
+            return Err(scanner.error(TypingProblem::ConflictingType { concept }));
         }
         service.representations.insert(concept, representation);
     }

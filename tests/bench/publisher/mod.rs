@@ -98,11 +98,20 @@ impl Publisher {
 
     fn list_observations(&self, resource: &str, filter: &Filter, options: &QueryOptions) -> String {
         let all = 1..=self.stored_at.read().len() as i64;
+        let datastreams = self.size.datastreams as i64;
+        let is_of_stream = |path: &PropertyPath| !path.through.is_empty();
+        let (first, step) = match &ranges(filter, is_of_stream, &(0..=datastreams - 1))[..] {
+            [one] if one.start() == one.end() => (*one.start() + 1, datastreams),
+            _ => (1, 1),
+        };
         let candidates = ranges(filter, PropertyPath::is_own_id, &all)
             .into_iter()
-            .flatten();
+            .flat_map(|range| {
+                let start = range.start() + (first - range.start()).rem_euclid(step);
+                (start as usize..*range.end() as usize + 1).step_by(step as usize)
+            });
         let is_exact = is_only_of_ids(filter);
-        let ids = candidates.map(|id| id as usize).filter(|&id| {
+        let ids = candidates.filter(|&id| {
             let value_of = |path: &PropertyPath| match path.property {
                 "phenomenonTime" => Scalar::Time(Period::instant(entities::phenomenon_time(id))),
                 _ if path.through.is_empty() => Scalar::Number(id.into()),
@@ -113,6 +122,9 @@ impl Publisher {
         self.page(resource, options, ids, |id| {
             let mut json = match options.get("$select") {
                 Some(fields) => entities::part_of_observation(id, fields),
+                None if expands(options, "FeatureOfInterest") => {
+                    return self.observation_for_feeds(id);
+                }
                 None if options.contains_key("$expand") => {
                     return self.observation_with_datastream(id);
                 }
@@ -154,7 +166,9 @@ impl Publisher {
             passes(filter, &|path| Scalar::Number(number(path).into()))
         });
         self.page("Datastreams", options, ids.into_iter(), |id| {
-            if options.contains_key("$expand") {
+            if expands(options, "Observations") {
+                self.with_latest(id)
+            } else if options.contains_key("$expand") {
                 self.described_datastream(id)
             } else {
                 format!(r#"{{"@iot.id":{id}}}"#)
@@ -198,6 +212,12 @@ impl Publisher {
         }
         json + "}"
     }
+}
+
+fn expands(options: &QueryOptions, relation: &str) -> bool {
+    options
+        .get("$expand")
+        .is_some_and(|it| it.contains(relation))
 }
 
 async fn list(

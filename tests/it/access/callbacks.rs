@@ -16,6 +16,8 @@ struct Issuer {
     url: String,
     issued: Arc<AtomicUsize>,
     withdrawn: Arc<AtomicUsize>,
+    /// The status for a token that is not valid.
+    refusal: u16,
 }
 
 impl Issuer {
@@ -33,6 +35,7 @@ impl Issuer {
             server,
             issued,
             withdrawn: Arc::default(),
+            refusal: 401,
         }
     }
 
@@ -50,7 +53,7 @@ impl Issuer {
         if is_valid {
             answer
         } else {
-            Answer::status(401)
+            Answer::status(self.refusal)
         }
     }
 
@@ -110,6 +113,32 @@ on_both_stores!(
         assert!(!world.log().contains(CLIENT_SECRET));
     }
 );
+
+#[tokio::test]
+async fn a_gateway_gets_its_audience_and_a_new_token_after_a_403() {
+    let world = World::new(Store::Sqlite).await;
+    let _hub = world.start().await;
+    let issuer = Issuer {
+        refusal: 403,
+        ..Issuer::new(3600).await
+    };
+    let subscriber = issuer.protected_subscriber().await;
+    let mut fields = issuer.fields().to_vec();
+    fields.extend([
+        ("hub.oauth2_audience", "urn:api"),
+        ("hub.oauth2_resource", "urn:r"),
+    ]);
+    world.renew(&subscriber, TOPIC, &fields).await;
+    assert_eq!(
+        issuer.server.posts()[0].body,
+        "grant_type=client_credentials&scope=events+write&audience=urn%3Aapi&resource=urn%3Ar"
+    );
+
+    issuer.withdraw();
+    world.broker.publish(TOPIC, numbered(0..3)).await;
+    subscriber.receives_numbers(0..3).await;
+    assert_eq!(issuer.issued(), 2);
+}
 
 #[tokio::test]
 async fn credentials_are_sealed_at_rest() {

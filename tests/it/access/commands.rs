@@ -127,6 +127,7 @@ async fn the_console_makes_changes_and_revokes_a_key() {
     browser.open(&world.url("/console/keys/1")).await;
     browser.fill("topics", "").await;
     browser.click_on("Save").await;
+    browser.click_on("Yes, narrow").await;
     browser.shows("no topic").await;
     assert_mentions(subscriber.is_denied().await, "no grant");
     browser
@@ -135,8 +136,8 @@ async fn the_console_makes_changes_and_revokes_a_key() {
     browser.click_on("Save").await;
     browser.shows("every topic").await;
     assert_eq!(world.items("/ops/keys").await[0]["all_topics"], true);
-    browser.click_on("Actions that cannot be undone").await;
-    browser.click_on("Revoke it").await;
+    browser.click_on("Revoke").await;
+    browser.click_on("Yes, revoke").await;
     browser.shows("has been revoked").await;
 }
 
@@ -148,8 +149,9 @@ async fn a_key_signs_in_with_its_own_scope_until_it_is_revoked() {
     let key = world.key("auditor", json!({"scopes": ["ops:read"]})).await;
     let browser = Browser::signed_in(&world, &key.token).await;
     browser.open(&world.url("/console/subscriptions/1")).await;
-    browser.click_on("Pause").await;
-    browser.shows("does not have the scope ops").await;
+    browser.shows("Your key may look, and not act").await;
+    let pause = world.with_key(&key, Method::POST, "/ops/subscriptions/1/pause", None);
+    assert_mentions(pause.await.text, "does not have the scope ops");
     assert_eq!(world.record(&subscriber).await["state"], "active");
     world.ops(Method::DELETE, &key.path(), None).await;
     browser.shows("Ops token or key").await;

@@ -57,7 +57,7 @@ fn assert_refused(reply: &Reply, status: u16, reason: &str) {
     assert_mentions(&reply.text, reason);
 }
 
-const SOURCE: &str = "v1.1/Observations?$expand=Datastream($select=id)";
+const SOURCE: &str = "v1.1/Observations?$expand=Datastream($select=id),FeatureOfInterest($select=id,name,encodingType,feature)";
 const WEST: &str = "Thing/name eq 'west'";
 
 fn frost(world: &mut World) -> Frost {

@@ -11,6 +11,8 @@ enum Class {
     Sender,
     /// The key that owns the subscriptions.
     Owner,
+    /// Who has the URL of a pull, and what that was made with. No caller here has.
+    Puller,
     Observer,
     Manager,
     /// The scope `ops`, on a key without grants.
@@ -37,6 +39,7 @@ fn class_of(method: &str, path: &str) -> Option<Class> {
             "/resume",
             "/test",
             "/replay",
+            "/resync",
             "/skip",
             "/acknowledge",
             "/remove",
@@ -53,7 +56,10 @@ fn class_of(method: &str, path: &str) -> Option<Class> {
         ) => Class::Open,
         // Their URLs cannot be guessed.
         ("get", "/api/requests/{token}" | "/api/custom-events/{topic}") => Class::Open,
-        ("post", "/api/subscriptions" | "/api/custom-events") => Class::Subscriber,
+        ("get" | "delete", "/api/pulls/{secret}") | ("post", "/api/pulls/{secret}/resync") => {
+            Class::Puller
+        }
+        ("post", "/api/subscriptions" | "/api/custom-events" | "/api/pulls") => Class::Subscriber,
         ("get", "/api/stream" | "/feeds/{publisher}" | "/topics/{path}") => Class::Subscriber,
         ("post", "/send") => Class::Sender,
         ("get", "/api/subscriptions" | "/api/trace") => Class::Owner,
@@ -102,6 +108,7 @@ async fn call(world: &World, method: &str, path: &str, token: Option<&str>) -> R
             ])
         }
         "/api/custom-events" => request.json(&json!({"source": topic})),
+        "/api/pulls" => request.json(&json!({"topic": topic})),
         "/send" => request.json(&json!({"source": "/secret"})),
         "/api/stream" => request.query(&[("topic", &topic)]),
         _ => request,
@@ -163,7 +170,8 @@ async fn every_route_is_classified_and_refuses_all_others() {
             let class = class.unwrap_or_else(|| panic!("nobody has classified {method} {path}"));
             for (token, classes) in &callers {
                 let reply = call(&world, method, path, token.as_deref()).await;
-                let is_refused = [401, 403, 405].contains(&reply.status);
+                let is_refused = [401, 403, 405].contains(&reply.status)
+                    || (class == Puller && reply.status == 404);
                 let what = format!("{method} {path} for {classes:?}: {reply:?}");
                 let is_allowed = class == Open || classes.contains(&class);
                 // Once past the guard, a feed finds no SensorThings API at this publisher.

@@ -140,7 +140,35 @@ async fn a_public_root_that_refuses_strangers_is_not_opened_by_an_inner_address(
 }
 
 #[tokio::test]
-async fn a_public_root_that_is_out_of_reach_is_open_only_on_loopback() {
+async fn a_gateway_can_refuse_with_any_status_or_a_page_and_can_hide_the_landing_page_too() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = world.frost(Options::default());
+    let gateway = Server::new().await;
+    let root = format!("{}/sta", gateway.origin());
+    world.set(&[("PUBLISHER_URL", &world.topic("")), ("STA_ROOT_URL", &root)]);
+    gateway.on_get(|get| match get.target.split('?').next() {
+        Some("/sta/v1.1/Things") => Answer::status(200),
+        Some("/sta/v1.1/Sensors") => Answer::status(400),
+        Some("/sta/v1.1/Locations") => Answer::status(200).header("content-type", "text/html"),
+        _ => Answer::status(404),
+    });
+    frost.datastream("hidden");
+    let _hub = world.start().await;
+    world.subscribe(&format!("{root}/v1.1/Things"), &[]).await;
+    for path in ["Sensors", "Locations", "Datastreams(1)/Observations"] {
+        let topic = format!("{root}/v1.1/{path}");
+        let refused = ask_as_stranger(&world, &topic).await;
+        assert_refused(&refused, 401, "refuses strangers");
+        let report = world.run(&["check", &topic]).await.stdout;
+        assert_mentions(
+            String::from_utf8(report).unwrap(),
+            "only keys can subscribe",
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_public_root_that_is_out_of_reach_opens_only_public_topics() {
     let mut world = World::new(Store::Sqlite).await;
     world.frost(Options::default());
     let closed = Proxy::to(1).await;
@@ -148,19 +176,17 @@ async fn a_public_root_that_is_out_of_reach_is_open_only_on_loopback() {
     closed.close().await;
     world.set(&[("PUBLISHER_URL", &world.topic(""))]);
 
-    // It names no loopback address, and its connections stay on this machine.
-    let public = format!("http://0.0.0.0:{port}/sta");
-    world.set(&[("STA_ROOT_URL", &public)]);
+    let root = format!("http://localhost:{port}/sta");
+    let things = format!("{root}/v1.1/Things");
+    world.set(&[("STA_ROOT_URL", &root)]);
     let mut hub = world.start().await;
-    let reply = Reply::to(world.streaming(&format!("{public}/{TOPIC}"))).await;
+    let reply = Reply::to(world.streaming(&things)).await;
     assert_refused(&reply, 503, "HUB_PUBLIC_TOPICS");
     hub.stop().await;
 
-    let local = format!("http://localhost:{port}/sta");
-    world.set(&[("STA_ROOT_URL", &local)]);
+    world.set(&[("HUB_PUBLIC_TOPICS", &things)]);
     let _hub = world.start().await;
-    let reply = world.streaming(&format!("{local}/{TOPIC}")).send().await;
-    assert_eq!(reply.unwrap().status(), 200);
+    assert_eq!(world.streaming(&things).send().await.unwrap().status(), 200);
 }
 
 #[tokio::test]

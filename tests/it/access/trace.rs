@@ -138,18 +138,24 @@ async fn an_observation_is_traced_into_feeds() {
     let frost = world.frost(Options::default());
     let gauge = frost.datastream("gauge");
     let _hub = world.start().await;
-    let subscriber = world.subscribe(&world.url("/feeds/default"), &[]).await;
-    let entity = world.topic(&format!("v1.1/{}", frost.observe(&gauge, 1)));
-    let id = subscriber.receives(1).await[0]
-        .header("webhook-id")
-        .to_owned();
-    until("the feed's delivery is traced", async || {
-        let events = trace(&world, &[("entity", &entity)]).await;
-        events
-            .iter()
-            .any(|it| it["id"] == id && it["deliveries"][0]["state"] == "delivered")
-    })
-    .await;
+    let changes = [("hub.changes", "create,delete")];
+    let subscriber = world
+        .subscribe(&world.url("/feeds/default"), &changes)
+        .await;
+    let observation = frost.observe(&gauge, 1);
+    let entity = world.topic(&format!("v1.1/{observation}"));
+    subscriber.receives(1).await;
+    frost.delete(&observation);
+    for post in subscriber.receives(2).await {
+        let id = post.header("webhook-id");
+        until("the feed's delivery is traced", async || {
+            let events = trace(&world, &[("entity", &entity)]).await;
+            events
+                .iter()
+                .any(|it| it["id"] == id && it["deliveries"][0]["state"] == "delivered")
+        })
+        .await;
+    }
 }
 
 #[tokio::test]
@@ -160,7 +166,7 @@ async fn a_question_that_makes_no_sense_is_refused_and_an_unknown_event_gives_no
     for (query, cause) in [
         ("", "give one of"),
         ("?id=7", "UUID"),
-        (&collection, "URL of an entity"),
+        (&collection, "entity must be one at"),
     ] {
         assert_refused(
             &world

@@ -221,12 +221,20 @@ async fn a_keys_feed_outlasts_a_start_with_a_wrong_root_and_says_when_it_waits()
     let root = world.topic("");
     world.set(&[("STA_ROOT_URL", &format!("{root}mistyped"))]);
     let mut hub = world.start_node(world.port, "/healthz").await;
+    says(&world, "404").await;
+    hub.stop().await;
+
+    world.set(&[
+        ("STA_ROOT_URL", &format!("{root}other")),
+        ("STA_NAME", "other"),
+    ]);
+    let mut hub = world.start_node(world.port, "/healthz").await;
     world.act(&subscriber, "resume", None).await;
     says(&world, "whether this is granted").await;
     assert!(subscriber.posts().is_empty());
     hub.stop().await;
 
-    world.set(&[("STA_ROOT_URL", &root)]);
+    world.set(&[("STA_ROOT_URL", &root), ("STA_NAME", "")]);
     let _hub = world.start().await;
     receives_results(&subscriber, &[1]).await;
 }

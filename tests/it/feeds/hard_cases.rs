@@ -89,7 +89,9 @@ async fn a_feed_whose_state_the_database_refuses_waits_alone() {
     let plain = world.subscribe(&feed(&world, &[]), &[]).await;
     let table = "ALTER TABLE hub_feed_states";
     world
-        .query(&format!("{table} ADD CONSTRAINT trial CHECK (stream = '')"))
+        .query(&format!(
+            "{table} ADD CONSTRAINT trial CHECK (stream = '') NOT VALID"
+        ))
         .await;
     for level in [4, 1, 5] {
         observe(&frost, &gauge, level).await;

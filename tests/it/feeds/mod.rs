@@ -1,19 +1,21 @@
 //! Feeds, over a stand-in for FROST.
 
+mod alarms;
 mod events;
+mod export;
 mod hard_cases;
 mod readers;
 mod requests;
 mod rules;
+mod values;
 
 use crate::support::frost::{Entity, Frost, Options};
 use crate::support::world::Pairs;
 use crate::support::*;
 
 /// Where a default FROST publishes what feeds read.
-const SOURCE: &str = "v1.1/Observations?$expand=Datastream($select=id)";
-const SOURCE_WITH_MULTI: &str =
-    "v1.1/Observations?$expand=Datastream($select=id),MultiDatastream($select=id)";
+const SOURCE: &str = "v1.1/Observations?$expand=Datastream($select=id),FeatureOfInterest($select=id,name,encodingType,feature)";
+const SOURCE_WITH_MULTI: &str = "v1.1/Observations?$expand=Datastream($select=id),MultiDatastream($select=id),FeatureOfInterest($select=id,name,encodingType,feature)";
 const WEST: (&str, &str) = ("datastreams", "Thing/name eq 'west'");
 
 /// A publisher that the hub looks at often, so that tests are quick.
@@ -48,6 +50,13 @@ async fn observe(frost: &Frost, stream: &Entity, result: impl Into<Value>) -> En
     let observation = frost.observe(stream, result);
     frost.announce(&observation, &[SOURCE]).await;
     observation
+}
+
+fn minutes_ago(minutes: u64) -> String {
+    format!(
+        "{:.0}",
+        jiff::Timestamp::now() - std::time::Duration::from_secs(60 * minutes)
+    )
 }
 
 /// The value at a JSON pointer in each delivery.

@@ -76,6 +76,30 @@ async fn ids_of_text_are_followed_on_a_publisher_that_was_empty() {
     );
 }
 
+on_both_stores!(
+    async fn an_old_observation_with_an_id_of_text_and_a_corrected_time_is_an_update(world: World) {
+        let options = Options {
+            ids: Ids::Uuids,
+            ..Options::default()
+        };
+        let frost = frost(&mut world, options);
+        let gauge = frost.datastream("gauge");
+        let [announced, unannounced] = [1, 2].map(|result| frost.observe(&gauge, result));
+        let _hub = world.start().await;
+        let subscriber = world.subscribe(ALL, EVERY_CHANGE).await;
+        let later = json!({"phenomenonTime": "2099-01-01T00:00:00Z"});
+        frost.patch(&announced, later);
+        frost.announce(&announced, &[ALL]).await;
+        subscriber.receives(1).await;
+        let earlier = json!({"phenomenonTime": "1999-01-01T00:00:00Z"});
+        frost.patch(&unannounced, earlier);
+        subscriber.receives(2).await;
+        let expected = [&announced, &unannounced].map(|it| change("update", it));
+        assert_eq!(changes(&subscriber), expected);
+        world.holds(2, "hub_ledger_ids").await;
+    }
+);
+
 #[tokio::test]
 async fn an_entity_that_moves_leaves_one_topic_and_joins_another() {
     let mut world = World::new(Store::Sqlite).await;

@@ -6,7 +6,7 @@ use crate::support::frost::Ids;
 
 const RAW: &str = r#"{"result":666}"#;
 const RETRACTED: &str = "/ops/incidents?kind=retracted";
-const FEEDS_SOURCE: &str = "v1.1/Observations?$expand=Datastream($select=id)";
+const FEEDS_SOURCE: &str = "v1.1/Observations?$expand=Datastream($select=id),FeatureOfInterest($select=id,name,encodingType,feature)";
 
 /// Comparisons would hide that a claim is not confirmed.
 fn frost_without_comparisons(world: &mut World, options: Options) -> Frost {
@@ -279,27 +279,41 @@ async fn a_message_that_names_no_entity_only_makes_the_hub_ask() {
 }
 
 #[tokio::test]
-async fn a_forgery_on_a_single_relation_or_in_an_expansion_is_followed_by_the_stored_version() {
+async fn a_forgery_on_a_single_relation_is_followed_by_the_stored_version() {
     let mut world = World::new(Store::Sqlite).await;
     let frost = frost_without_comparisons(&mut world, Options::default());
     let station = frost.station("station", 1);
     let gauge = &station.datastreams[0];
     let _hub = world.start().await;
-
     let relation = format!("v1.1/{gauge}/Thing");
     let things = world.subscribe(&relation, &[]).await;
     let mut forged = frost.payload(&station.thing, &relation).unwrap();
     forged["name"] = json!("forged");
     world.broker.publish(&relation, [forged.to_string()]).await;
     assert_eq!(things.receives(2).await[1].json()["name"], "station");
+    world.lists(1, RETRACTED).await;
+}
 
+#[tokio::test]
+async fn a_forged_expansion_is_never_sent_and_a_correction_needs_no_comparison() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost_without_comparisons(&mut world, Options::default());
+    let gauge = frost.datastream("gauge");
+    let old = frost.observe(&gauge, 0);
+    let _hub = world.start().await;
     let expanded = format!("{ALL}?$expand=Datastream");
-    let observations = world.subscribe(&expanded, &[]).await;
-    let stored = observe(&frost, gauge, 1, &expanded).await;
+    let subscriber = world.subscribe(&expanded, &[]).await;
+
+    // The server's own message is dropped.
+    let stored = frost.observe(&gauge, 1);
     let mut forged = frost.payload(&stored, &expanded).unwrap();
     forged["Datastream"]["name"] = json!("forged");
     world.broker.publish(&expanded, [forged.to_string()]).await;
-    let last = observations.receives(3).await[2].json();
-    assert_eq!(last["Datastream"]["name"], "station 0");
-    world.lists(2, RETRACTED).await;
+    let first = subscriber.receives(1).await[0].json();
+    assert_eq!(first["Datastream"]["name"], "gauge 0");
+
+    frost.patch(&old, json!({"result": 7}));
+    frost.announce(&old, &[&expanded]).await;
+    subscriber.receives(2).await;
+    assert_eq!(changes(&subscriber), ["create 2", "update 1"]);
 }

@@ -102,7 +102,7 @@ async fn raw_messages_can_be_dropped_where_an_id_would_show() {
 }
 
 on_both_stores!(
-    async fn what_was_sent_is_forgotten_once_the_ledger_says_the_same(world: World) {
+    async fn what_was_sent_can_be_forgotten_once_the_ledger_says_the_same(world: World) {
         let frost = frost(&mut world, Options::with_pages_of(5));
         world.set(&[("STA_COMPARE_DEPTH", "10")]);
         let gauge = frost.datastream("gauge");
@@ -111,18 +111,19 @@ on_both_stores!(
         let observations = frost.observe_many(&gauge, 0..25);
         subscriber.receives(25).await;
         until_checked(&world, &subscriber).await;
-        hub.stop().await;
-        world.holds(25, "hub_entities").await;
-
-        let an_hour = 3_600_000;
-        let age = format!(
-            "UPDATE hub_entities SET seen_at = seen_at - {an_hour};
-             UPDATE hub_topics SET created_at = created_at - {an_hour}"
+        let needed = format!(
+            "hub_following WHERE COALESCE(keep_from_number, 0) < {}",
+            i64::MAX
         );
-        world.query(&age).await;
-        world.set(&[("HUB_RETENTION_AGE", "1s")]);
+        world.holds(0, &needed).await;
+        hub.stop().await;
+
+        // As pruning does, ten minutes later.
+        assert!(world.count("hub_sent_changes").await > 0);
+        world
+            .query("DELETE FROM hub_sent_changes; DELETE FROM hub_sent")
+            .await;
         let _hub = world.start().await;
-        world.holds(0, "hub_entities").await;
         until_checked(&world, &subscriber).await;
         assert_eq!(subscriber.accepted().len(), 25);
 

@@ -77,7 +77,7 @@ on_both_stores!(
     async fn an_observation_that_moves_leaves_only_the_feeds_that_lack_its_new_datastream(
         world: World,
     ) {
-        const SOURCE: &str = "v1.1/Observations?$expand=Datastream($select=id)";
+        const SOURCE: &str = "v1.1/Observations?$expand=Datastream($select=id),FeatureOfInterest($select=id,name,encodingType,feature)";
         let frost = frost(&mut world, Options::default());
         let [from, to] = ["from", "to"].map(|name| frost.datastream(name));
         let old = frost.observe_many(&from, 1..=2);

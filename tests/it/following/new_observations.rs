@@ -144,7 +144,8 @@ async fn each_topic_gets_its_own_selection_and_shape() {
             .map(|it| without_links(it.json()))
             .collect();
         assert_eq!(got, expected, "{topic}");
-        assert_eq!(world.record(subscriber).await["served_by"], "mqtt");
+        let served_by = &world.record(subscriber).await["served_by"];
+        assert_eq!(served_by == "polling", topic.contains("$expand"), "{topic}");
     }
 }
 

@@ -21,10 +21,7 @@ async fn checked_through_shows_everywhere_and_only_once_the_log_has_it_all() {
         is_past(&world.status_of(&request).await)
     })
     .await;
-    assert_eq!(
-        world.query("SELECT position FROM hub_events").await.len(),
-        50
-    );
+    assert_eq!(world.events().await, 50);
 
     assert!(is_past(&world.items("/ops/publishers").await[0]));
     assert!(is_past(&world.items("/ops/topics").await[0]));
@@ -79,11 +76,16 @@ async fn a_broker_that_is_connected_but_silent_is_an_incident() {
     assert_eq!(world.items(MISSED).await, [Value::Null; 0]);
 
     frost.observe(&gauge, 2);
-    let incidents = world.lists(2, MISSED).await;
+    let incidents = world.lists(1, MISSED).await;
     checks::assert_mentions(
         checks::column(&incidents, "detail"),
         "connected but has been silent",
     );
+    until("the incident is closed", async || {
+        let incidents = world.items(MISSED).await;
+        incidents.iter().all(|it| it["closed_at"].is_string())
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -125,9 +127,8 @@ on_both_stores!(
         let report = world.run_json(0, &["verify"]).await;
         assert_eq!(checks::fields(&report, COUNTS), json!([6, 0, 0, 0]));
 
-        // An entry is not taken for deleted in its first seconds.
-        let age = "UPDATE hub_entities SET seen_at = seen_at - 5000;
-                   UPDATE hub_topics SET created_at = created_at - 5000";
+        // An entity is not taken for deleted in a topic's first seconds.
+        let age = "UPDATE hub_topics SET created_at = created_at - 5000";
         world.query(age).await;
         frost.patch(&old[0], json!({"result": "corrected"}));
         frost.delete(&old[4]);

@@ -172,7 +172,7 @@ async fn a_history_that_cannot_be_had_is_refused_with_the_reason() {
             &[LATEST],
             "can be latest only",
         ),
-        (ALL, &[("hub.history", "17")], "expected latest"),
+        (ALL, &[("hub.history", "17")], "expected all, latest"),
         (ALL, &[LATEST, ("hub.since", "0")], "not both"),
     ];
     for (topic, parameters, reason) in refused {

@@ -27,7 +27,7 @@ async fn a_stream_resumes_its_history_from_any_id_and_does_not_start_it_again() 
     drop(stream);
     site.frost.announce(&stored[1], &[ALL]).await;
     site.observe_live(8, ALL).await;
-    world.holds(2, "hub_events").await;
+    world.holds_events(2).await;
     site.frost.delete(&stored[0]);
     hub.stop().await;
 

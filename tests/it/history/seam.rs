@@ -69,14 +69,14 @@ async fn an_observation_that_is_deleted_and_stored_again_is_no_repeat() {
     gets(&subscriber, [0, 1, 50]).await;
     site.frost.announce(&stored[0], &[ALL]).await;
     site.frost.announce(&stored[1], &[ALL]).await;
-    world.holds(3, "hub_events").await;
+    world.holds_events(3).await;
     hub.stop().await;
 
     let delivered = subscriber.accepted().len();
-    let rewrite = "UPDATE hub_events
-             SET change = CASE position WHEN 1 THEN 'delete' ELSE 'create' END;
-         UPDATE hub_subscriptions SET position = 0";
-    world.query(rewrite).await;
+    world.set_changes(&["delete", "create", "create"]).await;
+    world
+        .query("UPDATE hub_subscriptions SET position = 0")
+        .await;
     let _hub = world.start().await;
     site.observe_live(2, ALL).await;
     let posts = subscriber.receives(delivered + 2).await;

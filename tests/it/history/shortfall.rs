@@ -35,8 +35,10 @@ on_both_stores!(
         stream.receives_numbers(0..2).await;
         world.holds(3, GAPS).await;
 
-        for held in ["2", "3"] {
-            let subscriber = world.subscribe("late", &[("hub.since", held)]).await;
+        for held in [2, posts[0].position()] {
+            let subscriber = world
+                .subscribe("late", &[("hub.since", &held.to_string())])
+                .await;
             assert_eq!(subscriber.receives(1).await[0].gap(), None);
             assert_eq!(world.record(&subscriber).await["shortfall"], Value::Null);
         }
@@ -51,8 +53,8 @@ async fn a_since_among_trimmed_events_stays_on_the_status() {
     let first = world.subscribe(TOPIC, &[]).await;
     world.broker.publish(TOPIC, numbered(0..2)).await;
     first.receives_numbers(0..2).await;
-    world.holds(0, "hub_events").await;
-    // Until then the node has the events in memory.
+    world.holds_events(0).await;
+    // The node lets go of them a moment after the store.
     hub.stop().await;
     let _hub = world.start().await;
 

@@ -13,30 +13,26 @@ const LEVELS: &[&[&str]] = &[
     &["sensorthings"],
     &["settings"],
     &["telemetry", "memory"],
-    &["store", "outbound", "view", "compute"],
+    &["store", "outbound", "view"],
     &["cluster", "journal"],
-    &["log", "catalogue", "keys"],
-    &["reading"],
+    &["log", "catalogue", "access"],
     &["core"],
-    &["feed"],
-    &["admission"],
-    &["history"],
-    &["publisher", "delivery"],
+    &["publisher"],
+    &["delivery"],
     &["websub"],
     &["service"],
-    &["listener"],
-    &["http", "line"],
+    &[ADAPTERS],
     &["app"],
     &["demo"],
     &["cli"],
     &["fuzz"],
 ];
 
-const ADAPTERS: &[&str] = &["http", "line"];
+const ADAPTERS: &str = "adapters";
 const HIDDEN_FROM_ADAPTERS: &[&str] = &["store", "log", "core", "publisher", "cluster"];
 
 /// Matches the log's tables. The suffix is that of a partition, such as `hub_events_7`.
-const LOG_TABLES: &str = r"\b(hub_(?:events|archive|segments|log|log_topics|log_losses|log_missed|claims|entities|ledger))(?:_\d*)?\b";
+const LOG_TABLES: &str = r"\b(hub_(?:events|old_events|blocks|postings|packing|sent|sent_changes|archive|segments|log|log_topics|log_losses|log_marks|log_missed|claims|entities|ledger))(?:_\d*)?\b";
 const LOG_TABLE_OWNERS: &[&str] = &["log", "store::migrate"];
 
 /// For each module, the siblings from which it or anything below it imports.
@@ -76,7 +72,7 @@ fn check_layers(importer: &[String], imported: &[String]) -> Option<String> {
     if level_of(to)? >= level_of(from)? {
         return Some(format!("{import}, but {to} is not below {from}"));
     }
-    if ADAPTERS.contains(&from) && HIDDEN_FROM_ADAPTERS.contains(&to) {
+    if from == ADAPTERS && HIDDEN_FROM_ADAPTERS.contains(&to) {
         return Some(format!("{import}, but must go through service"));
     }
     None

@@ -43,8 +43,10 @@ async fn each_action_takes_effect_once_and_says_so() {
     assert_eq!(subscriber.accepted()[2].header("x-hub-test"), "true");
     assert_eq!(subscriber.accepted().len(), 3, "the action was repeated");
 
-    browser.click_on("Actions that cannot").await;
-    act("Remove", "has been told").await;
+    browser.double_click("[value=remove]").await;
+    browser.shows("Nothing has been done yet").await;
+    assert_eq!(world.record(&subscriber).await["state"], "active");
+    act("Yes, remove", "has been told").await;
     assert_eq!(world.record(&subscriber).await, Value::Null);
     assert_eq!(browser.complaints().await, [""; 0]);
 }
@@ -82,15 +84,21 @@ async fn a_replay_is_counted_first_and_takes_the_browsers_time() {
         .reaches("document.querySelector('[name=at]').value")
         .await;
     assert_eq!(second.numbers(), [2]);
-    browser.click_on("Send them").await;
+    // What comes after the count is no part of the replay.
+    world.broker.publish(TOPIC, numbered(3..4)).await;
+    second.receives(2).await;
+    world.shows(&second, "lag", 0).await;
+    browser.double_click("[value=replay]").await;
     reports(&browser, "3 event").await;
-    second.receives(4).await;
+    second.receives(5).await;
+    world.broker.publish(TOPIC, numbered(4..5)).await;
+    second.receives(6).await;
     let sent: Vec<_> = second
         .accepted()
         .iter()
         .flat_map(|post| post.numbers())
         .collect();
-    assert_eq!(sent, [2, 0, 1, 2]);
+    assert_eq!(sent, [2, 3, 0, 1, 2, 4]);
 }
 
 #[tokio::test]
@@ -118,6 +126,7 @@ async fn the_blocking_event_is_shown_whole_and_set_aside_events_go_singly() {
     browser.click_on("Later set-aside events").await;
     browser.shows(r#"{"n":24}"#).await;
     browser.click_on("Discard it").await;
+    browser.click_on("Yes, discard").await;
     reports(&browser, "discarded 1").await;
     assert_eq!(world.record(&subscriber).await["set_aside"], 24);
 }
@@ -140,6 +149,7 @@ async fn those_that_need_attention_are_found_and_paused_together() {
     browser
         .reaches("location.search && document.querySelectorAll('tbody tr').length == 2")
         .await;
+    browser.shows("2 subscriptions.").await;
     browser.click("[data-ticks]").await;
     browser.click_on("Pause").await;
     for subscriber in &failing {

@@ -286,6 +286,9 @@ async fn the_overview_follows_the_hub_without_a_reload_and_says_when_it_cannot()
     browser
         .reaches("window.kept && !document.querySelector('#stale').textContent")
         .await;
+    // The positions that a start skips are no events.
+    open(&browser, &world, "").await;
+    assert_mentions(browser.text_of("#log").await, "7 days");
 }
 
 #[tokio::test]

@@ -1,107 +1,48 @@
-//! The front page, from a question to code that runs.
+//! The front page: what it shows, and what it claims.
 
+use super::town::{SOURCE, Town};
 use crate::support::browser::{Browser, ENTER};
-use crate::support::frost::{Entity, Frost, Options};
-use crate::support::process::Process;
-use crate::support::shell::Shell;
 use crate::support::*;
 
-const SOURCE: &str = "v1.1/Observations?$expand=Datastream($select=id)";
+const ARROW_LEFT: &str = "\u{e012}";
+const FIRST_PLOT: &str = "#plots > :first-child";
 
-/// Two gauges at opposite corners of the map, and a thermometer between them.
-struct Town {
-    world: World,
-    frost: Frost,
-    west: Entity,
-    east: Entity,
-    _hub: Process,
+async fn town() -> Town {
+    Town::new(World::new(Store::Sqlite).await).await
 }
 
-impl Town {
-    async fn new(mut world: World) -> Self {
-        let frost = world.frost(Options {
-            multi_datastreams: false,
-            ..Options::default()
-        });
-        let [west, east, _] = [
-            ("West Water", [8.0, 49.0]),
-            ("East water's <b>", [9.0, 50.0]),
-            ("Air", [8.5, 49.5]),
-        ]
-        .map(|(name, coordinates)| {
-            let mut station = frost.station(name, 1);
-            let point = json!({"type": "Point", "coordinates": coordinates});
-            frost.patch(&station.location, json!({"location": point}));
-            station.datastreams.remove(0)
-        });
-        let _hub = world.start().await;
-        Self {
-            world,
-            frost,
-            west,
-            east,
-            _hub,
-        }
-    }
-
-    async fn visit(&self) -> Browser {
-        let browser = Browser::new().await;
-        browser.emulate(1200, "light").await;
-        browser.open(&self.world.url("/")).await;
-        browser
-    }
-
-    async fn observe(&self, gauge: &Entity, level: i64) {
-        self.frost
-            .announce(&self.frost.observe(gauge, level), &[SOURCE])
-            .await;
-    }
-}
-
-async fn snippet(browser: &Browser, language: &str) -> String {
+async fn topic_ends_with(browser: &Browser, end: &str) {
+    let topic = "decodeURIComponent(document.querySelector('#topic').value)";
     browser
-        .click(&format!("[name=language][value={language}]"))
+        .reaches(&format!("{topic}.endsWith({})", json!(end)))
         .await;
-    browser.text_of("#snippet").await
 }
 
 #[tokio::test]
-async fn a_measure_an_area_and_a_condition_make_a_feed_that_is_plotted() {
-    let town = Town::new(World::new(Store::Sqlite).await).await;
-    let browser = town.visit().await;
+async fn values_come_on_arrival_and_a_late_one_does_not_replace_the_latest() {
+    let town = town().await;
+    town.frost.observe(&town.west, 4);
+    let browser = town.visit("").await;
     browser.shows("3 sensors match").await;
-    browser.fill("measure", "WATER'S").await;
-    browser.shows("1 sensor matches").await;
-    browser.shows("East water's <b>").await;
-    browser.fill("measure", "water").await;
-    browser.shows("2 sensors match").await;
-    let height = browser
-        .execute("return document.querySelector('#map').clientHeight")
-        .await;
-    let half = height.as_i64().unwrap() as i32 / 2 - 5;
-    browser.drag("#map", [0, 0], [-half, half]).await;
-    browser.shows("1 sensor matches").await;
-    browser.fill("threshold", "3").await;
-    browser
-        .reaches("document.querySelector('#snippet').textContent.includes('when=')")
-        .await;
-    // A change of the question stops the watching a moment later, so this may take a second click.
-    until("values are plotted", async || {
-        if browser.text_of("#watch").await == "Watch" {
-            browser.click("#watch").await;
-        }
-        for (gauge, level) in [
-            (&town.east, 77),
-            (&town.west, 5),
-            (&town.west, 8),
-            (&town.west, 1),
-        ] {
-            town.observe(gauge, level).await;
-        }
-        browser.text_of("#plots").await.contains("8 m")
+    browser.shows_in("#plots", "4 m").await;
+    browser.shows_in("#watching", "Live.").await;
+    town.observe(&town.west, 8).await;
+    browser.shows_in("#plots", "8 m").await;
+
+    let late = town
+        .frost
+        .observe_at(&town.west, 99, "2020-01-01T00:00:00Z");
+    town.frost.announce(&late, &[SOURCE]).await;
+    town.observe(&town.east, 77).await;
+    browser.shows_in("#plots", "77 m").await;
+    let newcomer = town.frost.datastream("Newcomer");
+    until("a new sensor joins", async || {
+        town.observe(&newcomer, 1).await;
+        browser.text_of("#count").await.contains("4 sensors match")
     })
     .await;
-    assert!(!browser.text_of("#plots").await.contains("East"));
+    let list = browser.text_of("#sensors").await;
+    assert!(list.contains("8 m") && !list.contains("99"), "{list}");
 
     for (width, scheme) in [(1200, "light"), (320, "dark")] {
         browser.emulate(width, scheme).await;
@@ -115,39 +56,147 @@ async fn a_measure_an_area_and_a_condition_make_a_feed_that_is_plotted() {
 }
 
 #[tokio::test]
-async fn every_snippet_runs_as_it_is_copied() {
-    let town = Town::new(World::new(Store::Sqlite).await).await;
-    let browser = town.visit().await;
-    browser.fill("measure", "water's").await;
-    browser.shows("1 sensor matches").await;
-
-    let subscriber = Subscriber::new().await;
-    let variables = [
-        ("YOUR_CALLBACK_URL", subscriber.url.as_str()),
-        ("YOUR_SECRET", "hush"),
-    ];
-    let _webhook = Shell::run(&snippet(&browser, "webhook").await, &variables);
-    let curl = Shell::run(&snippet(&browser, "curl").await, &[]);
-    let code = snippet(&browser, "python").await;
-    let python = Shell::run(r#"python3 -c "$CODE""#, &[("CODE", &code)]);
-    let code = snippet(&browser, "javascript").await;
+async fn the_map_moves_ignores_a_stray_and_counts_those_without_a_place() {
+    let town = town().await;
+    let ring = json!([[[8.2, 49.2], [8.3, 49.2], [8.3, 49.3], [8.2, 49.2]]]);
+    for (name, location) in [
+        ("stray", json!({"type": "Point", "coordinates": [-60, -30]})),
+        ("no fix", json!({"type": "Point", "coordinates": [0, 0]})),
+        ("field", json!({"type": "Polygon", "coordinates": ring})),
+        ("cellar", json!("behind the boiler")),
+    ] {
+        let station = town.frost.station(name, 1);
+        town.frost
+            .patch(&station.location, json!({"location": location}));
+    }
+    let browser = town.visit("").await;
+    browser.shows("7 sensors match. 2 have no place.").await;
+    browser.shows("1 place lies outside this view").await;
     browser
-        .execute(&format!(
-            "console.log = (event) => window.got = event.result;\n{code}"
-        ))
+        .reaches("document.querySelector('#map .polygon')")
         .await;
+    browser.shows_in("#map .scale", "km").await;
 
-    until("each has an event", async || {
-        town.observe(&town.west, 1).await;
-        town.observe(&town.east, 42).await;
-        curl.output().contains(r#""result":42"#)
-            && python.output().contains(" 42\n")
-            && browser.execute("return window.got").await == 42
-            && !subscriber.accepted().is_empty()
-    })
-    .await;
-    assert!(!curl.output().contains("West") && !python.output().contains("West"));
-    assert!(subscriber.accepted()[0].is_signed_with("hush"));
+    let middle = "return document.querySelector('#degrees').textContent";
+    let before = browser.execute(middle).await;
+    browser
+        .execute("document.querySelector('#map').focus()")
+        .await;
+    browser.press(ARROW_LEFT).await;
+    assert_ne!(browser.execute(middle).await, before);
+    browser.press("++++").await;
+    browser.shows("5 places lie outside this view").await;
+    browser.click("#zoom-all").await;
+    browser
+        .reaches("!document.querySelector('#outside').textContent")
+        .await;
+    browser.drag("#map", [0, 0], [-200, 0]).await;
+    browser.shows("outside this view").await;
+
+    browser.open(&town.world.url("/?q=west")).await;
+    browser.shows("1 sensor matches").await;
+    browser.click("#use-view").await;
+    browser.fill("q", "").await;
+    browser
+        .reaches("location.search.startsWith('?area=')")
+        .await;
+    browser
+        .reaches("!document.querySelector('#explorer').ariaBusy")
+        .await;
+    browser.shows("1 sensor matches").await;
+    browser
+        .shows("Street map, from tile.openstreetmap.org")
+        .await;
+    assert_eq!(browser.complaints().await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_search_forgives_and_its_question_survives_back() {
+    let town = town().await;
+    let browser = town.visit("").await;
+    browser.fill("q", "WATERS").await;
+    browser.reaches("location.search.includes('WATERS')").await;
+    browser.shows("2 sensors match").await;
+    browser.shows_in("#suggestions", "East water's <b>").await;
+    let snippet = browser.text_of("#snippet").await;
+    browser.fill("q", "water-at-west").await;
+    browser.shows("1 sensor matches").await;
+    for part in ["#plots", "#suggestions"] {
+        assert!(!browser.text_of(part).await.contains("East"), "{part}");
+    }
+
+    browser.execute("history.back()").await;
+    browser.shows("2 sensors match").await;
+    browser
+        .reaches("document.querySelector('[name=q]').value == 'WATERS'")
+        .await;
+    assert_eq!(browser.text_of("#snippet").await, snippet);
+    browser.open(&town.world.url("/openapi.json")).await;
+    browser.execute("history.back()").await;
+    browser.shows("2 sensors match").await;
+    assert_eq!(browser.text_of("#snippet").await, snippet);
+}
+
+#[tokio::test]
+async fn a_condition_is_read_as_typed_and_those_in_alarm_stand_out() {
+    let town = town().await;
+    let browser = town.visit("?send=when").await;
+    browser.shows("3 sensors match").await;
+    browser.fill("limit", "high").await;
+    browser.shows("“high” is no number").await;
+    assert!(!browser.text_of("#snippet").await.contains("curl"));
+    browser.fill("is", "eq").await;
+    topic_ends_with(&browser, r#"when=eq(result,"high")"#).await;
+
+    for (name, value) in [
+        ("send", "alarm"),
+        ("is", "gt"),
+        ("limit", "3,5"),
+        ("clear", "2"),
+    ] {
+        browser.fill(name, value).await;
+    }
+    topic_ends_with(&browser, "alarm=gt(result,3.5)&clear=lt(result,2)").await;
+    browser.reaches("location.search.includes('clear=2')").await;
+    browser
+        .shows("0 known to be in alarm. 3 cannot be judged: no recent value.")
+        .await;
+    town.observe(&town.west, "7,5").await;
+    browser.shows("a value that is no number").await;
+    town.observe(&town.west, 3).await;
+    town.observe(&town.east, 3.6).await;
+    browser.shows("1 known to be in alarm").await;
+    browser.shows_in(FIRST_PLOT, "East").await;
+    browser.shows_in("#map circle.raised", "East").await;
+    browser
+        .reaches("document.querySelector('#plots .limit')")
+        .await;
+}
+
+#[tokio::test]
+async fn it_is_not_called_live_after_a_gap_or_while_the_publisher_is_dead() {
+    let mut town = town().await;
+    let browser = town.visit("").await;
+    browser.shows_in("#watching", "Live.").await;
+    town.frost.fail("", 503);
+    town.world.broker.stop().await;
+    browser.shows_in("#watching", "Not live: the hub").await;
+    town.frost.recover();
+    town.world.broker.start().await;
+    browser.shows_in("#watching", "Live.").await;
+
+    // The next stream opens with a gap, as after retention has overtaken a sleeping tab.
+    let add_gap = r#"const real = fetch;
+        window.fetch = async (url, options) => {
+            const reply = await real(url, options);
+            const start = (stream) => stream.enqueue(new TextEncoder().encode('event: gap\ndata: {}\n\n'));
+            return url.includes('api/stream') ? new Response(reply.body.pipeThrough(new TransformStream({start}))) : reply;
+        }"#;
+    browser.execute(add_gap).await;
+    town.restart().await;
+    browser
+        .shows_in("#watching", "some events are missing")
+        .await;
 }
 
 #[tokio::test]
@@ -156,17 +205,13 @@ async fn a_key_sees_its_own_sensors_and_tends_its_subscriptions() {
     world.close();
     let town = Town::new(world).await;
     let world = &town.world;
-    let key = world
-        .key(
-            "west",
-            json!({"datastreams": format!("id eq {}", town.west.id.json())}),
-        )
-        .await;
+    let filter = format!("id eq {}", town.west.id.json());
+    let key = world.key("west", json!({"datastreams": filter})).await;
     let subscriber = world
         .subscribe(&world.url("/feeds/default"), &[key.field()])
         .await;
-    let browser = town.visit().await;
-    browser.shows("The sensors cannot be shown").await;
+    let browser = town.visit("").await;
+    browser.shows("Give your key to see the sensors").await;
     browser.click("[name=key]").await;
     browser.press(&format!("{}{ENTER}", key.token)).await;
     browser.shows("1 sensor matches").await;
@@ -178,8 +223,26 @@ async fn a_key_sees_its_own_sensors_and_tends_its_subscriptions() {
     browser.shows("Its owner has paused it").await;
     browser.click_on("Resume").await;
     world.shows(&subscriber, "state", "active").await;
+    browser.click_on("Remove").await;
+    browser.click_on("No, keep it").await;
+    world.act(&subscriber, "pause", None).await;
+    browser.click_on("Look again").await;
+    browser.shows("operator").await;
+    browser
+        .reaches("document.querySelector('#owned-list [value=resume]').hidden")
+        .await;
     browser.click_on("Forget it").await;
     browser
         .reaches("document.querySelector('#owned').hidden")
         .await;
+    assert!(!browser.text_of("main").await.contains("West"));
+
+    let topic = world.topic(&format!("v1.1/Datastreams({})", town.east.id.json()));
+    let by_topic = world.key("east", json!({"topics": [topic]})).await;
+    browser.click("[name=key]").await;
+    browser.press(&format!("{}{ENTER}", by_topic.token)).await;
+    browser.shows("1 sensor matches").await;
+    browser.shows_in("#watching", "Live.").await;
+    town.observe(&town.east, 6).await;
+    browser.shows_in("#plots", "6 m").await;
 }

@@ -3,7 +3,11 @@
 mod actions;
 mod console;
 mod front;
+mod keys;
+mod snippets;
 mod streams;
+mod town;
+mod trace;
 
 use crate::support::World;
 use crate::support::browser::Browser;

@@ -40,20 +40,12 @@ pub struct Stored {
 
 /// Leaves out the neighbour's events and the hub's own.
 pub async fn stored_after(world: &World, position: u64) -> Vec<Stored> {
-    let payload = match world.database {
-        Some(_) => "convert_from(payload, 'UTF8')",
-        None => "CAST(payload AS TEXT)",
-    };
-    let rows = format!(
-        "SELECT position || ' ' || {payload} FROM hub_events
-         WHERE position > {position} AND length(payload) < 40 ORDER BY position"
-    );
     let mut stored = Vec::new();
-    for row in world.query(&rows).await {
-        let (position, payload) = row.split_once(' ').unwrap();
-        let event: Value = serde_json::from_str(payload).unwrap();
+    let logged = world.logged_after(position).await;
+    for logged in logged.iter().filter(|it| it.payload.len() < 40) {
+        let event: Value = serde_json::from_slice(&logged.payload).unwrap();
         if let Some(n) = event["n"].as_u64() {
-            let position = position.parse().unwrap();
+            let position = logged.position;
             stored.push(Stored { position, n });
         }
     }

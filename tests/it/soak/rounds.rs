@@ -146,7 +146,7 @@ async fn fail_over(site: &mut Site, victim: usize) {
 pub async fn finish(site: &mut Site) {
     site.ledger.wait_until_all_is_stored(&site.world).await;
     let each_topic_has_one = site.ledger.positions_of(TOPICS)[0];
-    let first_events = format!("hub_events WHERE position <= {each_topic_has_one}");
+    let first_events = format!("hub_segments WHERE after_position < {each_topic_has_one}");
     until("the first events are trimmed", async || {
         if site.world.count(&first_events).await == 0 {
             return true;

@@ -48,15 +48,18 @@ fn fill_alike(frost: &Frost, publisher: &Publisher) {
         let property = with_id(body["ObservedProperty"].take());
         frost.create(Kind::ObservedProperty, property);
         body["ObservedProperty"] = json!({"@iot.id": id});
-        body["properties"] = json!({"district": id % DISTRICTS});
+        body["properties"] = json!({"district": id % DISTRICTS, "limit": 30});
         datastreams.push(frost.create(Kind::Datastream, body));
     }
     for _ in 0..20 {
         let id = publisher.store(7);
         let written: Value = serde_json::from_str(&publisher.observation(id)).unwrap();
         let time = written["phenomenonTime"].as_str().unwrap();
-        let mut body =
-            bodies::observation_at(&datastreams[publisher.datastream_of(id)], 21.5, time);
+        let mut body = bodies::observation_at(
+            &datastreams[publisher.datastream_of(id)],
+            written["result"].clone(),
+            time,
+        );
         body["parameters"] = written["parameters"].clone();
         frost.create(Kind::Observation, body);
     }

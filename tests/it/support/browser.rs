@@ -65,6 +65,13 @@ impl Browser {
         self.reaches(&expression).await;
     }
 
+    /// Waits until an element has this text.
+    pub async fn shows_in(&self, selector: &str, text: &str) {
+        let element = format!("document.querySelector({})", json!(selector));
+        self.reaches(&format!("{element}.textContent.includes({})", json!(text)))
+            .await;
+    }
+
     /// Clicks with the mouse. It looks again if the page has replaced the element meanwhile.
     pub async fn click(&self, selector: &str) {
         self.click_found(json!({"using": "css selector", "value": selector}))
@@ -127,6 +134,20 @@ impl Browser {
             move_to(to),
             json!({"type": "pointerUp", "button": 0}),
         ];
+        let mouse = json!({"type": "pointer", "id": "mouse", "actions": steps});
+        self.session
+            .command("/actions", json!({"actions": [mouse]}))
+            .await;
+    }
+
+    /// Clicks twice at one spot, whatever lies there by the second time.
+    pub async fn double_click(&self, selector: &str) {
+        let search = json!({"using": "css selector", "value": selector});
+        let origin = self.session.command("/element", search).await;
+        let [down, up] =
+            ["pointerDown", "pointerUp"].map(|kind| json!({"type": kind, "button": 0}));
+        let pause = json!({"type": "pause", "duration": 150});
+        let steps = json!([{"type": "pointerMove", "origin": origin, "x": 0, "y": 0}, down, up, pause, down, up]);
         let mouse = json!({"type": "pointer", "id": "mouse", "actions": steps});
         self.session
             .command("/actions", json!({"actions": [mouse]}))

@@ -17,3 +17,8 @@ pub fn assert_mentions(text: impl ToString, part: &str) {
     let text = text.to_string();
     assert!(text.contains(part), "{part:?} is not in {text}");
 }
+
+/// Text that compresses to that many bytes.
+pub fn noise(bytes: usize) -> String {
+    hex::encode(Vec::from_iter(rand::random_iter::<u8>().take(bytes)))
+}

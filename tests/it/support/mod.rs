@@ -4,6 +4,7 @@
 //! the surroundings, `hub` the processes, `websub` a subscriber's requests, and so on.
 
 pub mod answer;
+pub mod blocks;
 pub mod broker;
 pub mod browser;
 pub mod bulk;

@@ -27,6 +27,10 @@ impl Replica {
         Self { server }
     }
 
+    pub fn port(&self) -> u16 {
+        self.server.port
+    }
+
     /// From here on the primary confirms no commit that the replica lacks.
     pub async fn make_synchronous(&self, primary: &Postgres) {
         primary.set("synchronous_standby_names", "*").await;

@@ -14,7 +14,7 @@ use crate::support::server::Server;
 use crate::support::*;
 
 /// Leaves to `.env` what `init` is to find.
-fn forget_settings(world: &mut World) {
+pub fn forget_settings(world: &mut World) {
     let is_found = |name: &str| name.starts_with("STA_") || name == "HUB_OPS_TOKEN";
     world.environment.retain(|name, _| !is_found(name));
 }
@@ -85,6 +85,16 @@ async fn init_follows_a_redirect_and_takes_the_advertised_broker_or_else_polls()
     );
     assert_mentions(&written, &format!("STA_MQTT_URL={}\n", world.broker.url()));
     assert_mentions(&written, "STA_DISCOVERY=exists\n");
+
+    let for_compose = world
+        .run_ok(&[&arguments[..], &["--compose"]].concat())
+        .await;
+    let api = world
+        .publisher
+        .origin()
+        .replace("127.0.0.1", "host.docker.internal");
+    assert_mentions(&for_compose, &format!("PUBLISHER_URL={api}/sta\n"));
+    assert_mentions(&for_compose, "STA_MQTT_URL=mqtt://host.docker.internal:");
 
     advertise(&world, free_port());
     assert_mentions(world.run_ok(&arguments).await, "STA_KIND=poll\n");

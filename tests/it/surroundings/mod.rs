@@ -2,9 +2,11 @@
 
 mod certificates;
 mod check;
+mod compose;
 mod dashboard;
 mod init;
 mod neighbours;
 mod node_subscriber;
+mod primary;
 mod reload;
 mod secrets;

@@ -200,15 +200,7 @@ pub fn format_1_key(topic: &str, callback: &str) -> [u8; 32] {
 
 /// The assignments that give a row this key.
 pub fn key_columns(world: &World, key: [u8; 32]) -> String {
-    format!("pair = {}, shard = {}", bytes(world, &key), key[0] % SHARDS)
-}
-
-/// As an SQL literal.
-pub fn bytes(world: &World, bytes: &[u8]) -> String {
-    match world.database {
-        Some(_) => format!("'\\x{}'", hex::encode(bytes)),
-        None => format!("x'{}'", hex::encode(bytes)),
-    }
+    format!("pair = {}, shard = {}", world.bytes(&key), key[0] % SHARDS)
 }
 
 /// The events that `websub-hub export` gives for a topic's URL.

@@ -61,6 +61,10 @@ on_both_stores!(
                 assert_eq!(&record[field], value, "{field} of {name}");
             }
         }
+        let traced = world.items("/ops/trace?position=2").await;
+        let delivery = &traced[0]["deliveries"][0];
+        assert!(delivery["delivered_at"].is_string(), "{delivery}");
+
         until_checked(&world, mirror).await;
         let mut meanwhile = changes(mirror);
         meanwhile.sort();
@@ -111,6 +115,17 @@ on_both_stores!(
         for (name, subscriber) in &fixture.subscribers {
             assert!(subscriber.gets().is_empty(), "{name} was challenged again");
         }
+    }
+
+    async fn a_replay_that_was_waiting_is_sent(world: World) {
+        fill(&frost(&mut world, Options::default()));
+        let fixture = Fixture::load_format_2(&mut world).await;
+        let ask = "UPDATE hub_subscriptions SET replays_asked = replays_asked + 1, replay_after = 0
+             WHERE id = 1";
+        world.query(ask).await;
+        let _hub = world.start().await;
+        let posts = fixture.subscribers["mirror"].receives(1).await;
+        assert_eq!(posts[0].position(), 2);
     }
 );
 

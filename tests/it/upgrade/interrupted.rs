@@ -92,7 +92,7 @@ async fn stored_format(world: &World) -> String {
 async fn assert_bulk_events_keep_their_topics(world: &World) {
     let expected_topic = bulk_topic(&format!("position - {FIXTURE_HEAD}"));
     let rightly_placed = format!(
-        "hub_events AS e JOIN hub_log_topics AS t ON t.id = e.topic_id
+        "hub_old_events AS e JOIN hub_log_topics AS t ON t.id = e.topic_id
          WHERE t.topic = {expected_topic}"
     );
     assert_eq!(world.count(&rightly_placed).await, BULK_EVENTS);
@@ -117,17 +117,14 @@ on_both_stores!(
 
         let _hub = world.start().await;
         assert_eq!(stored_format(&world).await, "3");
-        assert_eq!(world.count("hub_events").await, FIXTURE_HEAD + BULK_EVENTS);
+        assert_eq!(world.events().await, FIXTURE_HEAD + BULK_EVENTS);
         assert_bulk_events_keep_their_topics(&world).await;
 
         let subscriber = &fixture.subscribers["paused"];
         world.act(subscriber, "resume", None).await;
         world.broker.publish(OBSERVATIONS, numbered(5..6)).await;
         subscriber.receives_numbers(0..6).await;
-        let next_position = FIXTURE_HEAD + BULK_EVENTS + 1;
-        assert_eq!(
-            subscriber.accepted()[5].header("x-hub-sequence"),
-            next_position.to_string()
-        );
+        assert!(subscriber.accepted()[5].position() > FIXTURE_HEAD + BULK_EVENTS);
+        assert_eq!(subscriber.accepted()[5].gap(), None);
     }
 );

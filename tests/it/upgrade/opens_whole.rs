@@ -96,7 +96,7 @@ on_both_stores!(
             );
             assert_eq!(post.header("api-key"), "key");
         }
-        assert_eq!(posts[5].header("x-hub-sequence"), "9");
+        assert!(posts[5].position() > 8 && posts[5].gap().is_none());
         for (name, subscriber) in subscribers {
             assert!(subscriber.gets().is_empty(), "{name} was challenged again");
         }
@@ -174,12 +174,36 @@ on_both_stores!(
         world.use_settings_file("[[topics]]\nprefix = '/topics/kept'\narchive = true");
         world.set(&[("HUB_RETENTION_AGE", "1s")]);
         let _hub = world.start().await;
-        world.holds(0, "hub_events").await;
+        world.holds_events(0).await;
 
         let events = export(&world, &world.hosted("")).await;
         assert_eq!(column(&events, "sequence"), json!([3, 4, 11]));
         let below = world.record(&fixture.subscribers["below"]).await;
         assert_eq!(below["gap"], json!({"first": 1, "last": 10}));
+    }
+
+    async fn a_lower_size_keeps_the_newest_of_the_old_events(world: World) {
+        let _fixture = Fixture::load(&mut world, "fresh").await;
+        let positions = "SELECT CAST(position AS TEXT) AS shown FROM hub_events ORDER BY position";
+        let stored = world.query(positions).await;
+        if world.database.is_some() {
+            world
+                .query("CREATE PUBLICATION all_of_it FOR ALL TABLES")
+                .await;
+        }
+        let bytes = world
+            .query("SELECT CAST(bytes - 1 AS TEXT) FROM hub_log")
+            .await;
+        world.set(&[("HUB_RETENTION_SIZE", &bytes[0])]);
+        let _hub = world.start().await;
+        world
+            .holds(1, "hub_segments WHERE id = 1 AND after_position > 0")
+            .await;
+
+        let kept = world
+            .query(&positions.replace("hub_events", "hub_old_events"))
+            .await;
+        assert_eq!(kept, stored[1..]);
     }
 
     async fn an_idempotency_key_still_names_its_event(world: World) {
@@ -196,7 +220,7 @@ on_both_stores!(
         };
         assert_eq!(send(2).await.json(), fixture.recorded["receipt"]);
         assert_eq!(send(3).await.status, 409);
-        assert_eq!(world.count("hub_events").await, 7);
+        assert_eq!(world.events().await, 7);
     }
 
     async fn a_pending_request_is_verified(world: World) {

@@ -4,8 +4,7 @@ use aws_lc_rs::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce, UnboundKey};
 use sha2::{Digest, Sha256};
 
 use super::fixture::{
-    FORMAT_2_ROOT, FORMAT_2_TOKEN, Fixture, OBSERVATIONS, SECRET_KEY, bytes, format_1_key,
-    key_columns,
+    FORMAT_2_ROOT, FORMAT_2_TOKEN, Fixture, OBSERVATIONS, SECRET_KEY, format_1_key, key_columns,
 };
 use super::format_2;
 use crate::support::frost::Options;
@@ -38,12 +37,12 @@ async fn give_secret(world: &World, table: &str, key: [u8; 32]) {
     let unique = Nonce::assume_unique_for_key(nonce);
     let sealing = cipher.seal_in_place_append_tag(unique, Aad::from(key), &mut text);
     sealing.unwrap();
-    let sealed = bytes(world, &[&nonce[..], &text].concat());
+    let sealed = world.bytes(&[&nonce[..], &text].concat());
     let update = format!(
         "UPDATE {table} SET credentials = {sealed},
              key_id = (SELECT value FROM hub_meta WHERE name = 'key_id')
          WHERE pair = {}",
-        bytes(world, &key)
+        world.bytes(&key)
     );
     world.query(&update).await;
 }
@@ -106,10 +105,14 @@ on_both_stores!(
             .query("UPDATE hub_subscriptions SET credentials = NULL, key_id = NULL")
             .await;
 
+        server.answer(503);
         let _hub = world.start().await;
-        server.receives_numbers(0..5).await;
         let merged = spelled(&server, "%7Eme");
         assert_eq!(world.record(&merged).await["set_aside"], 1);
+        server.answer(200);
+        world.act(&merged, "resume", None).await;
+        server.receives_numbers(0..5).await;
+        world.shows(&merged, "set_aside", 0).await;
         assert_eq!(world.count("hub_subscriptions").await, 4);
         world
             .settle("unsubscribe", &spelled(&server, "~me"), &topic, &[])

@@ -1,6 +1,6 @@
 //! Topics whose repairs the first release had begun.
 
-use super::fixture::{FORMAT_2_ROOT, Fixture, OBSERVATIONS, bytes};
+use super::fixture::{FORMAT_2_ROOT, Fixture, OBSERVATIONS};
 use super::format_2;
 use crate::following::{frost, results, until_checked};
 use crate::support::checks::assert_mentions;
@@ -30,7 +30,7 @@ on_both_stores!(
         let as_it_was = format!(
             "UPDATE hub_events SET payload = {} WHERE position = 1;
              UPDATE hub_topics SET backfill = '{}' WHERE topic = '{topic}'",
-            bytes(&world, payload.as_bytes()),
+            world.bytes(payload.as_bytes()),
             progress(1)
         );
         world.query(&as_it_was).await;
@@ -38,7 +38,10 @@ on_both_stores!(
         let _hub = world.start().await;
         let subscriber = &fixture.subscribers["picky"];
         until_checked(&world, subscriber).await;
-        assert_eq!(json!(results(subscriber)), json!(["missed", 0, 1, 2, 3]));
+        // Repairs have no order among themselves.
+        let mut results = results(subscriber);
+        results.sort_by_key(Value::to_string);
+        assert_eq!(json!(results), json!(["missed", 0, 1, 2, 3]));
     }
 
     async fn those_that_the_second_release_left_unfinished_are_an_incident(world: World) {

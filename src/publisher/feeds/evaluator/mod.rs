@@ -1,11 +1,15 @@
 //! Evaluates one feed: reads the source after its cursor, and appends what passes.
 
+mod alarms;
+mod beginning;
+mod mirroring;
+mod moving;
 mod notices;
+mod passing;
 mod saving;
 mod selecting;
-mod withdrawing;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,28 +17,30 @@ use futures_util::future::OptionFuture;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::attempts::Attempts;
-use super::directory::{Directory, Observed, Reservation};
-use super::members::{Members, Membership};
-use super::reading::{Reading, Value};
+use super::directory::{Directory, Reservation};
+use super::members::Members;
 use super::refresh::Refresher;
-use super::roster::Roster;
 use super::router::Route;
-use super::rules::Rules;
 use super::silence::CheckedClock;
-use crate::feed::{Condition, Header, Metadata, MetadataCache, Selection};
+use super::snapshot::Snapshots;
 use crate::log::{ReadLimit, Reader, Selector, WithoutRoom};
-use crate::model::change::Change;
 use crate::model::event::{Event, GapCause, NewEvent, Page, Position};
 use crate::model::reference::Reference;
-use crate::model::sensorthings::{Entity, Stream, StreamKind};
+use crate::model::sensorthings::Stream;
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
-use crate::outbound::sensorthings::Purpose;
+use crate::outbound::sensorthings::{ApiError, Purpose};
+use crate::publisher::feed_queries::{
+    Header, Metadata, MetadataCache, Observed, Sample, Selection, Watch,
+};
 use crate::publisher::follow::{Checked, possible_gap};
 use crate::sensorthings::feed::Feed;
+use crate::sensorthings::feed::rules::{Rules, StreamState};
 use crate::store::feeds::{FeedState, MEMBERS};
 use crate::store::retry_transient;
 use crate::telemetry::warn_store_failed;
+use mirroring::Mirroring;
+pub use moving::Versions;
 
 const EVENTS_AT_ONCE: usize = 500;
 /// On a busy publisher a feed without a route would otherwise wake for every commit.
@@ -49,14 +55,17 @@ pub struct Evaluator {
     feed: Feed,
     reader: Reader,
     metadata: Arc<MetadataCache>,
-    condition: Option<Condition>,
+    watch: Arc<Watch>,
     /// All three are `None` for a feed that takes every Observation, and so need not know whose.
     refresher: Option<Arc<Refresher>>,
     members: Option<Members>,
     route: Option<Route>,
-    /// Until the first listing has been held against it.
-    stored_membership: Membership,
+    mirroring: Mirroring,
     rules: Rules,
+    /// Members whose latest Observation its rules have yet to learn.
+    unknown: Vec<Stream>,
+    /// What it had from its former source, and this one brings again.
+    pub repeats: Versions,
     clock: CheckedClock,
     header: Header,
     saved: Option<Header>,
@@ -81,38 +90,41 @@ impl Evaluator {
         topic: &TopicKey,
         feed: &Feed,
         mut header: Header,
-        roster: Option<Arc<Roster>>,
+        snapshots: Option<Arc<Snapshots>>,
     ) -> Self {
         let core = &directory.core;
         let source = &directory.source;
         let read = || core.store.feeds().states(topic);
         let stored = retry_transient("reading a feed", read).await;
         let states = stored.iter().filter_map(|FeedState { name, state }| {
-            Some((Stream::parse(name)?, serde_json::from_str(state).ok()?))
+            Some((Stream::parse(name)?, StreamState::of_stored(state)?))
         });
         let membership = stored.iter().find(|it| it.name == MEMBERS);
-        let membership = membership.and_then(|it| serde_json::from_str(&it.state).ok());
+        let mut mirroring = Mirroring::default();
+        mirroring.stored = membership.and_then(|it| serde_json::from_str(&it.state).ok());
         // The last event may come from this node's tail, which can lag behind the previous holder.
         let head = retry_transient("reading the log's head", || core.log.head()).await;
         core.log.wait_for(head).await;
         let read_last = || core.log.last(Selector::of(topic));
         let last_event = retry_transient("reading a feed", read_last).await;
+        let last_event = last_event.filter(|it| it.position > header.moved_after);
         if let Some(reference) = last_event.and_then(|event| Reference::of(&event)) {
             header.cursor = header.cursor.max(reference.observation);
         }
-        let when = feed.when.as_deref();
         Self {
             directory: Arc::clone(directory),
             topic: topic.clone(),
             feed: feed.clone(),
             reader: core.log.reader(Selector::of(source)),
             metadata: directory.metadata_for(feed),
-            condition: when.map(|when| Condition::new(core, source, when)),
-            refresher: roster.map(|roster| Refresher::new(directory, roster)),
+            watch: Arc::new(Watch::new(core, feed, directory.layout, source.clone())),
+            refresher: snapshots.map(|snapshots| Refresher::new(directory, snapshots)),
             members: None,
             route: None,
-            stored_membership: membership.unwrap_or_default(),
+            mirroring,
             rules: Rules::new(feed, states.collect()),
+            unknown: Vec::new(),
+            repeats: Versions::default(),
             clock: CheckedClock::new(header.checked_time),
             header,
             saved: None,
@@ -121,19 +133,20 @@ impl Evaluator {
         }
     }
 
-    /// It never returns.
-    pub async fn run(mut self) {
-        match self.refresher.clone() {
-            Some(refresher) => {
-                self.update_members().await;
-                self.announce_newcomers();
-                tokio::join!(refresher.run(), self.evaluate());
-            }
-            None => self.evaluate().await,
+    /// It returns once it has evaluated all that the publisher had stored by a time.
+    pub async fn run_through(&mut self, end: Timestamp) {
+        let Some(refresher) = self.refresher.clone() else {
+            return self.evaluate(end).await;
+        };
+        Box::pin(self.update_members()).await;
+        self.announce_unlisted();
+        tokio::select! {
+            () = refresher.run() => {}
+            () = self.evaluate(end) => {}
         }
     }
 
-    async fn evaluate(&mut self) {
+    async fn evaluate(&mut self, end: Timestamp) {
         // From before the reads that lead up to the head, so all that it covers is among those.
         let mut checked = None;
         let mut checks_are_due = Instant::now();
@@ -145,8 +158,12 @@ impl Evaluator {
                 checked = Some(self.directory.following.checked(&self.directory.source));
                 self.directory.core.log.wait_for_own_commits().await;
             }
-            if Box::pin(self.step(&mut checked)).await {
+            let has_more = Box::pin(self.step(&mut checked)).await;
+            if self.see_off_leavers().await || self.begin_with_some().await || has_more {
                 continue;
+            }
+            if self.has_evaluated_through(end) {
+                return;
             }
             let until_due = self.rules.next_due().map(|due| due.since(Timestamp::now()));
             let due =
@@ -171,8 +188,11 @@ impl Evaluator {
     async fn step(&mut self, checked: &mut Option<Checked>) -> bool {
         self.update_members().await;
         self.header.problem = self.refresher.as_ref().and_then(|it| it.problem());
-        if !self.header.undecided.is_empty() && Box::pin(self.catch_up_with_newcomers()).await {
+        if !self.header.undecided.is_empty() && Box::pin(self.catch_up_with_unlisted()).await {
             return true;
+        }
+        if self.has_unstored_members() {
+            self.commit(Vec::new()).await;
         }
         if !self.may_read_on() {
             *checked = None;
@@ -262,9 +282,14 @@ impl Evaluator {
                 .note_missed(topics, missed.from, missed.until)
                 .await;
         }
-        if page.gap.is_some() && page.gap_cause == GapCause::Retention {
+        let reason = match page.gap_cause {
+            GapCause::Retention => "retention trimmed Observations before the feed had read them",
+            GapCause::Damage => "Observations were in a damaged block of the log",
+            // The feed's readers find that gap themselves.
+            GapCause::Rewind => return,
+        };
+        if page.gap.is_some() {
             let since = self.header.checked_through.unwrap_or(Timestamp(0));
-            let reason = "retention trimmed Observations before the feed had read them";
             core.journal
                 .record(possible_gap(&self.topic, since, reason));
             core.log.note_missed(topics, since, Timestamp::now()).await;
@@ -283,109 +308,70 @@ impl Evaluator {
         }
     }
 
+    /// Waits until the publisher has answered.
+    async fn insist<T, F>(&mut self, ask: impl Fn(Arc<Directory>, Purpose) -> F) -> T
+    where
+        F: Future<Output = Result<T, ApiError>>,
+    {
+        let mut attempts = Attempts::default();
+        loop {
+            match ask(
+                Arc::clone(&self.directory),
+                attempts.purpose(Purpose::Begin),
+            )
+            .await
+            {
+                Ok(answer) => return answer,
+                Err(error) => self.wait_after(error, &mut attempts).await,
+            }
+        }
+    }
+
     async fn events_for(&mut self, mut selected: Vec<Selected>) -> Vec<NewEvent> {
         self.keep_granted(&mut selected).await;
-        if self.feed.silent.is_some() {
-            // A correction is no sign of life.
-            selected.retain(|it| matches!(it.event.change, None | Some(Change::Create)));
-            return self.resumptions(selected).await;
+        self.repeats.remove_from(&mut selected);
+        if selected.is_empty() {
+            return Vec::new();
         }
-        let (metadata, satisfying) = self.judge(&selected).await;
-        self.metadata.store(&metadata).await;
-        let now = Timestamp::now();
-        let mut events = Vec::new();
-        let mut ids = withdrawing::Ids::new();
-        let is_followed = self.directory.client.publisher.backfill;
-        for (index, Selected { event, observed }) in selected.iter().enumerate() {
-            let satisfies_when = satisfying.contains(&event.position);
-            // The follower leaves the kind open where an Observation may be an old one.
-            let may_be_correction = event.change.map_or(is_followed, |it| it == Change::Update);
-            if event.is_delete() || (!satisfies_when && may_be_correction) {
-                let next = selected
-                    .get(index + 1)
-                    .filter(|it| satisfying.contains(&it.event.position));
-                if !next.is_some_and(|next| self.has_moved_within(event, &next.event)) {
-                    events.extend(self.deletion(event));
-                }
-                self.withdraw(&observed.stream, event, &mut ids).await;
-            }
-            if event.is_delete() {
-                continue;
-            }
-            let metadata = &metadata[&observed.stream];
-            let bytes = event.payload.len() + metadata.member.len();
-            let reading = Reading {
-                value: Value {
-                    reference: Reference {
-                        observation: event.position,
-                        metadata: metadata.digest,
-                        bytes: bytes.try_into().unwrap_or(u32::MAX),
-                    },
-                    change: event.change,
-                    origin: event.origin,
-                },
-                // One time in the future must not make all that follow look old.
-                phenomenon_time: observed.phenomenon_time.min(Some(event.received_at)),
-                satisfies_when,
-            };
-            let value = self.rules.take(&observed.stream, reading, now);
-            if let Some(value) = value {
-                let views = &self.directory.core.views;
-                views.expect_metadata(metadata.digest, &metadata.member);
-                events.push(self.event_of(value));
-            }
-        }
+        let samples = self.describe(selected).await;
+        let mut events = self
+            .begin_with(samples.iter().map(|it| &it.observed.stream))
+            .await;
+        events.extend(if self.feed.raising().is_some() {
+            Box::pin(self.alarms(samples)).await
+        } else {
+            self.pass(samples).await
+        });
         events
     }
 
-    /// The metadata of those that are no deletions, and the positions of those that satisfy `when`.
-    async fn judge(
-        &mut self,
-        selected: &[Selected],
-    ) -> (HashMap<Stream, Arc<Metadata>>, HashSet<Position>) {
-        let data: Vec<_> = selected.iter().filter(|it| !it.event.is_delete()).collect();
-        let streams = data.iter().map(|it| it.observed.stream.clone());
-        let metadata = self.metadata_of(streams.collect()).await;
-        let Some(condition) = &self.condition else {
-            return (metadata, data.iter().map(|it| it.event.position).collect());
-        };
-        let described = data
+    async fn describe(&mut self, selected: Vec<Selected>) -> Vec<Sample> {
+        let data = selected.iter().filter(|it| !it.event.is_delete());
+        let places = data.map(|it| (&it.observed.stream, it.observed.place));
+        self.metadata
+            .follow_moves(self.directory.api(Purpose::Lookup), places)
+            .await;
+        // Only an alarm says anything of a deleted Observation's Datastream.
+        let needs_metadata =
+            |it: &&Selected| !it.event.is_delete() || self.feed.raising().is_some();
+        let streams = selected
             .iter()
-            .map(|it| (&*it.event, &*metadata[&it.observed.stream]));
-        let satisfying = condition.holds_for(&described.collect::<Vec<_>>()).await;
-        (metadata, satisfying)
-    }
-
-    fn event_of(&self, value: Value) -> NewEvent {
-        NewEvent {
-            change: value.change,
-            origin: value.origin,
-            ..value.reference.event(&self.topic)
+            .filter(needs_metadata)
+            .map(|it| it.observed.stream.clone());
+        let metadata = self.metadata_of(streams.collect()).await;
+        if !self.feed.has_notices() {
+            self.metadata.store(&metadata).await;
         }
-    }
-
-    /// A move is a delete under the old Datastream, and then the Observation under the new one.
-    fn has_moved_within(&self, delete: &Event, next: &Event) -> bool {
-        let id = |event: &Event| Entity::parse(self.directory.layout.version, &event.payload)?.id();
-        next.position == delete.position.next() && id(next) == id(delete)
-    }
-
-    /// For an Observation that is deleted, or that a correction has taken out of `when`. Only a
-    /// feed without rules mirrors its Observations.
-    fn deletion(&self, event: &Event) -> Option<NewEvent> {
-        if !self.feed.is_plain() {
-            return None;
-        }
-        let version = self.directory.layout.version;
-        let mut observation = Entity::parse(version, &event.payload)?;
-        let [datastream, multi_datastream] = StreamKind::ALL.map(StreamKind::relation);
-        let link = version.self_link_member();
-        observation.keep_only(&[version.id_member(), link, datastream, multi_datastream]);
-        Some(NewEvent {
-            change: Some(Change::Delete),
-            origin: event.origin,
-            ..NewEvent::new(self.topic.clone(), observation.to_json())
-        })
+        let none = |stream: &Stream| Arc::new(Metadata::of(stream.kind, b"null"));
+        let sample = |Selected { event, observed }| Sample {
+            metadata: metadata
+                .get(&observed.stream)
+                .cloned()
+                .unwrap_or_else(|| none(&observed.stream)),
+            event,
+            observed,
+        };
+        selected.into_iter().map(sample).collect()
     }
 }
 

@@ -1,34 +1,36 @@
 //! The evaluator of a feed with `silent`.
 
-use serde_json::json;
-
-use super::{Evaluator, Selected};
+use super::Evaluator;
+use crate::model::change::Change;
+use crate::model::doubt::Doubt;
 use crate::model::event::NewEvent;
-use crate::model::reference::attach;
-use crate::model::sensorthings::Stream;
 use crate::model::time::Timestamp;
-use crate::publisher::feeds::rules::{Heard, Notice};
+use crate::publisher::feed_queries::{Judged, Metadata, Rating, Sample};
 use crate::publisher::follow::Checked;
+use crate::sensorthings::feed::notice::Notice;
+use crate::sensorthings::feed::rules::{Heard, LastValue};
 
 /// For each check. The rest come with the next.
 const NOTICES_AT_ONCE: usize = 2000;
 
 impl Evaluator {
-    pub(super) async fn resumptions(&mut self, mut selected: Vec<Selected>) -> Vec<NewEvent> {
-        if self.condition.is_some() {
-            let (_, satisfying) = self.judge(&selected).await;
-            selected.retain(|it| satisfying.contains(&it.event.position));
+    /// The notice that its sensor is back, if that was silent. A correction is no sign of life.
+    pub(super) fn hear(&mut self, sample: &Sample, judged: Judged) -> Option<NewEvent> {
+        self.feed.silent?;
+        let is_new = matches!(sample.event.change, None | Some(Change::Create));
+        if !is_new || !judged.has_value() || judged.verdict == Rating::Unjudged(Doubt::TooOld) {
+            return None;
         }
-        let mut notices = Vec::new();
-        for Selected { event, observed } in selected {
-            let heard = Heard {
-                at: event.received_at,
-                checked_time: self.clock.time_at(event.received_at),
-            };
-            let notice = self.rules.hear(&observed.stream, heard);
-            notices.extend(notice.map(|notice| (observed.stream.clone(), notice)));
-        }
-        self.notice_events(notices).await
+        let heard = Heard {
+            at: sample.present_time(),
+            checked_time: self.clock.time_at(sample.event.received_at),
+        };
+        let last = LastValue {
+            observation: sample.only_result(),
+            component: judged.component,
+        };
+        let notice = self.rules.hear(&sample.observed.stream, heard, last)?;
+        self.notice_event(&notice, &sample.metadata)
     }
 
     pub(super) async fn take_checked(&mut self, checked: Checked) -> Vec<NewEvent> {
@@ -38,20 +40,18 @@ impl Evaluator {
         }
         self.header.checked_time = self.clock.time;
         let notices = self.rules.find_silent(self.clock.time, NOTICES_AT_ONCE);
-        self.notice_events(notices).await
-    }
-
-    async fn notice_events(&mut self, notices: Vec<(Stream, Notice)>) -> Vec<NewEvent> {
         let streams = notices.iter().map(|(stream, _)| stream.clone());
         let metadata = self.metadata_of(streams.collect()).await;
-        let events = notices.iter().filter_map(|(stream, notice)| {
-            let json = match notice {
-                Notice::Silent { since } => json!({"event": "silent", "since": since}),
-                Notice::Resumed { since } => json!({"event": "resumed", "since": since}),
-            };
-            let json = attach(json.to_string().as_bytes(), &metadata[stream].member)?;
-            Some(NewEvent::new(self.topic.clone(), json))
-        });
+        let events = notices
+            .iter()
+            .filter_map(|(stream, notice)| self.notice_event(notice, &metadata[stream]));
         events.collect()
+    }
+
+    pub(super) fn notice_event(&self, notice: &Notice, metadata: &Metadata) -> Option<NewEvent> {
+        Some(NewEvent::new(
+            self.topic.clone(),
+            notice.to_json(&metadata.member)?,
+        ))
     }
 }

@@ -11,11 +11,11 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::Evaluator;
-use crate::admission::SLOW_ANSWER;
-use crate::feed::Header;
 use crate::model::event::NewEvent;
 use crate::model::reference::Reference;
 use crate::model::time::Timestamp;
+use crate::publisher::admission::SLOW_ANSWER;
+use crate::publisher::feed_queries::Header;
 use crate::publisher::feeds::attempts::Attempts;
 use crate::publisher::feeds::directory::Directory;
 use crate::publisher::feeds::members::Members;
@@ -23,6 +23,13 @@ use crate::store::feeds::{self, EMPTY_STATE, FeedState, HEADER, MEMBERS};
 use crate::store::retry_transient;
 use crate::store::source_progress::SourceProgress;
 use tokio::time::timeout;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Saving {
+    WhatHasChanged,
+    /// That too.
+    Membership,
+}
 
 impl Evaluator {
     /// The feed waits for the publisher, since going on without its answer would lose events.
@@ -56,16 +63,18 @@ impl Evaluator {
 
     pub async fn commit(&mut self, events: Vec<NewEvent>) {
         let saved = self.saved.as_ref();
-        let members = self.members.as_ref().filter(|_| self.feed.is_plain());
         let has_only_moved_on = !self.rules.has_changed()
-            && members.is_none_or(Members::is_stored)
+            && !self.has_unstored_members()
             && saved.is_some_and(|it| self.header.only_moves_on_from(it));
         match events.last() {
             None if has_only_moved_on => self.save_header().await,
             Some(last) if has_only_moved_on && Reference::of(last).is_some() => {
                 self.append(events, None).await;
             }
-            _ => self.commit_with_states(events).await,
+            _ => {
+                self.commit_with_states(events, Saving::WhatHasChanged)
+                    .await
+            }
         }
     }
 
@@ -82,7 +91,11 @@ impl Evaluator {
         self.saved = Some(self.header.clone());
     }
 
-    async fn commit_with_states(&mut self, events: Vec<NewEvent>) {
+    pub(super) async fn commit_with_states(
+        &mut self,
+        mut events: Vec<NewEvent>,
+        mut saving: Saving,
+    ) {
         self.saved_at = Instant::now();
         let mut states = vec![header_state(&self.header)];
         for (stream, state) in self.rules.take_changed() {
@@ -92,10 +105,16 @@ impl Evaluator {
             });
         }
         let members = self.members.as_mut().filter(|_| self.feed.is_plain());
-        states.extend(members.and_then(Members::take_changed).map(|it| FeedState {
-            name: MEMBERS.to_owned(),
-            state: json!(it).to_string(),
-        }));
+        if let Some(membership) = members.and_then(Members::take_changed) {
+            events.extend(Box::pin(self.announce(membership)).await);
+            saving = Saving::Membership;
+        }
+        if saving == Saving::Membership {
+            states.push(FeedState {
+                name: MEMBERS.to_owned(),
+                state: json!(self.mirroring.stored).to_string(),
+            });
+        }
         let progress = feeds::save(&self.topic, &states);
         self.append(events, Some(progress)).await;
         self.saved = Some(self.header.clone());

@@ -8,18 +8,19 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use super::{EVENTS_AT_ONCE, Evaluator, Selected, bytes_for, read_after};
-use crate::admission::{Evidence, GrantedStreams};
-use crate::feed::{Selection, StreamFilter, Undecided};
 use crate::log::{ReadLimit, Selector};
 use crate::model::event::{Event, Page};
 use crate::model::sensorthings::Stream;
 use crate::model::time::Timestamp;
 use crate::outbound::sensorthings::Purpose;
+use crate::publisher::admission::{Evidence, GrantedStreams};
+use crate::publisher::feed_queries::{Selection, StreamFilter, Undecided};
 use crate::publisher::feeds::attempts::Attempts;
 use crate::publisher::feeds::members::Members;
-use crate::publisher::feeds::roster::Newcomer;
-use crate::publisher::feeds::rules::Heard;
+use crate::publisher::feeds::snapshot::Unlisted;
 
 /// Each is stored with every commit. From this many on, the feed does wait.
 const MOST_UNDECIDED: usize = 1000;
@@ -49,7 +50,7 @@ impl Evaluator {
         let listed = loop {
             let purpose = attempts.purpose(Purpose::Begin);
             match directory
-                .list(&refresher.roster, purpose, Timestamp(0))
+                .list(&refresher.snapshots, purpose, Timestamp(0))
                 .await
             {
                 Ok(listed) => break listed,
@@ -59,7 +60,11 @@ impl Evaluator {
         let (earlier, is_stored) = match &self.members {
             Some(members) if Arc::ptr_eq(&members.listed, &listed) => return,
             Some(members) => (members.membership(), members.is_stored()),
-            None => (std::mem::take(&mut self.stored_membership), true),
+            None => {
+                let stored = self.mirroring.stored.clone();
+                let is_stored = stored.is_some();
+                (stored.unwrap_or_default(), is_stored)
+            }
         };
         let deleted = Box::pin(self.deleted_among(earlier.left_in(&listed))).await;
         match &self.route {
@@ -69,15 +74,20 @@ impl Evaluator {
         let members = self
             .members
             .insert(Members::after(earlier, listed, deleted, is_stored));
-        let now = Timestamp::now();
-        let heard = Heard {
-            at: now,
-            checked_time: self.clock.time_at(now),
-        };
         let listed = &members.listed;
         let streams = &listed.selection.streams;
         self.rules
-            .set_members(streams.iter(), |it| listed.has(it), heard);
+            .keep_only(|it| !members.was_deleted(it), |it| listed.has(it));
+        self.header
+            .unjudged
+            .datastreams
+            .retain(|stream, _| listed.has(stream));
+        self.unknown = streams
+            .iter()
+            .filter(|it| !self.rules.knows(it))
+            .cloned()
+            .collect();
+        self.unknown.sort_by(|one, other| other.cmp(one));
         self._reservation = directory.reserve(bytes_for(&self.feed, streams.len()));
     }
 
@@ -98,30 +108,39 @@ impl Evaluator {
         }
     }
 
+    /// `None` unless the feed's Datastreams are a grant.
+    pub(super) async fn granted_among(
+        &mut self,
+        streams: &[&Stream],
+        evidence: Evidence,
+    ) -> Option<FxHashSet<Stream>> {
+        let directory = Arc::clone(&self.directory);
+        let mut attempts = Attempts::default();
+        loop {
+            let Ok(grant) =
+                GrantedStreams::of_feed(&directory.core, &self.topic, directory.layout.version)
+            else {
+                // Nobody can read this feed any more.
+                return Some(FxHashSet::default());
+            };
+            match self
+                .answer_to(grant?.among(&directory.core, streams, evidence))
+                .await
+            {
+                Ok(granted) => return Some(granted.into_iter().collect()),
+                Err(withheld) => self.wait_after(withheld, &mut attempts).await,
+            }
+        }
+    }
+
     /// Where the feed's Datastreams are a grant, a listing from before an event is not enough.
     pub(super) async fn keep_granted(&mut self, selected: &mut Vec<Selected>) {
         let Some(last) = selected.last().map(|it| it.event.position) else {
             return;
         };
-        let directory = Arc::clone(&self.directory);
-        let mut attempts = Attempts::default();
-        let granted = loop {
-            let grant = match GrantedStreams::of_feed(
-                &directory.core,
-                &self.topic,
-                directory.layout.version,
-            ) {
-                Ok(Some(grant)) => grant,
-                Ok(None) => return,
-                // Nobody can read this feed any more.
-                Err(_) => return selected.clear(),
-            };
-            let streams: Vec<_> = selected.iter().map(|it| &it.observed.stream).collect();
-            let asking = grant.among(&directory.core, &streams, Evidence::After(last));
-            match self.answer_to(asking).await {
-                Ok(granted) => break granted,
-                Err(withheld) => self.wait_after(withheld, &mut attempts).await,
-            }
+        let streams: Vec<_> = selected.iter().map(|it| &it.observed.stream).collect();
+        let Some(granted) = self.granted_among(&streams, Evidence::After(last)).await else {
+            return;
         };
         let doubtful = selected.iter().filter(|it| it.event.is_delete());
         let doubtful = doubtful.map(|it| it.observed.stream.clone());
@@ -131,8 +150,21 @@ impl Evaluator {
         let deleted = HashSet::<_>::from_iter(Box::pin(self.deleted_among(doubtful)).await);
         selected.retain(|Selected { event, observed }| {
             let stream = &observed.stream;
+            let withheld_after = &mut self.mirroring.withheld_after;
+            if granted.contains(stream) {
+                withheld_after.remove(stream);
+            } else if !deleted.contains(stream) {
+                withheld_after
+                    .entry(stream.clone())
+                    .or_insert(event.position.previous());
+            }
             granted.contains(stream) || (event.is_delete() && deleted.contains(stream))
         });
+    }
+
+    /// Only a feed that passes on deletes stores them.
+    pub(super) fn has_unstored_members(&self) -> bool {
+        self.feed.is_plain() && self.members.as_ref().is_some_and(|it| !it.is_stored())
     }
 
     pub(super) fn may_read_on(&self) -> bool {
@@ -153,7 +185,7 @@ impl Evaluator {
         })
     }
 
-    fn observations(&self, page: &Page) -> Vec<Selected> {
+    pub(super) fn observations(&self, page: &Page) -> Vec<Selected> {
         let observed = self.directory.observe(&page.events);
         let pairs = page.events.iter().cloned().zip(observed);
         let each = pairs.filter_map(|(event, observed)| {
@@ -166,6 +198,7 @@ impl Evaluator {
     /// From the page after the cursor.
     pub(super) fn select(&mut self, page: &Page) -> Vec<Selected> {
         let undecided_before = self.header.undecided.len();
+        let has_new_members = self.has_unstored_members();
         let mut observations = self.observations(page);
         observations.retain(|Selected { event, observed }| {
             let stream = &observed.stream;
@@ -174,6 +207,12 @@ impl Evaluator {
                 return false;
             }
             if let Some(taken) = self.taken(stream, existed_at) {
+                let is_new = taken == Taken::All && has_new_members;
+                if is_new && !self.mirroring.taken_after.contains_key(stream) {
+                    self.mirroring
+                        .taken_after
+                        .insert(stream.clone(), event.position.previous());
+                }
                 return taken.has(event);
             }
             let after = event.position.previous();
@@ -182,24 +221,24 @@ impl Evaluator {
             false
         });
         if self.header.undecided.len() > undecided_before {
-            self.announce_newcomers();
+            self.announce_unlisted();
         }
         observations
     }
 
-    pub(super) fn announce_newcomers(&self) {
+    pub(super) fn announce_unlisted(&self) {
         let undecided = self.header.undecided.iter();
-        let newcomers = undecided.map(|(stream, undecided)| Newcomer {
+        let unlisted = undecided.map(|(stream, undecided)| Unlisted {
             stream: stream.clone(),
             existed_at: undecided.existed_at,
         });
         if let Some(refresher) = &self.refresher {
-            refresher.newcomers.send_replace(newcomers.collect());
+            refresher.unlisted.send_replace(unlisted.collect());
         }
     }
 
     /// Evaluates a page of what was passed over. False if no Datastream is waiting for that.
-    pub(super) async fn catch_up_with_newcomers(&mut self) -> bool {
+    pub(super) async fn catch_up_with_unlisted(&mut self) -> bool {
         let cursor = self.header.cursor;
         let mut decided = HashMap::new();
         for (stream, undecided) in self.header.undecided.clone() {
@@ -209,6 +248,11 @@ impl Evaluator {
                     self.header.undecided.remove(&stream);
                 }
                 Some(taken) => {
+                    if self.has_unstored_members() {
+                        self.mirroring
+                            .taken_after
+                            .insert(stream.clone(), undecided.after);
+                    }
                     decided.insert(stream, (undecided.after, taken));
                 }
             }

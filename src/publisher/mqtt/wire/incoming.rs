@@ -157,7 +157,9 @@ fn read_content_type(bytes: &[u8]) -> Option<Arc<str>> {
 
 fn read_change(bytes: &[u8]) -> Option<Change> {
     let is_named = |change: &Change| change.as_str().as_bytes().eq_ignore_ascii_case(bytes);
-    Change::ALL.iter().copied().find(is_named)
+    [Change::Create, Change::Update, Change::Delete]
+        .into_iter()
+        .find(is_named)
 }
 
 /// Reads the whole body of a packet of any type but PUBLISH.

@@ -14,7 +14,7 @@ use crate::sensorthings::follow::keys::{Key, KeyRange, KeyRanges, Keying};
 use crate::sensorthings::follow::ledger::{Block, Entry, Revision};
 use crate::sensorthings::follow::merge::{Findings, Known};
 use crate::sensorthings::follow::pace::Step;
-use crate::sensorthings::follow::progress::{Row, Vanished, Verdict};
+use crate::sensorthings::follow::progress::{Absence, Row, Vanished};
 use crate::sensorthings::follow::protocol::{Among, Depth, Job, Listing, Question, Tick, Urgency};
 use crate::sensorthings::follow::scope::{Level, Parent};
 use crate::sensorthings::odata::Direction;
@@ -46,13 +46,13 @@ impl Collection {
         Some(self.confirmation.under_way.as_ref()?.began_at)
     }
 
-    pub fn verdict(&self) -> Option<Verdict> {
+    pub fn verdict(&self) -> Option<Absence> {
         Some(self.progress.vanished.as_ref()?.verdict)
     }
 
     pub fn accept_loss(&mut self) {
         if let Some(vanished) = &mut self.progress.vanished {
-            vanished.verdict = Verdict::Accepted;
+            vanished.verdict = Absence::Accepted;
         }
     }
 
@@ -82,8 +82,8 @@ impl Collection {
     }
 
     fn note_vanishing(&mut self, lowest: Key, parents: Vec<Parent>) {
-        if matches!(self.verdict(), None | Some(Verdict::Explained)) {
-            let verdict = Verdict::Open;
+        if matches!(self.verdict(), None | Some(Absence::Explained)) {
+            let verdict = Absence::Open;
             self.progress.vanished = Some(Vanished {
                 lowest,
                 parents,
@@ -132,12 +132,12 @@ impl Collection {
             .progress
             .vanished
             .as_mut()
-            .filter(|it| it.verdict == Verdict::Open)
+            .filter(|it| it.verdict == Absence::Open)
         {
             vanished.verdict = if is_explained {
-                Verdict::Explained
+                Absence::Explained
             } else {
-                Verdict::Unexplained
+                Absence::Unexplained
             };
         }
     }
@@ -195,12 +195,12 @@ impl Collection {
             self.note_vanishing(Key::MIN, Vec::new());
         }
         let is_trusted = trust.has_account_at(began_at);
-        if self.verdict() == Some(Verdict::Open) && is_trusted && self.is_ready(step, Job::Explain)
+        if self.verdict() == Some(Absence::Open) && is_trusted && self.is_ready(step, Job::Explain)
         {
             self.ask_for_explanation(step);
         }
         let is_held =
-            trust.is_held || matches!(self.verdict(), Some(Verdict::Open | Verdict::Unexplained));
+            trust.is_held || matches!(self.verdict(), Some(Absence::Open | Absence::Unexplained));
         let lacks_canary = self.progress.canary.is_none() && self.directory.present > 0;
         if !is_trusted
             || is_held
@@ -215,7 +215,7 @@ impl Collection {
             self.end_confirmation();
             return self.plan_confirmation(step, trust);
         };
-        self.read(step, block.range.into(), Vec::new());
+        self.read(step, block.range.into(), Vec::new(), Vec::new());
         Some(Pending::Confirmation(block.range))
     }
 
@@ -223,7 +223,7 @@ impl Collection {
     /// from after the last entity vanished, and about the parents of these too. False if it is.
     fn reopen_explanation(&mut self, absent: &[&Entry]) -> bool {
         let vanished = self.progress.vanished.as_mut();
-        let Some(vanished) = vanished.filter(|it| it.verdict == Verdict::Explained) else {
+        let Some(vanished) = vanished.filter(|it| it.verdict == Absence::Explained) else {
             return false;
         };
         let mut parents = BTreeSet::from_iter(vanished.parents.iter().cloned());
@@ -238,7 +238,7 @@ impl Collection {
         *vanished = Vanished {
             lowest: Key::MIN,
             parents: parents.into_iter().collect(),
-            verdict: Verdict::Open,
+            verdict: Absence::Open,
         };
         true
     }
@@ -302,7 +302,7 @@ impl Collection {
 
     /// The revision through which a job's listing confirms absences.
     pub(super) fn confirms(&self, job: Job, has_proof: bool) -> Option<Revision> {
-        let is_held = matches!(self.verdict(), Some(Verdict::Open | Verdict::Unexplained));
+        let is_held = matches!(self.verdict(), Some(Absence::Open | Absence::Unexplained));
         let may_confirm =
             job == Job::Confirm && !is_held && (has_proof || self.directory.present == 0);
         let round = self

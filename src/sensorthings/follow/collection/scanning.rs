@@ -288,7 +288,9 @@ impl Collection {
             self.merge(step, scanned, Vec::new());
             return None;
         }
-        self.read(step, scanned.read.clone(), Vec::new());
+        let may_have_moved = scanned.rows.iter().filter(|_| keying == Keying::Time);
+        let ids = may_have_moved.map(|row| row.id.clone()).collect();
+        self.read(step, scanned.read.clone(), ids, Vec::new());
         Some(Pending::Merge(Box::new(scanned)))
     }
 

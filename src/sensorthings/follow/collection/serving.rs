@@ -6,13 +6,13 @@ use crate::sensorthings::follow::keys::{KeyRange, KeyRanges};
 use crate::sensorthings::follow::ledger::Block;
 use crate::sensorthings::follow::pace::Step;
 use crate::sensorthings::follow::progress::{
-    Checked, Problem, ServedBy, Start, Unreviewed, ViewProgress,
+    Checked, RequestProblem, ServedBy, Start, Unreviewed, ViewProgress,
 };
 use crate::sensorthings::follow::protocol::{
     Action, Answer, Depth, Failure, Filter, Job, Message, Question, Selection, Tick, Ticket, Topic,
 };
 use crate::sensorthings::follow::review::{Review, Route, adopt_digests};
-use crate::sensorthings::follow::view::{Evidence, View, Waiting};
+use crate::sensorthings::follow::view::{Evidence, MOST_RANGES, View, Waiting};
 
 /// So many views share one read, since each may have been sent every entity in it.
 const VIEWS_AT_ONCE: usize = 8;
@@ -87,7 +87,7 @@ impl Collection {
     }
 
     /// Why the view's topics cannot start.
-    pub fn problem_of_start<'c>(&'c self, view: &'c View) -> Option<&'c Problem> {
+    pub fn problem_of_start<'c>(&'c self, view: &'c View) -> Option<&'c RequestProblem> {
         let slots = [Job::Open, Job::Poll, Job::Witness].map(|job| &self.slots[job as usize]);
         let own = (!view.is_proven).then_some(&view.slot);
         own.into_iter()
@@ -151,8 +151,14 @@ impl Collection {
         }
     }
 
-    pub fn take_hint(&mut self) {
+    /// A poll finds what is new. What may be a correction is read by its key.
+    pub fn take_hint(&mut self, about: Option<Message>) {
         self.polls.is_hinted = true;
+        let key = about.and_then(|it| self.progress.keying.key_of(&it.id, it.time));
+        if let Some(key) = key.filter(|key| Some(*key) <= self.progress.highest) {
+            self.awaited.add(KeyRange::only(key));
+            self.awaited.widen_to(MOST_RANGES);
+        }
     }
 
     /// The ledger may have passed these keys before their entities were noted as sent.
@@ -248,7 +254,7 @@ impl Collection {
                 .map(|block| block.range.first);
             read.add_all(&other.into_iter().collect());
         }
-        self.read(step, read.clone(), sources);
+        self.read(step, read.clone(), Vec::new(), sources);
         Some(Pending::Review(Reviewing { read, views }))
     }
 

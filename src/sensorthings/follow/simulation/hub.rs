@@ -7,7 +7,7 @@ use crate::model::change::Change;
 use crate::model::event::Position;
 use crate::model::sensorthings::EntityId;
 use crate::model::sent::{
-    CollectionId, IfUnsent, Novelty, QueryId, Sent, SentAs, SentKey, Sighting,
+    CollectionId, IfUnsent, Novelty, QueryId, SeenEntity, Sent, SentAs, SentKey,
 };
 use crate::model::time::Timestamp;
 use crate::sensorthings::follow::*;
@@ -63,11 +63,17 @@ impl Store {
         self.collection = None;
     }
 
+    fn key_of(&self, id: &EntityId) -> Option<Key> {
+        let entries = self.blocks.values().flat_map(|block| &block.entries);
+        let own = entries.filter(|it| it.id == *id && it.is_keyed_by_time());
+        own.map(|entry| entry.key).max()
+    }
+
     pub fn read(&self, read: &Read) -> Input {
-        let blocks = self
-            .blocks
-            .values()
-            .filter(|it| read.keys.overlaps(it.summary.range));
+        let mut keys = read.keys.clone();
+        keys.add_all(&read.ids.iter().filter_map(|id| self.key_of(id)).collect());
+        let blocks = self.blocks.values();
+        let blocks = blocks.filter(|it| keys.overlaps(it.summary.range));
         let blocks: Vec<_> = blocks.cloned().collect();
         let is_asked_for = |sent: &&Sent| {
             let key = read.keying.key_of(&sent.key.entity, sent.phenomenon_time);
@@ -84,11 +90,12 @@ impl Store {
     }
 
     /// The kind of its event, unless it is a repeat.
-    pub fn commit(&mut self, sighting: &Sighting, now: Timestamp) -> Option<Option<Change>> {
-        let change = match sighting.judge(self.sent.get(&sighting.key)) {
+    pub fn commit(&mut self, seen_entity: &SeenEntity, now: Timestamp) -> Option<Option<Change>> {
+        let change = match seen_entity.judge(self.sent.get(&seen_entity.key)) {
             Novelty::Repeat => return None,
             Novelty::News(IfUnsent::Is(change)) => change,
-            Novelty::News(IfUnsent::AskLedger(lookup)) => {
+            Novelty::News(IfUnsent::AskLedger(mut lookup)) => {
+                lookup.key = self.key_of(&seen_entity.key.entity).unwrap_or(lookup.key);
                 let block = self
                     .blocks
                     .range(lookup.key..)
@@ -96,17 +103,21 @@ impl Store {
                     .map(|(_, block)| block);
                 let block = block.filter(|it| it.summary.range.contains(lookup.key));
                 block.and_then(|it| {
-                    it.kind_of(&sighting.key.entity, sighting.phenomenon_time, &lookup)
+                    it.kind_of(
+                        &seen_entity.key.entity,
+                        seen_entity.phenomenon_time,
+                        &lookup,
+                    )
                 })
             }
         };
         self.position += 1;
         let position = Some(Position(self.position));
         self.sent.insert(
-            sighting.key.clone(),
+            seen_entity.key.clone(),
             Sent {
                 position,
-                ..sighting.logged(now)
+                ..seen_entity.logged(None, now)
             },
         );
         Some(change)

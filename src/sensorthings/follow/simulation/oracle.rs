@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::publisher::{Observation, Table};
 use crate::model::change::Change;
 use crate::model::sensorthings::EntityId;
-use crate::model::sent::Sighting;
+use crate::model::sent::SeenEntity;
 use crate::sensorthings::follow::*;
 
 /// What has happened to an id.
@@ -79,11 +79,11 @@ impl Oracle {
     pub fn check_event(
         &self,
         subscribed: &mut Subscribed,
-        sighting: &Sighting,
+        seen_entity: &SeenEntity,
         change: Option<Change>,
     ) {
-        let (id, topic) = (&sighting.key.entity, subscribed.topic.hash);
-        let digest = sighting.digests.map(|it| it.own);
+        let (id, topic) = (&seen_entity.key.entity, subscribed.topic.hash);
+        let digest = seen_entity.digests.map(|it| it.own);
         if let Some(life) = self.lives.get(id) {
             let is_old = life.stored_at < subscribed.old_before;
             assert!(

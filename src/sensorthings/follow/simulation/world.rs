@@ -17,7 +17,7 @@ use super::publisher::{
     Counts, Observation, Publisher, STREAMS, THRESHOLD, Table, Trouble, selects,
 };
 use crate::model::sensorthings::EntityId;
-use crate::model::sent::{CollectionId, IfUnsent, QueryId, Sent, SentAs, SentKey, Sighting, Via};
+use crate::model::sent::{CollectionId, IfUnsent, QueryId, SeenEntity, Sent, SentAs, SentKey, Via};
 use crate::model::time::Timestamp;
 use crate::sensorthings::follow::*;
 

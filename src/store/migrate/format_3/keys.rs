@@ -195,6 +195,7 @@ async fn merge(
     // As a replay, since a format-2 node may yet store a checkpoint that would move the cursor on.
     let combine = "UPDATE hub_subscriptions SET
              replays_asked = replays_asked + 1, replay_after = merged.first_cursor,
+             replay_through = (SELECT head FROM hub_log),
              skipped_through = merged.skipped, expires_at = merged.last_expiry,
              paused = merged.running = 0, state = 'updated', failing_since = NULL,
              generation = generation + 1

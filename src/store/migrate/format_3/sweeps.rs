@@ -135,7 +135,7 @@ async fn logged_since(
     };
     let topic_id: i64 = in_log.get("id")?;
     let mut after = first.position;
-    for table in ["hub_archive", "hub_events"] {
+    for table in ["hub_archive", "hub_old_events"] {
         loop {
             let read = sql(format!(
                 "SELECT position, payload FROM {table} WHERE topic_id = $1 AND position > $2

@@ -80,7 +80,7 @@ impl World {
             Action::Append(_, offers) => {
                 let stored = offers
                     .iter()
-                    .filter(|it| self.commit(&it.sighting).is_some())
+                    .filter(|it| self.commit(&it.seen_entity).is_some())
                     .count();
                 return Some(Input::Appended {
                     stored,
@@ -139,25 +139,25 @@ impl World {
         }
     }
 
-    fn commit(&mut self, sighting: &Sighting) -> Option<Option<crate::model::change::Change>> {
+    fn commit(&mut self, seen_entity: &SeenEntity) -> Option<Option<crate::model::change::Change>> {
         let change = self
             .store
-            .commit(sighting, Timestamp(self.now.as_millis() as i64))?;
+            .commit(seen_entity, Timestamp(self.now.as_millis() as i64))?;
         self.trace(format_args!(
             "event on {}: {} {change:?} {:?}",
-            sighting.key.topic_hash, sighting.key.entity, sighting.digests
+            seen_entity.key.topic_hash, seen_entity.key.entity, seen_entity.digests
         ));
         self.oracle.check_event(
-            &mut self.topics[sighting.key.topic_hash as usize],
-            sighting,
+            &mut self.topics[seen_entity.key.topic_hash as usize],
+            seen_entity,
             change,
         );
         Some(change)
     }
 
-    fn sighting(&self, topic: usize, observation: &Observation) -> Sighting {
+    fn seen_entity(&self, topic: usize, observation: &Observation) -> SeenEntity {
         let view = self.topics[topic].topic.view;
-        Sighting {
+        SeenEntity {
             key: SentKey {
                 query: view.id,
                 entity: observation.id.clone(),
@@ -174,8 +174,8 @@ impl World {
     }
 
     pub(super) fn receive(&mut self, topic: usize, observation: &Observation) {
-        let mut sighting = self.sighting(topic, observation);
-        let view = sighting.key.query;
+        let mut seen_entity = self.seen_entity(topic, observation);
+        let view = seen_entity.key.query;
         let Some(follower) = &self.follower else {
             return;
         };
@@ -183,7 +183,7 @@ impl World {
             return;
         };
         let (_, knowledge) = follower.knowledge().find(|(id, _)| *id == view).unwrap();
-        sighting.if_unsent = knowledge.if_unsent(started, &observation.id, observation.time);
+        seen_entity.if_unsent = knowledge.if_unsent(started, &observation.id, observation.time);
         self.topics[topic]
             .heard_at
             .insert(observation.id.clone(), self.now);
@@ -200,7 +200,7 @@ impl World {
                 .or_default()
                 .is_eventful = true;
         }
-        if let Some(change) = self.commit(&sighting) {
+        if let Some(change) = self.commit(&seen_entity) {
             let (id, time) = (observation.id.clone(), observation.time);
             self.store.messages.push(Message {
                 view,
@@ -232,14 +232,14 @@ impl World {
 
     pub(super) fn note_history(&mut self, topic: usize, rows: &[Observation]) {
         for observation in rows {
-            let sighting = self.sighting(topic, observation);
+            let seen_entity = self.seen_entity(topic, observation);
             let own = self.topics[topic].digest_of(observation);
-            let sent = sighting.logged(Timestamp(self.now.as_millis() as i64));
+            let sent = seen_entity.logged(None, Timestamp(self.now.as_millis() as i64));
             self.store.note_history(Sent {
                 state: SentAs::History { own },
                 ..sent
             });
-            if self.store.sent[&sighting.key].state.own() == Some(SentAs::MIXED) {
+            if self.store.sent[&seen_entity.key].state.own() == Some(SentAs::MIXED) {
                 self.topics[topic].may_repeat.insert(observation.id.clone());
             }
         }

@@ -96,12 +96,19 @@ impl World {
         match (self.random.random_range(0..20), any) {
             (0..=2, Some(old)) => {
                 let value = (old.value + self.random.random_range(1..10)) % 10;
+                let is_retimed = self.random.random_bool(0.2);
+                let time = is_retimed.then(|| self.made_up(old.id.clone()).time);
                 let new = Observation {
                     value,
+                    time: time.unwrap_or(old.time),
                     corrections: old.corrections + 1,
                     ..old
                 };
                 self.change(&new.id, Some(new.clone()));
+                // A number with another time may be a new entity's, and so may an id that the ledger lacks.
+                let is_known = self.store.present().any(|(id, _)| *id == new.id);
+                let life = self.oracle.lives.entry(new.id.clone()).or_default();
+                life.has_wandered |= is_retimed && !(self.has_text_ids && is_known);
                 self.announce(&new);
             }
             (3..=5, Some(old)) => self.change(&old.id, None),

@@ -1,0 +1,60 @@
+//! The action that a form asks for.
+
+use super::confirmation::{Ending, Question};
+use crate::adapters::http::problem::{Problem, Reply};
+use crate::model::event::{Position, Since};
+use crate::service::subscriptions::{Action, Notice, SubscriptionRecord};
+use crate::websub::form::Form;
+
+pub fn read(form: &Form, notice: Notice) -> Reply<Action> {
+    let position = form.parsed("position")?.map(Position);
+    Ok(match (form.text("action")?.unwrap_or_default(), position) {
+        ("pause", _) => Action::Pause,
+        ("resume", _) => Action::Resume,
+        ("resync", _) => Action::Resync,
+        ("test", _) => Action::Test,
+        ("acknowledge", _) => Action::Acknowledge,
+        ("skip", _) => Action::Skip(position),
+        ("retry", _) => Action::RetrySetAside(position),
+        ("discard", _) => Action::DiscardSetAside(position),
+        ("remove", _) => Action::Remove(notice),
+        ("replay", Some(after)) => Action::Replay {
+            since: Since::Position(after),
+            through: form.parsed("through")?.map(Position),
+        },
+        _ => return Err(Problem::bad("there is no such action")),
+    })
+}
+
+/// What to ask first, if the action cannot be undone.
+pub fn question(action: Action, records: &[SubscriptionRecord]) -> Option<Question> {
+    let set_aside: usize = records.iter().map(|it| it.set_aside).sum();
+    let no_copy =
+        "The callback will never get what is discarded, unless the log still has it for a replay.";
+    match action {
+        Action::DiscardSetAside(Some(position)) => Some(Question::new(
+            format!("Discard the event at position {position}"),
+            no_copy,
+        )),
+        Action::DiscardSetAside(None) => Some(Question::new(
+            format!("Discard {set_aside} set-aside event(s)"),
+            no_copy,
+        )),
+        Action::Remove(_) => {
+            let waiting: usize = records.iter().map(|it| it.lag).sum();
+            let ending = records.iter().map(|it| Ending {
+                id: it.id,
+                receiver: it.receiver().to_owned(),
+                topic: it.topic.clone(),
+            });
+            Some(Question {
+                title: format!("Remove {} subscription(s)", records.len()),
+                consequence: format!(
+                    "{waiting} waiting and {set_aside} set-aside event(s) will not be sent. Only a subscriber can subscribe again."
+                ),
+                ending: ending.collect(),
+            })
+        }
+        _ => None,
+    }
+}

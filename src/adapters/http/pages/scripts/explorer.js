@@ -1,0 +1,521 @@
+// The sensors that a question finds: on the map, in plots and in a list, kept live.
+
+import { Refusal, currentKey, preview } from "./hub.js";
+import { SensorMap } from "./map.js";
+import { clock, find, html, messageOf, write } from "./page.js";
+import { plotOf } from "./plot.js";
+import { Mistake, Question, literal, stemsOf, withOptions } from "./question.js";
+import { MOST_VALUES, Sensor, keyOf, numberOf } from "./sensor.js";
+import { Watch } from "./watch.js";
+
+/** The most that a preview has. Of a feed with more, only the plotted sensors are streamed. */
+const PAGE = 500;
+const PLOTS = 6;
+const ROWS = 20;
+const SUGGESTIONS = 12;
+const REDRAW_MS = 250;
+/** Each stream of another feed makes the hub start one, so it waits until the question has settled. */
+const SETTLE_MS = 700;
+const RETRY_MS = 10000;
+/** The hub's usual `max_age`. */
+const OLDEST_JUDGED_MS = 86400000;
+const LOOK_FOR_NEW_MS = 3000;
+
+/**
+ * @template T
+ * @param {() => T} read
+ * @returns {T | null} Null if that part of the question has a mistake, which the form shows.
+ */
+function unlessMistaken(read) {
+  try {
+    return read();
+  } catch (error) {
+    if (error instanceof Mistake) {
+      return null;
+    }
+    throw error;
+  }
+}
+
+export class Explorer {
+  #question = new Question([]);
+  /** @type {import("./question.js").Source | null} */
+  #source = null;
+  /** @type {Map<string, Sensor>} Those that the question finds, as far as they are loaded. */
+  #sensors = new Map();
+  /** @type {{feed: string, count: number | null, loaded: number, hasMore: boolean} | null} */
+  #listing = null;
+  /** @type {string[]} The Things that the visitor has picked for the plots, the latest first. */
+  #picked = [];
+  /** @type {Set<string>} Every sensor that has been listed or heard, whether or not it matches. */
+  #met = new Set();
+  #willLookForNew = false;
+  #rows = ROWS;
+  #searching = new AbortController();
+  #redraw = 0;
+  #settling = 0;
+  #isResting = false;
+  #values = new Watch((name, data) => this.#take(name, data), () => this.#loadPast());
+  #alarms = new Watch((name, data) => this.#take(name, data), () => this.#drawSoon());
+  #map = new SensorMap(find("#map-frame", HTMLElement), (name) => this.#pick(name));
+  #drawnMarks = "";
+  #onRefine;
+
+  /** @param {(changes: Record<string, string>) => void} onRefine */
+  constructor(onRefine) {
+    this.#onRefine = onRefine;
+    find("#more-sensors", HTMLElement).addEventListener("click", () => this.#showMore());
+    find("#use-view", HTMLElement).addEventListener("click", () => {
+      const { west, south, east, north } = this.#map.view();
+      onRefine({ area: [west, south, east, north].map((side) => side.toFixed(5)).join(", ") });
+    });
+  }
+
+  /** Nothing that was found with another key may stay. */
+  forget() {
+    this.#sensors = new Map();
+    this.#listing = null;
+    this.#source = null;
+    this.#picked = [];
+    this.#met.clear();
+    this.rest();
+    this.#isResting = false;
+    this.#showListing();
+  }
+
+  /** Ends its streams, until it is next given a question. */
+  rest() {
+    this.#searching.abort();
+    clearTimeout(this.#settling);
+    this.#settling = 0;
+    this.#values.turnTo(null);
+    this.#alarms.turnTo(null);
+    this.#isResting = true;
+    this.#draw();
+  }
+
+  /**
+   * @param {Question} question
+   * @param {import("./question.js").Source} source
+   */
+  async show(question, source) {
+    if (source.url !== this.#source?.url) {
+      this.forget();
+    }
+    const wasResting = this.#isResting;
+    this.#question = source.fixed ? new Question([]) : question;
+    this.#source = source;
+    this.#isResting = false;
+    const feed = unlessMistaken(() => withOptions(source.url, { datastreams: this.#question.filter() }));
+    if (this.#alarmFeed() !== this.#alarms.topic) {
+      this.#turnAlarmsTo(null);
+    }
+    this.#searching.abort();
+    this.#searching = new AbortController();
+    find("#explorer", HTMLElement).ariaBusy = null;
+    if (feed === null) {
+      this.#fail("");
+    } else if (feed !== this.#listing?.feed || wasResting) {
+      await this.#search(feed, this.#searching.signal);
+    }
+    this.#draw();
+  }
+
+  /**
+   * @param {string} feed
+   * @param {AbortSignal} signal
+   */
+  async #search(feed, signal) {
+    const section = find("#explorer", HTMLElement);
+    section.ariaBusy = "true";
+    const isAnother = feed !== this.#listing?.feed;
+    try {
+      const page = await preview(feed, { limit: PAGE }, signal);
+      // Only those that have been streamed all along have their past whole.
+      const known = [this.#source?.url, feed].includes(this.#values.topic ?? "") ? this.#sensors : new Map();
+      const found = page.datastreams.map((stream) => this.#withLatest(known.get(keyOf(stream)), stream));
+      found.forEach(({ key }) => this.#met.add(key));
+      const minute = (/** @type {Sensor} */ sensor) => Math.min(-5, ((sensor.present().at(-1)?.time ?? 0) - Date.now()) / 60000);
+      this.#sensors = new Map(found.sort((one, other) => minute(other) - minute(one)).map((sensor) => [sensor.key, sensor]));
+      this.#listing = { feed, count: page.count, loaded: found.length, hasMore: !!page.next };
+      page.alarms?.forEach((notice) => this.#take("message", notice));
+      this.#rows = isAnother ? ROWS : this.#rows;
+      this.#showListing();
+      this.#draw();
+      if (isAnother) {
+        this.#map.fit();
+      }
+    } catch (error) {
+      if (signal.aborted) {
+        return;
+      }
+      this.#fail(`The sensors cannot be shown: ${messageOf(error)}.`);
+      if (!Refusal.isFinal(error) && !currentKey()) {
+        setTimeout(() => signal.aborted || this.#search(feed, signal), RETRY_MS);
+      }
+    }
+    section.ariaBusy = null;
+  }
+
+  /**
+   * @param {Sensor | undefined} known
+   * @param {any} stream As a preview has it.
+   * @returns {Sensor}
+   */
+  #withLatest(known, stream) {
+    const { latest, earlier = [], ...described } = stream;
+    const sensor = known ?? new Sensor(described);
+    // What the stream has brought may be newer than the preview.
+    const isNew = (/** @type {any} */ observation) => sensor.values.every(({ id }) => id !== observation["@iot.id"]);
+    [...earlier, latest].filter((observation) => observation && isNew(observation)).forEach((observation) => sensor.add(observation));
+    return sensor;
+  }
+
+  /** @param {string} text */
+  #fail(text) {
+    this.#sensors = new Map();
+    this.#listing = null;
+    this.#values.turnTo(null);
+    this.#turnAlarmsTo(null);
+    this.#showListing();
+    write(find("#search-problem", HTMLElement), text);
+    this.#draw();
+  }
+
+  async #showMore() {
+    const listing = this.#listing;
+    this.#rows += ROWS * 2;
+    if (listing?.hasMore && this.#rows > this.#sensors.size) {
+      try {
+        const page = await preview(listing.feed, { limit: PAGE, offset: listing.loaded }, this.#searching.signal);
+        page.datastreams.forEach((stream) => this.#sensors.set(keyOf(stream), this.#withLatest(this.#sensors.get(keyOf(stream)), stream)));
+        Object.assign(listing, { loaded: listing.loaded + page.datastreams.length, hasMore: !!page.next });
+        this.#showListing();
+      } catch (error) {
+        write(find("#search-problem", HTMLElement), listing === this.#listing ? `No more can be shown: ${messageOf(error)}.` : "");
+      }
+    }
+    this.#draw();
+  }
+
+  /** @param {string} station */
+  #pick(station) {
+    this.#picked = [station, ...this.#picked.filter((other) => other !== station)];
+    this.#draw();
+  }
+
+  /**
+   * @param {string} name
+   * @param {any} data An Observation or a notice.
+   */
+  #take(name, data) {
+    const stream = data.Datastream ?? data.MultiDatastream;
+    if (name === "delete") {
+      this.#sensors.forEach((sensor) => sensor.id === stream?.["@iot.id"] && sensor.remove(data["@iot.id"]));
+    } else if (name === "message" && stream && data.event) {
+      const sensor = this.#sensors.get(keyOf(stream)) ?? new Sensor(stream);
+      this.#sensors.set(sensor.key, sensor);
+      if (["raised", "cleared"].includes(data.event)) {
+        sensor.isRaised = data.event === "raised";
+      } else {
+        sensor.isSilent = data.event === "silent";
+      }
+      this.#withLatest(sensor, { latest: data.Observation });
+    } else if (name === "message" && stream) {
+      const sensor = this.#sensors.get(keyOf(stream));
+      if (sensor) {
+        sensor.stream = stream;
+        sensor.add(data);
+      } else if (!this.#met.has(keyOf(stream))) {
+        this.#met.add(keyOf(stream));
+        this.#lookForNewSoon();
+      }
+    }
+    this.#drawSoon();
+  }
+
+  /** Only the publisher can say whether a new sensor matches. */
+  #lookForNewSoon() {
+    if (this.#willLookForNew) {
+      return;
+    }
+    this.#willLookForNew = true;
+    setTimeout(() => {
+      this.#willLookForNew = false;
+      if (this.#listing && !this.#isResting) {
+        this.#search(this.#listing.feed, this.#searching.signal);
+      }
+    }, LOOK_FOR_NEW_MS);
+  }
+
+  /** @returns {string | null} */
+  #alarmFeed() {
+    const question = this.#question;
+    /** @type {Record<string, string> | null} */
+    const options = unlessMistaken(() => ({ datastreams: question.filter(), ...question.alarm() }));
+    return options?.alarm && this.#source ? withOptions(this.#source.url, options) : null;
+  }
+
+  /** @param {string | null} feed */
+  #turnAlarmsTo(feed) {
+    if (feed !== this.#alarms.topic || (feed === null && !this.#source?.fixed)) {
+      this.#sensors.forEach((sensor) => (sensor.isRaised = sensor.isSilent = false));
+      this.#alarms.turnTo(feed, { history: "latest" });
+    }
+  }
+
+  /**
+   * @param {Sensor[]} sensors
+   * @returns {string}
+   */
+  #feedOf(sensors) {
+    const ids = [...new Set(sensors.map(({ id }) => literal(id)))].sort();
+    return withOptions(this.#source?.url ?? "", { datastreams: ids.map((id) => `id eq ${id}`).join(" or ") });
+  }
+
+  /** @returns {string | null} */
+  #valueFeed() {
+    const [listing, source] = [this.#listing, this.#source];
+    if (!listing || !source || this.#sensors.size === 0) {
+      return null;
+    }
+    if (source.fixed || this.#values.topic === source.url) {
+      return source.url;
+    }
+    return listing.hasMore || listing.loaded > PAGE ? this.#feedOf(this.#ranked().slice(0, PLOTS)) : listing.feed;
+  }
+
+  #turnStreams() {
+    const turn = () => {
+      this.#settling = 0;
+      this.#values.turnTo(this.#valueFeed(), { changes: "create,update,delete" });
+      this.#turnAlarmsTo(this.#listing && this.#alarmFeed());
+      this.#drawSoon();
+    };
+    const isCurrent = this.#values.topic === this.#valueFeed() && this.#alarms.topic === (this.#listing && this.#alarmFeed());
+    if (this.#isResting || isCurrent || this.#settling) {
+      return;
+    }
+    this.#settling = setTimeout(turn, this.#values.topic ? SETTLE_MS : 0);
+  }
+
+  /** It is read once the stream stands, so that nothing falls between the two. */
+  async #loadPast() {
+    this.#drawSoon();
+    const lacking = this.#ranked().slice(0, PLOTS).filter((sensor) => !sensor.hasPast);
+    if (lacking.length === 0 || this.#source?.fixed || this.#values.isConnecting || this.#values.topic !== this.#valueFeed()) {
+      return;
+    }
+    lacking.forEach((sensor) => (sensor.hasPast = true));
+    // An id can be both a Datastream's and a MultiDatastream's.
+    const window = { limit: 2 * PLOTS, recent: MOST_VALUES / 2 };
+    const page = await preview(this.#feedOf(lacking), window, AbortSignal.timeout(30000)).catch(() => null);
+    for (const stream of page?.datastreams ?? []) {
+      const sensor = lacking.find(({ key }) => key === keyOf(stream));
+      if (sensor) {
+        this.#withLatest(sensor, stream);
+      }
+    }
+    this.#drawSoon();
+  }
+
+  /** @returns {Sensor[]} Those that were picked, then those that match, then the others as they were found. */
+  #ranked() {
+    const rank = (/** @type {Sensor} */ sensor) => {
+      const picked = this.#picked.indexOf(sensor.station());
+      if (picked === 0) {
+        return 0;
+      }
+      return sensor.isRaised ? 1 : sensor.isSilent ? 2 : picked > 0 ? 2 + picked : Number.MAX_SAFE_INTEGER;
+    };
+    return [...this.#sensors.values()].sort((one, other) => rank(one) - rank(other));
+  }
+
+  /** What changes only with the sensors that are loaded. */
+  #showListing() {
+    const listing = this.#listing;
+    const sensors = [...this.#sensors.values()];
+    const count = listing?.count ?? sensors.length;
+    const sentences = [`${listing?.count === null && listing.hasMore ? "At least " : ""}${count} ${count === 1 ? "sensor matches" : "sensors match"}.`];
+    if (listing?.hasMore) {
+      sentences.push(`The map has the first ${listing.loaded}.`);
+    }
+    const placeless = sensors.filter((sensor) => sensor.shapes().length === 0).length;
+    if (placeless > 0) {
+      sentences.push(`${placeless}${listing?.hasMore ? " of those" : ""} ${placeless === 1 ? "has" : "have"} no place.`);
+    }
+    write(find("#count", HTMLElement), listing ? sentences.join(" ") : "");
+    write(find("#search-problem", HTMLElement), "");
+    find("#suggestions", HTMLElement).replaceChildren(...this.#suggestions(sensors));
+  }
+
+  /**
+   * The publisher has searched all sensors, so these come from all.
+   * @param {Sensor[]} sensors
+   * @returns {HTMLElement[]}
+   */
+  #suggestions(sensors) {
+    const { q, measure, thing } = this.#question.fields;
+    const stems = stemsOf(q);
+    const has = (/** @type {string} */ name, /** @type {string} */ stem) => name.toLowerCase().includes(stem);
+    const fitting = (/** @type {string[]} */ names) => [...new Set(names)].filter((name) => name && stems.some((stem) => has(name, stem))).sort();
+    const measures = sensors.flatMap((sensor) => sensor.measures());
+    const offers = [
+      ...(measure ? [] : stems.length > 0 ? fitting(measures) : [...new Set(measures)].filter(Boolean).sort()).map((name) => ["measure", name]),
+      ...(thing ? [] : fitting(sensors.flatMap((sensor) => sensor.stream.Thing?.name ?? []))).map((name) => ["thing", name]),
+      ...fitting(sensors.flatMap((sensor) => sensor.placeNames().filter((name) => name !== sensor.station()))).map((name) => ["q", name]),
+    ];
+    return (this.#source?.fixed ? [] : offers.slice(0, SUGGESTIONS)).map(([field, name]) => {
+      const button = html("button", { type: "button", class: "chip" }, name);
+      const otherWords = q.split(/\s+/).filter((word) => !stemsOf(word).every((stem) => has(name, stem)));
+      button.addEventListener("click", () => this.#onRefine({ q: otherWords.join(" "), [field]: name }));
+      return button;
+    });
+  }
+
+  #drawSoon() {
+    this.#redraw ||= setTimeout(() => this.#draw(), REDRAW_MS);
+  }
+
+  #draw() {
+    clearTimeout(this.#redraw);
+    this.#redraw = 0;
+    const ranked = this.#ranked();
+    const plotted = ranked.slice(0, PLOTS);
+    find("#plots", HTMLElement).replaceChildren(...plotted.map((sensor) => plotOf(sensor, this.#viewOf(sensor))));
+    this.#drawMap(ranked, plotted);
+    this.#drawList(ranked);
+    this.#turnStreams();
+    this.#drawStatus(ranked);
+    if (plotted.some((sensor) => !sensor.hasPast) && this.#values.topic && !this.#values.isConnecting && !this.#source?.fixed) {
+      this.#loadPast();
+    }
+  }
+
+  /**
+   * @param {Sensor} sensor
+   * @returns {{component: number, limit: number, badge: string, doubt: string}}
+   */
+  #viewOf(sensor) {
+    const limit = unlessMistaken(() => this.#question.limit());
+    const own = limit?.path?.reduce((/** @type {any} */ part, name) => part?.[name], sensor.stream);
+    const raised = this.#question.fields.send === "when" ? "matches" : "in alarm";
+    const { measure, q } = this.#question.fields;
+    const isSought = (/** @type {string} */ name) => (measure ? name === measure : stemsOf(q).some((stem) => name.toLowerCase().includes(stem)));
+    const component = Math.max(0, sensor.measures().findIndex(isSought));
+    const doubt = limit ? this.#doubtOf(sensor, component, limit.path ? own : true) : "";
+    return {
+      component,
+      limit: limit?.number ?? numberOf(own),
+      badge: [sensor.isRaised ? raised : "", sensor.isSilent ? "silent" : "", doubt && "not judged"].filter(Boolean).join(", "),
+      doubt,
+    };
+  }
+
+  /**
+   * @param {Sensor} sensor
+   * @param {number} component
+   * @param {unknown} limit What the condition's path leads to, if it has one.
+   * @returns {string} Why the condition says nothing of its latest value, if so.
+   */
+  #doubtOf(sensor, component, limit) {
+    const { measure, is } = this.#question.fields;
+    const latest = sensor.present().at(-1);
+    const result = latest && sensor.resultOf(latest, component);
+    if (sensor.measures().length > 1 && !measure) {
+      return "several measures in one sensor, of which you must choose one below the search";
+    }
+    if (limit === undefined || limit === null) {
+      return "no limit at that path";
+    }
+    if (!latest || latest.time < Date.now() - OLDEST_JUDGED_MS || [undefined, null, "", "NaN"].some((none) => none === result)) {
+      return "no recent value";
+    }
+    return ["gt", "lt"].includes(is) && Number.isNaN(numberOf(result)) ? "a value that is no number" : "";
+  }
+
+  /**
+   * @param {Sensor[]} ranked
+   * @param {Sensor[]} plotted
+   */
+  #drawMap(ranked, plotted) {
+    const states = /** @type {const} */ (["raised", "silent", "plotted", "plain"]);
+    const urgency = (/** @type {Sensor} */ sensor) => [sensor.isRaised, sensor.isSilent, plotted.includes(sensor), true].indexOf(true);
+    /** @type {Map<string, import("./map.js").Mark>} */
+    const marks = new Map();
+    for (const sensor of [...ranked].sort((one, other) => urgency(one) - urgency(other))) {
+      for (const shape of sensor.shapes()) {
+        const place = JSON.stringify([sensor.station(), shape.centre]);
+        marks.set(place, marks.get(place) ?? { name: sensor.station(), shape, state: states[urgency(sensor)] });
+      }
+    }
+    const area = unlessMistaken(() => this.#question.area());
+    const drawn = JSON.stringify([area, [...marks].map(([place, { state }]) => place + state)]);
+    if (drawn !== this.#drawnMarks) {
+      this.#drawnMarks = drawn;
+      this.#map.show([...marks.values()], area);
+    }
+  }
+
+  /** @param {Sensor[]} ranked */
+  #drawList(ranked) {
+    const table = find("#sensors", HTMLTableElement);
+    const body = table.tBodies[0];
+    const shown = ranked.slice(0, this.#rows);
+    table.hidden = shown.length === 0;
+    find("#more-sensors", HTMLElement).hidden = shown.length === ranked.length && !this.#listing?.hasMore;
+    [...body.rows].slice(shown.length).forEach((row) => row.remove());
+    // Rows are filled in place, so that the focus stays.
+    shown.forEach((sensor, index) => {
+      const [station, name, latest, time] = (body.rows[index] ?? body.appendChild(this.#newRow())).cells;
+      const { badge } = this.#viewOf(sensor);
+      const last = sensor.present().at(-1);
+      write(find("button", HTMLElement, station), sensor.station());
+      write(name, sensor.stream.name);
+      write(latest, sensor.measures().map((_, component) => sensor.latestText(component)).join(", ") + (badge && ` (${badge})`));
+      latest.className = sensor.isRaised ? "raised" : "";
+      write(time, last ? clock(last.time) : "");
+    });
+  }
+
+  /** @returns {HTMLTableRowElement} */
+  #newRow() {
+    const row = document.createElement("tr");
+    const button = html("button", { type: "button", class: "link", title: "Plot its sensors" });
+    button.addEventListener("click", () => {
+      this.#pick(button.textContent);
+      find("#plots", HTMLElement).scrollIntoView({ block: "nearest" });
+    });
+    row.append(html("td", {}, button), html("td", {}), html("td", {}), html("td", { class: "quiet" }));
+    return row;
+  }
+
+  /** @param {Sensor[]} ranked */
+  #drawStatus(ranked) {
+    const [values, alarms] = [this.#values, this.#alarms];
+    const status = find("#watching", HTMLElement);
+    let [mood, text] = ["live", values.topic === this.#listing?.feed || values.topic === this.#source?.url ? "Live." : "Live for the plotted sensors."];
+    if (this.#isResting) {
+      [mood, text] = ["", "Paused, so that this tab does not use your quota. It goes on when you do."];
+    } else if (values.problem) {
+      [mood, text] = ["bad", `Not live: ${values.problem}.`];
+    } else if (values.isConnecting || values.topic !== this.#valueFeed()) {
+      [mood, text] = ["", "Connecting…"];
+    } else if (values.loss || alarms.loss) {
+      [mood, text] = ["bad", `${values.loss || alarms.loss} New ones are arriving.`];
+    }
+    if (alarms.problem && !values.problem) {
+      [mood, text] = ["bad", `Which sensors match the condition is not known: ${alarms.problem}.`];
+    } else if (alarms.topic && !alarms.isConnecting && !values.problem) {
+      const raised = ranked.filter((sensor) => sensor.isRaised).length;
+      text += ` ${raised} known to ${this.#question.fields.send === "when" ? "meet the condition" : "be in alarm"}.`;
+      const doubts = ranked.map((sensor) => this.#viewOf(sensor).doubt).filter(Boolean);
+      if (doubts.length > 0) {
+        text += ` ${doubts.length} cannot be judged: ${[...new Set(doubts)].join("; ")}.`;
+        mood = mood === "live" ? "warning" : mood;
+      }
+    }
+    status.className = mood;
+    write(status, this.#listing && ranked.length > 0 ? text : "");
+  }
+}

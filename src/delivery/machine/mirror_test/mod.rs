@@ -1,0 +1,100 @@
+//! Puts a mirror through random orders of writes, outages, trims, restores and resyncs.
+
+mod world;
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
+use proptest::prelude::*;
+use proptest::test_runner::TestRunner;
+use world::{Callback, STREAMS, World};
+
+const KINDS_OF_HISTORY: usize = 4;
+
+#[derive(Clone, Debug)]
+enum Move {
+    Write(i64),
+    Delete(i64),
+    JoinOrLeave(i64),
+    Steps(usize, Callback),
+    Weekend,
+    Trim(usize),
+    ForgetOvertakenRows,
+    Checkpoint,
+    Restart,
+    Resync,
+    Replay(usize),
+    BackUp,
+    Restore,
+}
+
+fn moves() -> impl Strategy<Value = Move> {
+    prop_oneof![
+        20 => (0..12_i64).prop_map(Move::Write),
+        10 => (0..12_i64).prop_map(Move::Delete),
+        4 => (0..STREAMS).prop_map(Move::JoinOrLeave),
+        20 => (1..20_usize).prop_map(|count| Move::Steps(count, Callback::Up)),
+        3 => Just(Move::Steps(2, Callback::Down)),
+        2 => Just(Move::Weekend),
+        8 => (1..10_usize).prop_map(Move::Trim),
+        1 => Just(Move::ForgetOvertakenRows),
+        12 => Just(Move::Checkpoint),
+        3 => Just(Move::Restart),
+        1 => Just(Move::Resync),
+        1 => (0..8_usize).prop_map(Move::Replay),
+        2 => Just(Move::BackUp),
+        1 => Just(Move::Restore),
+    ]
+}
+
+fn make(world: &mut World, next: Move) {
+    match next {
+        Move::Write(id) => world.write(id),
+        Move::Delete(id) => world.delete(id),
+        Move::JoinOrLeave(stream) => world.join_or_leave(stream),
+        Move::Steps(count, callback) => {
+            for _ in 0..count {
+                world.step(callback);
+            }
+        }
+        Move::Weekend => world.sit_out_a_weekend(),
+        Move::Trim(events) => world.trim(events),
+        Move::ForgetOvertakenRows => world.forget_overtaken_rows(),
+        Move::Checkpoint => world.checkpoint(),
+        Move::Restart => world.restart(),
+        Move::Resync => world.ask_for_resync(),
+        Move::Replay(events) => world.replay(events),
+        Move::BackUp => world.back_up(),
+        Move::Restore => world.restore(),
+    }
+}
+
+#[test]
+fn no_order_of_things_leaves_a_copy_that_differs_from_the_publisher() {
+    let histories_seen = RefCell::new(BTreeSet::new());
+    let cases = (
+        prop_oneof![Just(1), Just(4)],
+        prop::collection::vec(moves(), 1..80),
+    );
+    let config = ProptestConfig {
+        cases: 3000,
+        ..crate::seeded()
+    };
+    let outcome = TestRunner::new(config).run(&cases, |(batch_size, moves)| {
+        let mut world = World::new(batch_size);
+        for next in moves {
+            make(&mut world, next);
+        }
+        prop_assert!(
+            (0..5000).any(|_| !world.step(Callback::Up)),
+            "it comes to rest"
+        );
+        prop_assert_eq!(world.copy(), world.published());
+        histories_seen.borrow_mut().extend(world.histories_seen);
+        Ok(())
+    });
+    if let Err(failure) = outcome {
+        panic!("{failure}");
+    }
+    assert_eq!(histories_seen.borrow().len(), KINDS_OF_HISTORY);
+}

@@ -1,0 +1,119 @@
+//! Finds where a page of the log cannot give a subscription what it is owed, and a history can.
+//!
+//! A detour leaves the cursor where it is. The same page is read again afterwards, and what the
+//! history has settled is then taken out of it.
+
+use super::overtaken::remaining;
+use crate::model::change::Change;
+use crate::model::event::{GapCause, Page, Position};
+use crate::model::history::{History, Joined, Occasion, Rows, Settled};
+use crate::store::overtaken::Noted;
+
+/// Returns the history that comes before the page, or else makes the page ready to be sent.
+/// `noted` has to reach to the end of the page's gap.
+pub fn find(
+    occasion: Occasion<'_>,
+    page: &mut Page,
+    noted: Option<Noted>,
+    head: Position,
+) -> Option<Box<History>> {
+    catch_up(occasion, page, noted)
+        .or_else(|| resync(occasion, page, head))
+        .or_else(|| joining(occasion, page))
+}
+
+fn is_mirror(occasion: Occasion<'_>) -> bool {
+    occasion
+        .previous
+        .is_some_and(|it| it.is_for_mirror(occasion.changes))
+}
+
+fn catch_up(occasion: Occasion<'_>, page: &mut Page, noted: Option<Noted>) -> Option<Box<History>> {
+    if page.gap_cause != GapCause::Retention {
+        return None;
+    }
+    let settled = occasion.settled();
+    let caught_up = settled.caught_up_through;
+    if let Some(gap) = page.gap {
+        if let Some(noted) = noted.filter(|_| gap.last > caught_up) {
+            let after = occasion.cursor.max(caught_up).max(noted.after);
+            let settled = Settled {
+                caught_up_through: noted.through,
+                ..settled
+            };
+            return Some(occasion.begin(Rows::Changed { after }, settled));
+        }
+        let has_past = occasion.cursor.max(settled.joined_through);
+        if let Some(noted) =
+            noted.filter(|it| is_mirror(occasion) && it.joined > has_past && caught_up > has_past)
+        {
+            // Which Datastreams joined is no longer known. It follows the deletes, since one may have
+            // left and come back.
+            return Some(occasion.resync(Settled {
+                joined_through: caught_up.min(noted.through),
+                ..settled
+            }));
+        }
+        page.gap = remaining(gap, noted);
+        page.filtered = true;
+    }
+    if occasion.cursor < caught_up {
+        page.keep(|event| event.position > caught_up);
+    }
+    None
+}
+
+/// Only marks let a reader drop what was deleted in a gap. After a restore, the rows are worth
+/// having without them.
+fn resync(occasion: Occasion<'_>, page: &Page, head: Position) -> Option<Box<History>> {
+    let settled = occasion.settled();
+    let gap = page.gap.filter(|gap| gap.last > settled.resynced_through)?;
+    let resynced_through = match page.gap_cause {
+        GapCause::Rewind | GapCause::Damage => gap.last,
+        // The gap grows while the resync is sent.
+        GapCause::Retention if occasion.changes.includes(Some(Change::Resync)) => {
+            head.max(gap.last)
+        }
+        GapCause::Retention => return None,
+    };
+    occasion
+        .previous?
+        .resyncs_by_itself(occasion.changes)
+        .then(|| {
+            occasion.resync(Settled {
+                resynced_through,
+                ..settled
+            })
+        })
+}
+
+/// For an alarm feed, whose gap may have had a raise.
+pub fn standing(occasion: Occasion<'_>, page: &Page) -> Option<Box<History>> {
+    let settled = occasion.settled();
+    let gap = page.gap.filter(|gap| gap.last > settled.resynced_through)?;
+    let settled = Settled {
+        resynced_through: gap.last,
+        ..settled
+    };
+    Some(occasion.begin(Rows::Standing, settled))
+}
+
+fn joining(occasion: Occasion<'_>, page: &mut Page) -> Option<Box<History>> {
+    if !is_mirror(occasion) {
+        return None;
+    }
+    let settled = occasion.settled();
+    let events = page.events.iter().enumerate();
+    let (index, joined) = events
+        .filter(|(_, event)| event.position > settled.joined_through)
+        .find_map(|(index, event)| Some((index, Joined::of(event)?)))?;
+    if index > 0 {
+        page.cut_before(index);
+        return None;
+    }
+    let settled = Settled {
+        joined_through: page.events[index].position,
+        ..settled
+    };
+    Some(occasion.begin(Rows::Joined(joined), settled))
+}

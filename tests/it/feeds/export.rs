@@ -1,0 +1,37 @@
+//! A feed's events in a spreadsheet.
+
+use super::*;
+
+#[tokio::test]
+async fn a_table_has_a_column_for_each_field_and_text_stays_text() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world);
+    let gauge = frost.datastream("=Süd");
+    frost.patch(&gauge, json!({"unitOfMeasurement": {"symbol": "°C"}}));
+    let _hub = world.start().await;
+    let feed = feed(&world, &[]);
+    let subscriber = world.subscribe(&feed, &[]).await;
+    for result in [json!(-1.5), json!("@say \"hi\", twice")] {
+        observe(&frost, &gauge, result).await;
+    }
+    let posts = subscriber.receives(2).await;
+
+    let text = world.run_ok(&["export", &feed, "--format", "table"]).await;
+    let rows: Vec<_> = text.split_terminator("\r\n").collect();
+    let columns = "id,datastream,phenomenonTime,result,resultTime,resultQuality,validTime,parameters,\
+                   unit,datastream_name,observed_property,thing,change,received_at,other";
+    assert_eq!((rows[0], rows.len()), (&*format!("\u{feff}{columns}"), 3));
+    for (index, result) in [r#""-1.5""#, r#""'@say ""hi"", twice""#]
+        .into_iter()
+        .enumerate()
+    {
+        let sent = posts[index].json();
+        let start = format!(
+            r#""{}","Datastreams({})",{},{result},"","","","","°C","'=Süd"#,
+            sent["@iot.id"],
+            gauge.id.json(),
+            sent["phenomenonTime"]
+        );
+        assert!(rows[index + 1].starts_with(&start), "{start}\n{text}");
+    }
+}
