@@ -24,11 +24,12 @@ def play(stage: Stage) -> None:
     # The queues keep their default sizes.
     server = frost.Frost(stage, database, {"mqtt.allowFilter": "true"})
 
-    def new_hub(name: str, backfill: bool) -> Hub:
+    def new_hub(name: str, backfill: bool, **more: str) -> Hub:
         settings = {"DATABASE_URL": database.create_database(name), "STA_BACKFILL": str(backfill).lower()}
-        return Hub(stage, None, **settings, **server.hub_settings())
+        return Hub(stage, None, **settings, **more, **server.hub_settings())
 
-    check_queries(stage, server, new_hub("queries", backfill=True))
+    # By default the hub would pass on no message with $expand, to hold a backfilled event against.
+    check_queries(stage, server, new_hub("queries", backfill=True, STA_RAW_MESSAGES="keep"))
     check_burst(stage, server, database, new_hub("burst_on", backfill=True), backfill=True)
     check_burst(stage, server, database, new_hub("burst_off", backfill=False), backfill=False)
 

@@ -83,6 +83,14 @@ class Frost:
 
         self.process.start(is_ready, seconds=180)
 
+    def back_up(self) -> None:
+        self._database.back_up(self._name)
+
+    def restore(self) -> None:
+        self.process.stop()
+        self._database.restore(self._name)
+        self.start()
+
     def is_up(self) -> bool:
         return is_listening(self.mqtt_port) and call("GET", self.url("Things?$top=1")).status in (200, 401)
 

@@ -29,7 +29,8 @@ class Hub:
         self.process = Process(stage, "hub", [os.environ["HUB_BINARY"]], self._settings)
         self.start()
 
-    def start(self) -> None:
+    def start(self, **new_settings: str) -> None:
+        self.process.environment.update(new_settings)
         self.process.start(self.is_ready)
 
     def is_ready(self) -> bool:

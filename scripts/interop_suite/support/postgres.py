@@ -16,6 +16,7 @@ class Postgres:
     def __init__(self, stage: Stage, name: str = "postgres") -> None:
         self.port = free_port()
         self._client = ["-h", "127.0.0.1", "-p", str(self.port), "-U", USER]
+        self._backups = stage.folder
         data = stage.folder / name
         data.mkdir()
         as_owner = []
@@ -39,6 +40,14 @@ class Postgres:
 
     def sql(self, database: str, statement: str) -> str:
         return run(["psql", "-XAt", *self._client, "-d", database, "-c", statement]).strip()
+
+    def back_up(self, database: str) -> None:
+        run(["pg_dump", *self._client, "-Fc", "-f", self._backups / f"{database}.dump", database])
+
+    def restore(self, database: str) -> None:
+        self.sql("postgres", f"DROP DATABASE {database} WITH (FORCE)")
+        self.create_database(database)
+        run(["pg_restore", *self._client, "--no-owner", "-d", database, self._backups / f"{database}.dump"])
 
     def create_database(self, name: str) -> str:
         self.sql("postgres", f"CREATE DATABASE {name}")

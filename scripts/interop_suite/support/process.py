@@ -41,7 +41,7 @@ class Process:
         self._command = command
         # The caller's own hub settings and proxies must not reach the child.
         inherited = ("PATH", "JAVA_HOME", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
-        self._environment = {key: os.environ[key] for key in inherited if key in os.environ} | dict(environment or {})
+        self.environment = {key: os.environ[key] for key in inherited if key in os.environ} | dict(environment or {})
         self._stop_signal = stop_signal
         self._child: subprocess.Popen[bytes] | None = None
         stage.callback(self.stop)
@@ -51,7 +51,7 @@ class Process:
             self._child = child = subprocess.Popen(
                 self._command,
                 cwd=self.log.parent,
-                env=self._environment,
+                env=self.environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

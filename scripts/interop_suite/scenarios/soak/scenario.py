@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 from interop_suite.scenarios.soak import audit, tables
 from interop_suite.scenarios.soak.crashes import Crashes
+from interop_suite.scenarios.soak.mirrors import Mirrors
 from interop_suite.scenarios.soak.plan import Plan
 from interop_suite.scenarios.soak.subscribers import Subscribers
 from interop_suite.scenarios.soak.writer import Writer
@@ -35,6 +36,9 @@ def play(stage: Stage) -> None:
     datastreams = create_datastreams(server, plan.datastreams)
     subscribers.add([tables.observations_of(datastream) for datastream in datastreams])
     stage.note(f"{len(subscribers.all)} subscribers and their Datastreams took {time.monotonic() - started:.0f} s")
+
+    mirrors = Mirrors(stage, server, hub, store)
+    expect(mirrors.run(), [])
 
     started = time.monotonic()
     writer = Writer(plan, server, datastreams)
@@ -70,6 +74,7 @@ def play(stage: Stage) -> None:
         audit.require_none(repeats)
     with stage.check("every delivery is signed, a retry has the same bytes, and no subscription was ended"):
         expect(subscribers.complaints[:5], [])
+    mirrors.play(plan.settle_seconds)
 
 
 def create_datastreams(server: frost.Frost, count: int) -> list[int]:
