@@ -1,4 +1,4 @@
-# A tag such as v0.2.0 makes a release with binaries, and an image for amd64 and arm64.
+# A tag such as v0.3.0 makes a release with binaries, and an image for amd64 and arm64.
 name: Release
 
 on:
@@ -11,12 +11,15 @@ permissions:
 jobs:
   binary:
     strategy:
+      fail-fast: false
       matrix:
         include:
-          - { runner: ubuntu-22.04, platform: linux-amd64 }
-          - { runner: ubuntu-22.04-arm, platform: linux-arm64 }
-          - { runner: macos-14, platform: macos-arm64 }
+          # Debian 12's glibc is the oldest that the binaries need, whatever the runner has.
+          - { runner: ubuntu-24.04, platform: linux-amd64, container: "rust:1.95-bookworm" }
+          - { runner: ubuntu-24.04-arm, platform: linux-arm64, container: "rust:1.95-bookworm" }
+          - { runner: macos-latest, platform: macos-arm64 }
     runs-on: ${{ matrix.runner }}
+    container: ${{ matrix.container }}
     steps:
       - uses: actions/checkout@v4
       - run: rustup update stable --no-self-update
