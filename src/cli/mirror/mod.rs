@@ -1,12 +1,14 @@
 //! `mirror`: keeps a table equal to the publisher's Observations, over a pull.
 
 mod pull;
+mod retries;
 mod rows;
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use pull::{Hub, Page, Reading};
+use retries::Retries;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
@@ -25,7 +27,6 @@ use crate::store::mirror::{Changes, Destination, Mirror, State};
 const ALL_HISTORY: &str = "all";
 const NO_HISTORY: &str = "none";
 const SHOW_EVERY: Duration = Duration::from_secs(2);
-const RECONNECT_AFTER: Duration = Duration::from_secs(2);
 const PATIENCE_OF_ONE_RUN: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
@@ -249,33 +250,24 @@ struct Run {
 impl Run {
     /// Live, it never returns. Otherwise it ends with a read that acknowledges all.
     async fn follow(&mut self, reading: Reading) -> anyhow::Result<()> {
-        let mut failing_since = None;
+        let mut outage: Option<Retries> = None;
         loop {
             let written = self.written;
-            let Err(mut error) = self.copy_pages(reading).await else {
-                return Ok(());
+            let attempt = async {
+                if outage.is_some() {
+                    self.reconnect().await?;
+                }
+                self.copy_pages(reading).await
+            };
+            let error = match attempt.await {
+                Err(error) if error.downcast_ref().is_some_and(may_pass) => error,
+                outcome => return outcome,
             };
             if self.written > written {
-                failing_since = None;
+                outage = None;
             }
-            let since = *failing_since.get_or_insert_with(Instant::now);
-            let mut told = String::new();
-            loop {
-                let is_outage = error.downcast_ref().is_some_and(may_pass);
-                if !is_outage || since.elapsed() >= self.hub.patience {
-                    return Err(error);
-                }
-                let problem = format!("{error:#}");
-                if problem != told {
-                    eprintln!("Trying again: {problem}");
-                    told = problem;
-                }
-                tokio::time::sleep(RECONNECT_AFTER).await;
-                match self.reconnect().await {
-                    Ok(()) => break,
-                    Err(next) => error = next,
-                }
-            }
+            let retries = outage.get_or_insert_with(|| Retries::new(self.hub.patience));
+            retries.wait_after(error).await?;
         }
     }
 

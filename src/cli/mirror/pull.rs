@@ -1,17 +1,17 @@
 //! The mirror's requests to the hub.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use bytes::Bytes;
 use http::{Method, StatusCode};
 use reqwest::{Client, RequestBuilder, Response};
 use serde_json::json;
 
+use super::retries::Retries;
 use crate::adapters::http::pulls::{INCOMPLETE, NEXT_OFFSET, PullCreated, UP_TO_DATE};
 use crate::cli::remote::successful;
 use crate::model::history::Wanted;
-use crate::model::time::Backoff;
 use crate::outbound::root_cause;
 
 pub struct Hub {
@@ -52,34 +52,23 @@ impl Hub {
         request: impl Fn() -> RequestBuilder,
         read: impl AsyncFn(Response) -> reqwest::Result<T>,
     ) -> anyhow::Result<T> {
-        let began = Instant::now();
-        let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(10));
-        let mut told = String::new();
-        loop {
-            let outcome = match request().send().await {
-                Ok(response) if is_passing(response.status()) => {
-                    Ok(successful(response).await.err())
-                }
-                Ok(response) => match read(response).await {
-                    Ok(value) => return Ok(value),
-                    Err(error) => Err(error),
-                },
-                Err(error) => Err(error),
-            };
-            let problem = match outcome {
-                Ok(error) => error.map(|it| it.to_string()).unwrap_or_default(),
-                Err(error) => format!(
-                    "cannot reach the hub at {}: {}",
-                    self.base_url,
-                    root_cause(&error)
-                ),
-            };
-            anyhow::ensure!(began.elapsed() < self.patience, problem);
-            if problem != told {
-                eprintln!("Trying again, since {problem}");
-                told = problem;
+        let unreachable = |error: reqwest::Error| {
+            let cause = root_cause(&error);
+            anyhow!("cannot reach the hub at {}: {cause}", self.base_url)
+        };
+        let attempt = async || {
+            let mut response = request().send().await.map_err(unreachable)?;
+            if is_passing(response.status()) {
+                response = successful(response).await?;
             }
-            tokio::time::sleep(backoff.next_wait()).await;
+            read(response).await.map_err(unreachable)
+        };
+        let mut retries = Retries::new(self.patience);
+        loop {
+            match attempt().await {
+                Ok(value) => return Ok(value),
+                Err(error) => retries.wait_after(error).await?,
+            }
         }
     }
 
