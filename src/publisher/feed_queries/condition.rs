@@ -142,8 +142,8 @@ impl Rules {
         let parsed = compute.parses.wait_for(&sample.event, None);
         let observation = parsed.event.json().unwrap_or(&Value::Null);
         let time = sample.observed.start;
-        let described = match limits.former_at(time) {
-            Some(former) => json!({sample.observed.stream.kind.relation(): former}),
+        let described = match limits.at(time) {
+            Some(limits) => json!({sample.observed.stream.kind.relation(): limits}),
             None if self.names_metadata() => sample.metadata.parse(),
             None => Value::Null,
         };

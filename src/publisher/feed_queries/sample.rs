@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::Metadata;
 use super::whereabouts::Place;
+use crate::model::change::Change;
 use crate::model::event::{Event, NewEvent, Position};
 use crate::model::reference::without_stream;
 use crate::model::sensorthings::{Entity, EntityId, Stream, Version};
@@ -65,6 +66,11 @@ impl Sample {
             event: Arc::new(event),
             metadata: Arc::clone(metadata),
         })
+    }
+
+    /// One whose kind of change is unknown may be new.
+    pub fn is_new(&self) -> bool {
+        self.event.change != Some(Change::Update)
     }
 
     pub fn is_in_log(&self) -> bool {

@@ -138,9 +138,7 @@ impl Watch {
     }
 
     fn note_limits(&self, watched: &mut Watched, metadata: &Metadata) {
-        // A time in the future would keep the old limit for the values that are still to come.
         let newest = watched.alarm.newest().map(Mark::time);
-        let newest = newest.filter(|it| *it <= Timestamp::now());
         watched
             .limits
             .note(self.condition.limits_in(metadata), newest);
@@ -179,6 +177,11 @@ impl Watch {
             .cloned()
             .partition(|it| it.event.is_delete());
         samples.sort_by_key(|it| it.observed.mark());
+        let is_fresh = |it: &&Sample| it.is_new() && !self.is_too_old(it);
+        if let Some(first) = samples.iter().find(is_fresh) {
+            let time = first.observed.start;
+            watched.limits.return_to(time, first.event.received_at);
+        }
         let previous = watched.previous.clone();
         let mut series = self.judge(api, samples, watched).await?;
         // A late value is not the one before the next, unless that lies in the future.
@@ -196,10 +199,9 @@ impl Watch {
             .map(|it| Input::Gone(it.observed.id.clone()))
             .collect();
         for (sample, judged) in &mut series {
-            let is_new = sample.event.change != Some(Change::Update);
             let is_late = watched.alarm.newest() > Some(&sample.observed.mark());
             inputs.extend(match judged.verdict {
-                Rating::At(level) if is_new => Some(Input::New(self.point(sample, level))),
+                Rating::At(level) if sample.is_new() => Some(Input::New(self.point(sample, level))),
                 Rating::At(level) => Some(Input::Corrected(self.point(sample, level))),
                 // It could not be held against the one before, which the series will show.
                 Rating::Passed if is_late => {

@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::alarm::CLOCK_SLACK;
 use crate::model::time::Timestamp;
 
 /// Beyond this many, the oldest that is kept stands for those before it.
@@ -40,10 +41,21 @@ impl Limits {
         }
     }
 
-    /// `None` if the present ones apply.
-    pub fn former_at(&self, time: Timestamp) -> Option<&Value> {
-        let found = self.former.iter().find(|(through, _)| time <= *through);
-        found.map(|(_, limits)| limits)
+    /// For a new value. One time in the future must not keep a former limit for all that follow.
+    pub fn return_to(&mut self, time: Timestamp, now: Timestamp) {
+        let present = now.plus(CLOCK_SLACK);
+        for (through, _) in &mut self.former {
+            if time <= present && present < *through {
+                *through = Timestamp(time.0 - 1);
+            }
+        }
+    }
+
+    /// `None` if none are noted.
+    pub fn at(&self, time: Timestamp) -> Option<&Value> {
+        let former = self.former.iter().find(|(through, _)| time <= *through);
+        let limits = former.map_or(&self.present, |(_, limits)| limits);
+        Some(limits).filter(|it| !it.is_null())
     }
 }
 
@@ -59,7 +71,21 @@ mod tests {
         for (limit, newest) in [(3, 5), (3, 10), (4, 20), (5, 20), (6, 30)] {
             limits.note(json!(limit), Some(Timestamp(newest)));
         }
-        let applied = [1, 20, 21, 30, 31].map(|it| limits.former_at(Timestamp(it)));
-        assert_eq!(json!(applied), json!([3, 3, 5, 5, null]));
+        let applied = [1, 20, 21, 30, 31].map(|it| limits.at(Timestamp(it)));
+        assert_eq!(json!(applied), json!([3, 3, 5, 5, 6]));
+    }
+
+    #[test]
+    fn a_time_in_the_future_ends_a_limit_only_until_a_present_value_comes() {
+        let minute = |number: i64| Timestamp(number * 60_000);
+        let applied = |limits: &Limits| json!([9, 10, 120, 121].map(|it| limits.at(minute(it))));
+        let mut limits = Limits::default();
+        limits.note(json!(3), None);
+        limits.note(json!(5), Some(minute(120)));
+
+        limits.return_to(minute(121), minute(10));
+        assert_eq!(applied(&limits), json!([3, 3, 3, 5]));
+        limits.return_to(minute(10), minute(10));
+        assert_eq!(applied(&limits), json!([3, 5, 5, 5]));
     }
 }

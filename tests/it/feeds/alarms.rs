@@ -94,6 +94,16 @@ async fn late_values_bring_their_episodes_and_a_correction_withdraws_one() {
 
 #[tokio::test]
 async fn a_late_value_does_not_have_the_past_judged_by_a_new_limit() {
+    raise_the_limit_and_send_a_late_value(0).await;
+}
+
+#[tokio::test]
+async fn a_clock_that_is_ahead_does_not_have_the_past_judged_by_a_new_limit() {
+    raise_the_limit_and_send_a_late_value(120).await;
+}
+
+async fn raise_the_limit_and_send_a_late_value(minutes_ahead: i64) {
+    let minutes_ago = |minutes| minutes_ago(minutes - minutes_ahead);
     let mut world = World::new(Store::Sqlite).await;
     let frost = frost(&mut world);
     let gauge = frost.datastream("gauge");

@@ -52,10 +52,10 @@ async fn observe(frost: &Frost, stream: &Entity, result: impl Into<Value>) -> En
     observation
 }
 
-fn minutes_ago(minutes: u64) -> String {
+fn minutes_ago(minutes: i64) -> String {
     format!(
         "{:.0}",
-        jiff::Timestamp::now() - std::time::Duration::from_secs(60 * minutes)
+        jiff::Timestamp::now() - jiff::SignedDuration::from_mins(minutes)
     )
 }
 

@@ -19,7 +19,7 @@ use crate::model::time::Timestamp;
 const MOST_EPISODES: usize = 256;
 const MOST_BREAKS: usize = 8;
 /// By which a sensor's clock may be ahead, and its values still count as present.
-const CLOCK_SLACK: Duration = Duration::from_secs(60);
+pub const CLOCK_SLACK: Duration = Duration::from_secs(60);
 
 /// An Observation's place in its series: its phenomenon time in milliseconds, and its id.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
