@@ -75,6 +75,7 @@ use crate::store::lineage::Lineage;
 use crate::store::source_progress::SourceProgress;
 use crate::store::{self, Store, retry_transient};
 use crate::telemetry::metrics::Metrics;
+use crate::telemetry::warn_store_failed;
 
 const SUBMISSIONS_QUEUED: usize = 1024;
 const RECENT_EVENTS: usize = 2000;
@@ -368,6 +369,9 @@ impl Log {
             retention::trim(self.tables(), limits, at_most_through, &is_archived).await?;
         if has_trimmed {
             self.shared.forget_through(self.tables().start().await?);
+        }
+        if let Err(error) = self.tables().free_dead_front().await {
+            warn_store_failed("giving back the disk of trimmed events", &error);
         }
         Ok(has_trimmed)
     }

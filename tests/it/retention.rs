@@ -26,6 +26,14 @@ async fn disk_bytes(world: &World) -> u64 {
     world.query(sizes).await[0].parse().unwrap()
 }
 
+/// Postgres keeps deleted rows for as long as it lasts.
+async fn long_transaction(world: &World) -> Option<sqlx::PgConnection> {
+    let mut connection = world.database.as_ref()?.connect().await;
+    let begin = sqlx::raw_sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+    begin.execute(&mut connection).await.unwrap();
+    Some(connection)
+}
+
 /// Leaves its event at position 1, and the announcement of its disabling at position 2.
 async fn disabled(world: &World) -> Subscriber {
     let subscriber = world.subscribe(TOPIC, &[]).await;
@@ -96,11 +104,17 @@ on_both_stores!(
         world.holds_events(302).await;
         hub.stop().await;
         assert!(disk_bytes(&world).await > 6_000_000);
+        let report = long_transaction(&world).await;
         world.set(&[("HUB_RETENTION_SIZE", "2MB")]);
         let _hub = world.start().await;
-        until("the log fits, and the space is back", async || {
+        until("the log fits", async || {
             world.metric("websub_log_size_bytes").await <= 2e6
-                && disk_bytes(&world).await < 3_000_000
+        })
+        .await;
+        world.holds(1, "hub_incidents WHERE kind = 'gap'").await;
+        drop(report);
+        until("the space is back", async || {
+            disk_bytes(&world).await < 3_000_000
         })
         .await;
         let kept = world.events().await;

@@ -1,11 +1,13 @@
 //! Trimming only the front of a segment that is large beside the size limit, as after that was lowered.
 
+use std::sync::atomic::Ordering;
+
 use super::segments::Segment;
-use super::{GIVE_WAY, ROW_BYTES, Tables};
+use super::{ROW_BYTES, Tables};
 use crate::model::event::Position;
 use crate::model::time::Timestamp;
-use crate::store::Result;
 use crate::store::sql::{Rows, Sql, sql};
+use crate::store::{Result, StoreError};
 
 /// The position and size of each block and old event after `$1` and up to `$2`.
 fn stored() -> String {
@@ -56,12 +58,38 @@ impl Tables<'_> {
         Ok(inner.map_or(segment.span.through, Position))
     }
 
-    /// Gives back the disk of deleted rows, which Postgres would keep until the segment is dropped.
-    ///
+    /// Gives back the disk of a deleted front, which Postgres would keep until the segment is dropped.
+    /// Call it again and again, since it has to wait for transactions from before the delete.
+    pub async fn free_dead_front(self) -> Result<()> {
+        if !self.cache.has_dead_front.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let oldest = &self.segments().await?[0];
+        if self.is_front_visible(oldest).await? {
+            return Ok(());
+        }
+        let outcome = self.rewrite_partitions(oldest).await;
+        // After any other failure, another try would only hold up the readers again.
+        let has_given_way = outcome.as_ref().is_err_and(StoreError::is_lock_conflict);
+        let has_dead_front = &self.cache.has_dead_front;
+        has_dead_front.store(has_given_way, Ordering::Relaxed);
+        outcome
+    }
+
+    /// A rewrite would then copy its rows too. The segment's row was written with the delete, and this
+    /// statement's own snapshot stands for the transactions in other databases.
+    async fn is_front_visible(self, segment: &Segment) -> Result<bool> {
+        let find = sql("SELECT 1 FROM hub_segments AS segment, pg_stat_activity
+             WHERE id = $1 AND age(backend_xmin) >= age(segment.xmin)
+               AND (datname IS NULL OR datname = current_database())");
+        let rows = self.store.lanes.upkeep.run(find.bind(segment.id)).await?;
+        Ok(!rows.is_empty())
+    }
+
     /// Readers of the store wait while the rest is copied. So it is done only where that frees more
     /// than it copies.
-    pub(super) async fn rewrite_partitions(self, id: i64) -> Result<()> {
-        let lane = &self.store.lanes.upkeep;
+    async fn rewrite_partitions(self, segment: &Segment) -> Result<()> {
+        let id = segment.id;
         let partitions = format!(
             "(to_regclass('hub_events_{id}'), to_regclass('hub_blocks_{id}'),
               to_regclass('hub_postings_{id}'))"
@@ -73,14 +101,10 @@ impl Tables<'_> {
                AND (SELECT sum(pg_total_relation_size(oid)) FROM pg_class WHERE oid IN {partitions}) > $1
              GROUP BY indrelid"
         ));
-        let kept = self.segments().await?[0].bytes;
-        let rows = lane.run(find.bind(2 * kept as usize)).await?;
+        let find = find.bind(2 * segment.bytes as usize);
+        let rows = self.store.lanes.upkeep.run(find).await?;
         for command in rows.each(|row| row.get::<String>("command"))? {
-            let mut transaction = lane.begin().await?;
-            transaction
-                .script(&format!("{GIVE_WAY}; {command}"))
-                .await?;
-            transaction.commit().await?;
+            self.change_tables(&command).await?;
         }
         Ok(())
     }

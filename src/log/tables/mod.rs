@@ -45,6 +45,8 @@ pub use packing::Backlog;
 pub use probe::{Unwritable, probe_commits, probe_database};
 pub use segments::Segment;
 pub use sent::{FoundSent, PruneCursor};
+use std::sync::atomic::AtomicBool;
+
 use tokio::sync::{Mutex, OnceCell};
 pub use topics::TrimMarks;
 pub use trim::IsArchived;
@@ -67,11 +69,13 @@ pub struct Tables<'s> {
     cache: &'s Cache,
 }
 
-/// What a node remembers of the tables. None of it changes unless the store is rewound.
+/// What a node remembers of the tables. It holds unless the store is rewound.
 #[derive(Default)]
 pub struct Cache {
     old_through: OnceCell<Position>,
     unindexed: Mutex<unindexed::Unindexed>,
+    /// The oldest segment still has the disk of a front that this node has deleted.
+    has_dead_front: AtomicBool,
 }
 
 impl Cache {
@@ -87,6 +91,13 @@ impl Tables<'_> {
         let lane = &self.store.lanes.read;
         let found = lane.run_together(statement, vec![0_i64.into()]).await?;
         found.ok_or(sqlx::Error::RowNotFound)?.position("head")
+    }
+
+    /// In a commit of its own, so that appends do not wait for its locks.
+    async fn change_tables(self, script: &str) -> Result<()> {
+        let mut transaction = self.store.lanes.upkeep.begin().await?;
+        transaction.script(&format!("{GIVE_WAY}; {script}")).await?;
+        transaction.commit().await
     }
 
     /// Up to here the events are in rows, as earlier formats wrote them.

@@ -1,7 +1,7 @@
 //! Segments: the ranges of positions that retention drops. On Postgres each has its partitions.
 
+use super::Tables;
 use super::milestones::mark_head;
-use super::{GIVE_WAY, Tables};
 use crate::log::selector::Span;
 use crate::model::event::Position;
 use crate::model::time::Timestamp;
@@ -63,17 +63,13 @@ impl Tables<'_> {
     pub async fn close_segment(self, open: &Segment) -> Result<()> {
         let next = open.id + 1;
         if self.store.is_shared() {
-            // A commit of its own, so that appends do not wait for its locks.
             let create = format!(
-                "{GIVE_WAY};
-                 CREATE TABLE IF NOT EXISTS hub_blocks_{next}
+                "CREATE TABLE IF NOT EXISTS hub_blocks_{next}
                      PARTITION OF hub_blocks FOR VALUES IN ({next});
                  CREATE TABLE IF NOT EXISTS hub_postings_{next}
                      PARTITION OF hub_postings FOR VALUES IN ({next})"
             );
-            let mut transaction = self.store.lanes.upkeep.begin().await?;
-            transaction.script(&create).await?;
-            transaction.commit().await?;
+            self.change_tables(&create).await?;
         }
         let advance = sql("UPDATE hub_log SET segment = $1 WHERE segment = $2 RETURNING head")
             .bind(next)

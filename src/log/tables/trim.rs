@@ -5,6 +5,7 @@
 //! a backup holds up would report a gap that has not happened. Marked later, it could hide one.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::cut::shorten;
@@ -19,7 +20,6 @@ use crate::model::topic::TopicKey;
 use crate::store::Result;
 use crate::store::lane::Transaction;
 use crate::store::sql::{Rows, Sql, sql, values};
-use crate::telemetry::warn_store_failed;
 
 const OLD_EVENTS_AT_ONCE: usize = 5000;
 const ARCHIVE_AT_ONCE: usize = 1000;
@@ -101,9 +101,7 @@ impl Tables<'_> {
             return self.delete_rows(segment, walk, shorten).await;
         }
         self.delete_from_partitions(segment, walk, shorten).await?;
-        if let Err(error) = self.rewrite_partitions(segment.id).await {
-            warn_store_failed("giving back the disk of trimmed events", &error);
-        }
+        self.cache.has_dead_front.store(true, Ordering::Relaxed);
         Ok(())
     }
 
@@ -124,11 +122,8 @@ impl Tables<'_> {
         ];
         if segment.span.after < self.old_through().await? {
             // It has no key, so a publication would refuse the delete.
-            let identify =
-                format!("{GIVE_WAY}; ALTER TABLE IF EXISTS hub_events_{id} REPLICA IDENTITY FULL");
-            let mut transaction = lane.begin().await?;
-            transaction.script(&identify).await?;
-            transaction.commit().await?;
+            let identify = format!("ALTER TABLE IF EXISTS hub_events_{id} REPLICA IDENTITY FULL");
+            self.change_tables(&identify).await?;
             deletes.push(format!(
                 "DELETE FROM hub_old_events WHERE segment = {id} AND position <= $1"
             ));
@@ -156,7 +151,9 @@ impl Tables<'_> {
             "{GIVE_WAY}; DROP TABLE IF EXISTS hub_events_{id}, hub_blocks_{id}, hub_postings_{id}"
         );
         transaction.script(&drop).await?;
-        transaction.commit().await
+        transaction.commit().await?;
+        self.cache.has_dead_front.store(false, Ordering::Relaxed);
+        Ok(())
     }
 
     async fn delete_rows(
