@@ -71,11 +71,15 @@ pub struct Sent {
     pub position: Option<Position>,
 }
 
+/// Whether an id with these times may be of two entities. A number can be given out again, as after a restore.
+pub fn may_be_reused(id: &EntityId, times: [Option<Timestamp>; 2]) -> bool {
+    id.number().is_some() && matches!(times, [Some(earlier), Some(later)] if earlier != later)
+}
+
 impl Sent {
-    /// For its id with this time. A number can be given out again, as after a restore.
+    /// For its id with this time.
     pub fn may_be_of_another(&self, time: Option<Timestamp>) -> bool {
-        let times = time.zip(self.phenomenon_time);
-        self.key.entity.number().is_some() && times.is_some_and(|(own, earlier)| own != earlier)
+        may_be_reused(&self.key.entity, [self.phenomenon_time, time])
     }
 
     /// What the topic's readers have, once a history has sent some of them this.

@@ -13,7 +13,7 @@ use super::protocol::{Fetched, Filter, Offer, ViewSpec};
 use super::scope::{Level, Parent, Scope};
 use crate::model::change::Change;
 use crate::model::sensorthings::EntityId;
-use crate::model::sent::{IfUnsent, SeenEntity, Sent, SentAs, SentKey, Via};
+use crate::model::sent::{IfUnsent, SeenEntity, Sent, SentAs, SentKey, Via, may_be_reused};
 use crate::model::time::Timestamp;
 
 #[derive(Clone, Debug)]
@@ -385,6 +385,9 @@ impl Need {
         let stream = fetched.parents.iter().flatten().next();
         let stream = stream.filter(|_| spec.shows_stream).map(Parent::to_stream);
         let mut change = self.change;
+        let may_be_another = may_be_reused(&wanted.id, [wanted.time, fetched.time])
+            || (self.sent.as_ref()).is_some_and(|it| it.may_be_of_another(fetched.time));
+        change.take_if(|it| *it == Change::Update && may_be_another);
         if let Some(sent) = &self.sent {
             let is_same = sent.state.own() == Some(fetched.digests.own) && sent.stream == stream;
             match sent.state {

@@ -20,6 +20,8 @@ pub struct Life {
     /// It is again as it once was.
     pub has_returned: bool,
     states: Vec<Observation>,
+    /// A new Observation that has taken the id of another, and is unchanged since.
+    pub successor: Option<Observation>,
     /// Only its content can show that it is new: its id was in use, or a delete made up for it in a count.
     pub is_hidden: bool,
     /// It has got an earlier version back. A `$select` may have been sent the other, unknown to the ledger.
@@ -27,9 +29,17 @@ pub struct Life {
 }
 
 impl Life {
-    pub fn note(&mut self, state: &Observation) {
-        self.has_returned = self.states.contains(state);
-        self.states.push(state.clone());
+    /// `None` for a delete.
+    pub fn note(&mut self, state: Option<&Observation>) {
+        let is_successor = |new: &&Observation| {
+            let is_other = |old: &Observation| old.serial != new.serial && old.time != new.time;
+            !self.states.is_empty() && self.states.iter().all(is_other)
+        };
+        self.successor = state.filter(is_successor).cloned();
+        if let Some(state) = state {
+            self.has_returned = self.states.contains(state);
+            self.states.push(state.clone());
+        }
     }
 }
 
@@ -106,6 +116,17 @@ impl Oracle {
             assert!(
                 !(is_withheld && is_surely_new),
                 "{id} is new, and came on {topic} as an update"
+            );
+            let successor = life.successor.as_ref().map(|it| subscribed.digest_of(it));
+            let is_first_word = successor.is_some()
+                && successor == digest
+                && subscribed.live.get(id) != digest.as_ref();
+            let is_followed = subscribed
+                .known_since
+                .is_some_and(|it| it < life.changed_at);
+            assert!(
+                !(is_first_word && is_followed && change == Some(Change::Update)),
+                "{id} is used again, and came on {topic} as an update"
             );
         }
         let is_repeat = digest.is_some() && subscribed.live.get(id) == digest.as_ref();

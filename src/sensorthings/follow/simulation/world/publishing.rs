@@ -58,7 +58,7 @@ impl World {
         let is_first = !self.oracle.lives.contains_key(id);
         let life = self.oracle.lives.entry(id.clone()).or_default();
         life.changed_at = self.now;
-        new.iter().for_each(|state| life.note(state));
+        life.note(new.as_ref());
         life.is_eventful |= !is_first;
         let place = |it: &Observation| (it.serial, it.stream, it.value >= THRESHOLD);
         life.has_wandered |= !is_first && old.as_ref().map(place) != new.as_ref().map(place);
@@ -215,6 +215,7 @@ impl World {
         };
         if let Some(life) = self.oracle.lives.get_mut(&forged.id) {
             (life.is_eventful, life.has_wandered) = (true, true);
+            life.successor = None;
         }
         self.announce(&forged);
     }
