@@ -103,10 +103,10 @@ CREATE TABLE hub_overtaken (
     topic_hash       BIGINT NOT NULL,
     entity           TEXT NOT NULL,
     last_position    BIGINT NOT NULL,
+    changed_position BIGINT NOT NULL,
     created_position BIGINT NOT NULL,
     unknown_position BIGINT NOT NULL,
     deletion         BYTEA,
-    is_departure     BOOLEAN NOT NULL,
     PRIMARY KEY (topic_hash, entity)
 );
 CREATE INDEX hub_overtaken_order ON hub_overtaken (topic_hash, last_position);

@@ -81,10 +81,10 @@ CREATE TABLE hub_overtaken (
     topic_hash       INTEGER NOT NULL,
     entity           TEXT NOT NULL,
     last_position    INTEGER NOT NULL,
+    changed_position INTEGER NOT NULL,
     created_position INTEGER NOT NULL,
     unknown_position INTEGER NOT NULL,
     deletion         BLOB,
-    is_departure     BOOLEAN NOT NULL,
     PRIMARY KEY (topic_hash, entity)
 );
 CREATE INDEX hub_overtaken_order ON hub_overtaken (topic_hash, last_position);

@@ -23,17 +23,24 @@ pub struct Noted {
 
 pub struct ChangedEntity {
     pub id: EntityId,
-    /// These three are its latest events of any kind, of creation and of an unknown kind, or the start.
+    /// These four are its latest events, or the start: any, one that is not only for mirrors, its creation,
+    /// and one of an unknown kind.
     pub last: Position,
+    pub changed: Position,
     pub created: Position,
     pub unknown: Position,
     /// The last event's payload, if that was a delete.
     pub deletion: Option<Bytes>,
-    /// It was deleted only for mirrors.
-    pub is_departure: bool,
 }
 
 impl ChangedEntity {
+    /// For a reader that is no mirror, to which the departure of its Datastream is no delete.
+    pub fn forget_departure(&mut self) {
+        if self.changed < self.last {
+            self.deletion = None;
+        }
+    }
+
     /// What all its events come to for a reader at this position.
     pub fn change_after(&self, cursor: Position) -> Option<Change> {
         match self.deletion {
@@ -92,22 +99,24 @@ impl Overtaken<'_> {
                 hash,
                 it.id.to_string(),
                 it.last,
+                it.changed,
                 it.created,
                 it.unknown,
-                deletion,
-                it.is_departure
+                deletion
             ]
         });
         let add = sql(
-            "INSERT INTO hub_overtaken (topic_hash, entity, last_position, created_position,
-                 unknown_position, deletion, is_departure)
+            "INSERT INTO hub_overtaken (topic_hash, entity, last_position, changed_position,
+                 created_position, unknown_position, deletion)
              {rows} ON CONFLICT (topic_hash, entity) DO UPDATE SET
                  last_position = excluded.last_position,
+                 changed_position = COALESCE(NULLIF(excluded.changed_position, 0),
+                                             hub_overtaken.changed_position),
                  created_position = COALESCE(NULLIF(excluded.created_position, 0),
                                              hub_overtaken.created_position),
                  unknown_position = COALESCE(NULLIF(excluded.unknown_position, 0),
                                              hub_overtaken.unknown_position),
-                 deletion = excluded.deletion, is_departure = excluded.is_departure
+                 deletion = excluded.deletion
              WHERE excluded.last_position > hub_overtaken.last_position",
         );
         let extend = sql(
@@ -142,10 +151,10 @@ impl Overtaken<'_> {
             Ok(ChangedEntity {
                 id: id.ok_or(super::StoreError::Unreadable("entity"))?,
                 last: row.position("last_position")?,
+                changed: row.position("changed_position")?,
                 created: row.position("created_position")?,
                 unknown: row.position("unknown_position")?,
                 deletion: row.get::<Option<Vec<u8>>>("deletion")?.map(Bytes::from),
-                is_departure: row.get("is_departure")?,
             })
         })
     }

@@ -22,6 +22,7 @@ use crate::sensorthings::follow::{
     Sizes,
 };
 use crate::sensorthings::odata::id_batches;
+use crate::store::overtaken::ChangedEntity;
 
 pub struct ChangedRows<'c> {
     pub core: &'c Arc<Core>,
@@ -51,8 +52,13 @@ impl ChangedRows<'_> {
             _ => self.cursor,
         };
         let overtaken = self.core.store.overtaken();
-        let changed = overtaken.changed_after(self.topic, after, size).await?;
-        let stored = changed.iter().filter(|it| it.deletion.is_none());
+        let mut changed = overtaken.changed_after(self.topic, after, size).await?;
+        if !self.is_for_mirror {
+            changed.iter_mut().for_each(ChangedEntity::forget_departure);
+        }
+        let stored = changed
+            .iter()
+            .filter(|it| it.deletion.is_none() && it.changed > self.cursor);
         let mut latest = self
             .latest(stored.map(|it| it.id.clone()).collect())
             .await?;
@@ -60,7 +66,6 @@ impl ChangedRows<'_> {
             key: Key::Change(entity.last),
             change: entity.change_after(self.cursor),
             payload: match &entity.deletion {
-                Some(_) if entity.is_departure && !self.is_for_mirror => None,
                 Some(deletion) => Some(String::from_utf8_lossy(deletion).into_owned()),
                 None => latest.remove(&entity.id),
             },

@@ -171,14 +171,16 @@ fn add(entities: &mut HashMap<EntityId, ChangedEntity>, id: EntityId, event: &Ev
     let entity = entities.entry(id.clone()).or_insert(ChangedEntity {
         id,
         last: event.position,
+        changed: Position::START,
         created: Position::START,
         unknown: Position::START,
         deletion: None,
-        is_departure: false,
     });
     entity.last = event.position;
     entity.deletion = event.is_delete().then(|| event.payload.clone());
-    entity.is_departure = event.origin == Origin::Membership;
+    if event.origin != Origin::Membership {
+        entity.changed = event.position;
+    }
     match event.change {
         Some(Change::Create) => entity.created = event.position,
         None => entity.unknown = event.position,

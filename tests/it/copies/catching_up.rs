@@ -89,6 +89,37 @@ async fn only_a_mirror_gets_the_past_of_a_datastream_that_joins_and_loses_one_th
 }
 
 #[tokio::test]
+async fn catching_up_brings_what_came_before_a_datastream_left_and_came_back() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::default());
+    let gauge = frost.datastream("in");
+    frost.observe(&gauge, 1);
+    let mut hub = world.start().await;
+    let feed = world.url("/feeds/default?datastreams=name%20eq%20'in%200'");
+    let mirror = world.subscribe(&feed, MIRROR).await;
+    let other = world.subscribe(&feed, &[]).await;
+    world.act(&other, "pause", None).await;
+    let of_gauge = format!("v1.1/{gauge}/Observations");
+    frost.observe(&gauge, 2);
+    until_equal(&mirror, &frost, &of_gauge).await;
+    frost.patch(&gauge, json!({"name": "out 0"}));
+    until("the mirror is empty", async || copy(&mirror).is_empty()).await;
+    frost.patch(&gauge, json!({"name": "in 0"}));
+    until_equal(&mirror, &frost, &of_gauge).await;
+
+    hub.stop().await;
+    world.set(&[("HUB_RETENTION_AGE", "1s")]);
+    let _hub = world.start().await;
+    world.holds_events(0).await;
+    world.act(&other, "resume", None).await;
+    other.receives(1).await;
+    frost.observe(&gauge, 3);
+    let posts = other.receives(2).await;
+    let results: Vec<_> = posts.iter().map(|it| it.json()["result"].clone()).collect();
+    assert_eq!(results, [2, 3]);
+}
+
+#[tokio::test]
 async fn an_end_with_events_waiting_is_an_incident_and_is_told() {
     let mut world = World::new(Store::Sqlite).await;
     world.set(&[("HUB_MIN_LEASE_SECONDS", "1"), ("HUB_EXPIRY_GRACE", "1s")]);
