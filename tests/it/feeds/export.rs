@@ -1,6 +1,7 @@
 //! A feed's events in a spreadsheet.
 
 use super::*;
+use crate::support::checks::assert_mentions;
 
 #[tokio::test]
 async fn a_table_has_a_column_for_each_field_and_text_stays_text() {
@@ -34,4 +35,20 @@ async fn a_table_has_a_column_for_each_field_and_text_stays_text() {
         );
         assert!(rows[index + 1].starts_with(&start), "{start}\n{text}");
     }
+}
+
+#[tokio::test]
+async fn an_alarm_has_the_columns_of_the_observation_that_raised_it() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world);
+    let gauge = frost.datastream("gauge");
+    let _hub = world.start().await;
+    let feed = feed(&world, &[("alarm", "gt(result,3)")]);
+    let subscriber = world.subscribe(&feed, &[]).await;
+    observe(&frost, &gauge, 4).await;
+    let sent = &subscriber.receives(1).await[0].json()["Observation"];
+
+    let text = world.run_ok(&["export", &feed, "--format", "table"]).await;
+    let (id, time) = (&sent["@iot.id"], &sent["phenomenonTime"]);
+    assert_mentions(&text, &format!(r#""{id}","{gauge}",{time},"4","#));
 }

@@ -49,9 +49,13 @@ pub fn write_row(output: &mut Output, event: &Event, topic_url: &str) {
         .into_iter()
         .find_map(|it| member(it.relation()));
 
-    let mut cells = vec![shown(member(version.id_member()))];
+    // An alarm's notice has its Observation as a member.
+    let within = member("Observation").and_then(|it| Entity::parse(version, it.as_bytes()));
+    let field = |name| within.as_ref().or(entity.as_ref())?.member(name);
+
+    let mut cells = vec![shown(field(version.id_member()))];
     cells.push(stream.map(|it| it.to_string()).unwrap_or_default());
-    cells.extend(FIELDS.map(|field| shown(member(field))));
+    cells.extend(FIELDS.map(|name| shown(field(name))));
     for (_, path) in OF_DATASTREAM {
         let found = datastream.and_then(|json| {
             path.iter().try_fold(json, |json, name| {
