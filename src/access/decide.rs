@@ -9,8 +9,8 @@ use crate::model::topic::TopicKey;
 use crate::outbound::sensorthings::ApiRequest;
 use crate::sensorthings::feed::Feed;
 use crate::sensorthings::odata::{Options, Path, Resource, Segment};
-use crate::sensorthings::reach::{self, Overreach, Relations};
-use crate::settings::{Cover, Publisher, Settings};
+use crate::sensorthings::reach::{self, NamedStreams, Overreach, Relations};
+use crate::settings::{Cover, Publisher, Settings, covers_publisher};
 
 #[derive(Clone, Copy)]
 pub enum Party<'k> {
@@ -97,16 +97,27 @@ pub enum Refusal {
          feed"
     )]
     NotOneDatastream,
+    #[error("the key has only some of this feed's sensors; add granted=true to get those")]
+    OnlyGranted,
+    #[error(
+        "the key names more Things and Datastreams than one feed can ask the publisher for; its \
+         operator can grant them with a filter"
+    )]
+    TooManyPrefixes,
     #[error("{0} is not among the key's Datastreams")]
     OtherDatastream(Stream),
     #[error("the topic could reach beyond what is granted: {0}")]
     Overreach(#[from] Overreach),
     #[error("the key has been narrowed; ask again to get what it still covers")]
     Narrowed,
+    #[error("the key now has all of this feed, and not only a part; ask again to get that")]
+    Outgrown,
     #[error("the publisher does not accept the key's credentials")]
     LoginRefused,
     #[error("the subscription of this topic and callback belongs to someone else")]
     NotOwner,
+    #[error("this pull belongs to someone else")]
+    OthersPull,
 }
 
 /// For a custom event, `topic` is its source.
@@ -138,8 +149,7 @@ pub fn decide(
         }
     }
 
-    let granted = key.and_then(|key| key.definition.topics.as_ref());
-    let granted = granted.map_or(&[][..], |grant| &grant.prefixes);
+    let granted = key.map_or(&[][..], Key::prefixes);
     let public = match wanted {
         Use::Read => &settings.public_prefixes[..],
         Use::Publish => &[],
@@ -158,18 +168,19 @@ pub fn decide(
         return Ok(Verdict::If(Condition::Linked(link)));
     }
 
-    if let Some(key) = key
-        && let Some(grant) = &key.definition.datastreams
-        && let Some(publisher) = settings.publishers.behind(topic)
-        && publisher.root.as_str() == grant.publisher
-    {
+    let Some((key, publisher)) = key.zip(settings.publishers.behind(topic)) else {
+        return Err(refusal);
+    };
+    let grant = key.definition.datastreams.as_ref();
+    if grant.is_some_and(|it| it.publisher == publisher.root.as_str()) {
         return by_datastreams(key, publisher, topic);
     }
-    if let Some(key) = key.filter(|key| key.definition.datastreams.is_none())
-        && let Some((publisher, feed)) = settings.publishers.of_feed(topic)
-        && feed.granted
-        && reach::datastreams_below(granted, &publisher.root).is_some()
+    if let Some(feed) = Feed::of_key(&publisher.root, topic)
+        && !NamedStreams::of(key.prefixes_in_feeds(), &publisher.root).is_empty()
     {
+        if !feed.granted {
+            return Err(Refusal::OnlyGranted);
+        }
         return narrowed(key, publisher, feed, Relations::Describing);
     }
     Err(refusal)
@@ -222,10 +233,19 @@ fn of_own_feed(
     key: &Key,
     topic: &TopicKey,
 ) -> Option<Result<Verdict, Refusal>> {
-    let (_, feed) = settings.publishers.of_feed(topic)?;
+    let (publisher, feed) = settings.publishers.of_feed(topic)?;
     let viewer = feed.viewer.filter(|viewer| viewer.key == key.id)?;
     if viewer != key.viewer() {
         return Some(Err(Refusal::Narrowed));
+    }
+    let has_publisher = |prefix: &TopicKey| covers_publisher(prefix, &publisher.root);
+    let has_feed = |prefix: &TopicKey| {
+        (prefix.is_feed() || has_publisher(prefix))
+            && matches!(settings.cover(prefix, topic), Cover::Whole)
+    };
+    // It would go on with less than the same request gets now.
+    if key.prefixes().iter().any(has_feed) && !key.prefixes_in_feeds().iter().any(has_publisher) {
+        return Some(Err(Refusal::Outgrown));
     }
     Some(Ok(Verdict::Allowed))
 }
@@ -260,6 +280,10 @@ fn narrowed(
 ) -> Result<Verdict, Refusal> {
     if let Some(filter) = feed.filter() {
         reach::check_datastream_filter(&filter, allowed)?;
+    }
+    let named = || NamedStreams::of(key.prefixes_in_feeds(), &publisher.root);
+    if feed.granted && !named().fit_in_a_request() {
+        return Err(Refusal::TooManyPrefixes);
     }
     feed.viewer = Some(key.viewer());
     Ok(Verdict::Narrowed(feed.key(&publisher.root)))

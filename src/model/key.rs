@@ -189,6 +189,19 @@ impl Key {
         self.definition.topics.is_some() || self.definition.datastreams.is_some()
     }
 
+    pub fn prefixes(&self) -> &[TopicKey] {
+        let topics = self.definition.topics.as_ref();
+        topics.map_or(&[], |grant| &grant.prefixes)
+    }
+
+    /// Those that count in a feed which is narrowed for it. With an account of its own, that alone decides.
+    pub fn prefixes_in_feeds(&self) -> &[TopicKey] {
+        match self.login {
+            Some(_) => &[],
+            None => self.prefixes(),
+        }
+    }
+
     /// Grants limit the other scopes on an open hub too, since nobody has those without a token.
     pub fn limits_reading(&self, now: Timestamp) -> bool {
         self.is_limited() && self.has_scope(Scope::Subscribe) && !self.is_expired(now)

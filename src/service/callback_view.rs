@@ -69,6 +69,11 @@ impl<'v> CallbackView<'v> {
         }
     }
 
+    /// Whether the caller may learn anything of a topic's events.
+    pub fn shows_events(self, topic: &TopicKey) -> bool {
+        self.limits.is_none_or(|it| it.grants.shows(it.who, topic))
+    }
+
     /// The search, if the store must not do it.
     pub fn own_search(self, text: Option<&str>) -> Option<Search> {
         let text = text?.trim().to_lowercase();

@@ -163,7 +163,7 @@ impl Feeds {
         let access = FeedAccess::of(&self.core, feed.viewer)?;
         let layout = access.within(self.layout(client).await?);
         let api = access.api(self.core.api(client, Purpose::Bulk));
-        let filter = access.filter(&client.publisher.root, feed.datastreams.as_deref());
+        let filter = access.filter(&client.publisher.root, &feed);
         let mut preview = Preview {
             count: Some(0),
             datastreams: Vec::new(),

@@ -42,7 +42,7 @@ impl Survey<'_> {
             ..
         } = *self;
         let access = FeedAccess::of(core, feed.viewer).map_err(failed)?;
-        let filter = access.filter(&api.client.publisher.root, feed.datastreams.as_deref());
+        let filter = access.filter(&api.client.publisher.root, feed);
         let members = Selection::list(core, access.api(api), layout, &filter)
             .await
             .map_err(failed)?;

@@ -25,6 +25,7 @@ use crate::publisher::Sources;
 use crate::publisher::follow::coverage::{self, Coverage};
 use crate::sensorthings::feed::Feed;
 use crate::sensorthings::follow::{Compared, ServedBy};
+use crate::sensorthings::reach::NamedStreams;
 use crate::store::StoreError;
 use crate::store::topics::{BRIEF_HOLD, ListedTopic, TopicRow, TopicStatus};
 use crate::websub::discovery::{Findings, discover};
@@ -240,13 +241,7 @@ impl Topics {
     /// For each publisher, the widest feed that a caller may read, or else those that are granted by name.
     pub fn feeds_for(&self, who: &Identity) -> Vec<ReadableFeed> {
         let settings = &self.core.settings;
-        let own = who
-            .key()
-            .iter()
-            .flat_map(|key| &key.definition.topics)
-            .flat_map(|it| &it.prefixes)
-            .cloned()
-            .collect::<Vec<_>>();
+        let own = who.key().map_or(&[][..], |key| key.prefixes());
         let mut readable = Vec::new();
         for publisher in settings.publishers.iter().filter(|it| it.has_feeds()) {
             let describe = |feed: &TopicKey, fixed| ReadableFeed {
@@ -261,7 +256,14 @@ impl Topics {
                 }
                 .key(&publisher.root)
             });
-            if let Some(feed) = whole.iter().find(|it| self.grants.may_admit(who, it)) {
+            // Beside `datastreams`, only the second has what the prefixes name.
+            let has_more = !NamedStreams::of(own, &publisher.root).is_empty()
+                && !self.grants.shows(who, &whole[0]);
+            let widest_first = [&whole[usize::from(has_more)], &whole[0]];
+            if let Some(feed) = widest_first
+                .into_iter()
+                .find(|it| self.grants.may_admit(who, it))
+            {
                 readable.push(describe(feed, false));
             }
             if !self.grants.may_admit(who, &whole[0]) {

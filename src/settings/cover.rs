@@ -2,7 +2,7 @@
 
 use super::{Publisher, Settings};
 use crate::model::sensorthings::Version;
-use crate::model::topic::{FEED_PREFIX, TopicKey};
+use crate::model::topic::{FEED_PREFIX, Root, TopicKey};
 use crate::sensorthings::feed::Feed;
 use crate::sensorthings::odata::{Path, Resource};
 use crate::sensorthings::reach::{self, Overreach, Relations};
@@ -74,7 +74,7 @@ fn names_entities(prefix: &TopicKey, publisher: &Publisher) -> bool {
 }
 
 /// By whole segments. A prefix with a query is one topic.
-fn is_at_or_below(prefix: &TopicKey, topic: &str) -> bool {
+pub fn is_at_or_below(prefix: &TopicKey, topic: &str) -> bool {
     if topic == prefix.as_str() {
         return true;
     }
@@ -86,6 +86,12 @@ fn is_at_or_below(prefix: &TopicKey, topic: &str) -> bool {
     }
 }
 
+/// Its root does, and so does a version below that.
+pub fn covers_publisher(prefix: &TopicKey, root: &Root) -> bool {
+    let is_below = |version: Version| is_at_or_below(prefix, root.join(version.as_str()).as_str());
+    Version::ALL.into_iter().any(is_below)
+}
+
 /// A feed holds nothing that is not the publisher's, so all of the publisher includes it.
 fn cover_of_feed(
     prefix: &TopicKey,
@@ -94,8 +100,7 @@ fn cover_of_feed(
 ) -> Result<Cover, Overreach> {
     let root = &publisher.root;
     feed.viewer = None;
-    let is_below = |version: Version| is_at_or_below(prefix, root.join(version.as_str()).as_str());
-    if *prefix == feed.key(root) || Version::ALL.into_iter().any(is_below) {
+    if *prefix == feed.key(root) || covers_publisher(prefix, root) {
         return Ok(Cover::Whole);
     }
     if prefix.as_str() != FEED_PREFIX && prefix.as_str() != Feed::key_prefix(root) {

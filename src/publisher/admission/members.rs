@@ -36,6 +36,8 @@ const KEPT_FOR: Duration = Duration::from_secs(60);
 pub enum Evidence {
     /// One that was asked for when the log had this position.
     After(Position),
+    /// One that has yet to be asked for, for what has no position.
+    Fresh,
     /// One of the last few seconds, for a new reader or a history.
     Recent,
     /// The same, for a check that nobody is waiting for.
@@ -46,6 +48,7 @@ impl Evidence {
     fn is_met_by(self, answer: MemberAnswer) -> bool {
         match self {
             Self::After(position) => answer.head >= position,
+            Self::Fresh => false,
             // What was missing may have been created since.
             Self::Recent | Self::Routine => answer.is_member && answer.asked_at.elapsed() < RECENT,
         }
@@ -53,14 +56,14 @@ impl Evidence {
 
     pub(super) fn asker(self) -> Asker {
         match self {
-            Self::After(_) | Self::Routine => Asker::Reader,
+            Self::After(_) | Self::Fresh | Self::Routine => Asker::Reader,
             Self::Recent => Asker::NewCaller,
         }
     }
 
     fn purpose(self) -> Purpose {
         match self {
-            Self::After(_) => Purpose::Confirm,
+            Self::After(_) | Self::Fresh => Purpose::Confirm,
             Self::Recent => Purpose::Begin,
             Self::Routine => Purpose::Refresh,
         }
@@ -76,11 +79,12 @@ pub struct GrantedStreams {
 }
 
 impl GrantedStreams {
+    /// Those of its `datastreams`.
     pub fn of_key(publisher: &Publisher, version: Version, key: &Arc<Key>) -> Self {
         Self {
             publisher: publisher.id,
             version,
-            filter: FeedAccess::of_key(Arc::clone(key)).filter(&publisher.root, None),
+            filter: FeedAccess::of_key(Arc::clone(key)).datastreams_grant(),
             account: key.login.as_ref().map(|_| (key.id, key.revision)),
         }
     }
@@ -103,7 +107,13 @@ impl GrantedStreams {
         };
         if let Some(viewer) = feed.viewer {
             let key = keys.of_viewer(viewer).ok_or(Refusal::Narrowed)?;
-            return Ok(Some(Self::of_key(publisher, version, key)));
+            let mut filter = FeedAccess::of_key(Arc::clone(key)).filter(&publisher.root, &feed);
+            // Feeds of one key then share its answers.
+            filter.wanted = None;
+            return Ok(Some(Self {
+                filter,
+                ..Self::of_key(publisher, version, key)
+            }));
         }
         Ok(feed.filter().filter(|_| is_named).map(|filter| Self {
             publisher: publisher.id,

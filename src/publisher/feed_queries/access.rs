@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use super::StreamFilter;
+use super::stream_filter::{StreamFilter, StreamGrant};
 use crate::core::Core;
 use crate::model::key::{Key, Viewer};
 use crate::model::topic::Root;
 use crate::outbound::Account;
 use crate::outbound::sensorthings::{Api, ApiError};
-use crate::sensorthings::feed::Layout;
-use crate::sensorthings::odata::{Expression, Literal, Operator};
-use crate::sensorthings::reach::datastreams_below;
+use crate::sensorthings::feed::{Feed, Layout};
+use crate::sensorthings::odata::Expression;
+use crate::sensorthings::reach::NamedStreams;
+use crate::settings::covers_publisher;
 
 /// A key can be widened while its feeds run, so take a new one for each request.
 pub struct FeedAccess(Option<Arc<Key>>);
@@ -55,20 +56,51 @@ impl FeedAccess {
         }
     }
 
-    /// What picks those of the key's Datastreams that a feed's own filter does.
-    pub fn filter(&self, publisher: &Root, own: Option<&str>) -> StreamFilter {
+    /// What picks a feed's Datastreams among the key's.
+    pub fn filter(&self, publisher: &Root, feed: &Feed) -> StreamFilter {
+        let granted = self
+            .0
+            .as_ref()
+            .and_then(|key| granted(key, publisher, feed));
         StreamFilter {
-            granted: self.0.as_ref().and_then(|key| granted(key, publisher)),
-            wanted: own.map(Expression::of_tidy),
+            granted,
+            wanted: feed.filter(),
+        }
+    }
+
+    /// What picks those that the key has by its `datastreams`, whatever its prefixes are.
+    pub fn datastreams_grant(&self) -> StreamFilter {
+        let grant = self
+            .0
+            .as_ref()
+            .and_then(|key| key.definition.datastreams.as_ref());
+        let granted = match grant {
+            Some(grant) => grant.filter.as_deref().map(|filter| StreamGrant {
+                filter: Some(Expression::of_tidy(filter)),
+                ..StreamGrant::default()
+            }),
+            None => Some(StreamGrant::default()),
+        };
+        StreamFilter {
+            granted,
+            wanted: None,
         }
     }
 }
 
-fn granted(key: &Key, publisher: &Root) -> Option<Expression> {
-    if let Some(grant) = &key.definition.datastreams {
-        return grant.filter.as_deref().map(Expression::of_tidy);
+/// `None` if it has all that its account sees.
+fn granted(key: &Key, publisher: &Root, feed: &Feed) -> Option<StreamGrant> {
+    let prefixes = key.prefixes_in_feeds();
+    if !key.is_limited() || prefixes.iter().any(|it| covers_publisher(it, publisher)) {
+        return None;
     }
-    let prefixes = &key.definition.topics.as_ref()?.prefixes;
-    let none = || Expression::compare("id", Operator::Eq, Literal::Null);
-    Some(datastreams_below(prefixes, publisher).unwrap_or_else(none))
+    let mut granted = StreamGrant::default();
+    let grant = key.definition.datastreams.as_ref();
+    if let Some(grant) = grant.filter(|it| it.publisher == publisher.as_str()) {
+        granted.filter = Some(Expression::of_tidy(grant.filter.as_deref()?));
+    }
+    if feed.granted {
+        granted.named = NamedStreams::of(prefixes, publisher);
+    }
+    Some(granted)
 }

@@ -130,12 +130,8 @@ impl Directory {
     }
 
     pub fn snapshots(&self, feed: &Feed) -> Arc<Snapshots> {
-        let question = Question {
-            filter: feed.datastreams.clone(),
-            viewer: feed.viewer,
-        };
-        share(&self.snapshots, question.clone(), || {
-            Snapshots::new(self.layout, question)
+        share(&self.snapshots, Question::of(feed), || {
+            Snapshots::new(self.layout, feed.clone())
         })
     }
 

@@ -13,7 +13,7 @@ use crate::model::sensorthings::Stream;
 use crate::model::time::Timestamp;
 use crate::outbound::sensorthings::{Api, ApiError};
 use crate::publisher::feed_queries::{FeedAccess, Selection};
-use crate::sensorthings::feed::Layout;
+use crate::sensorthings::feed::{Feed, Layout};
 
 /// While many Datastreams are being created, each would otherwise bring a request of its own.
 const LEAST_PAUSE: Duration = Duration::from_millis(250);
@@ -75,13 +75,25 @@ impl Snapshot {
 /// What a snapshot is the answer to.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Question {
-    pub filter: Option<String>,
-    pub viewer: Option<Viewer>,
+    filter: Option<String>,
+    viewer: Option<Viewer>,
+    granted: bool,
+}
+
+impl Question {
+    pub fn of(feed: &Feed) -> Self {
+        Self {
+            filter: feed.datastreams.clone(),
+            viewer: feed.viewer,
+            granted: feed.granted,
+        }
+    }
 }
 
 pub struct Snapshots {
     layout: Layout,
-    question: Question,
+    /// Any of those with its question.
+    feed: Feed,
     latest: Mutex<Option<Arc<Snapshot>>>,
     listing: tokio::sync::Mutex<()>,
     /// Holds the time from which the publisher may be asked about unlisted Datastreams again.
@@ -89,10 +101,10 @@ pub struct Snapshots {
 }
 
 impl Snapshots {
-    pub fn new(layout: Layout, question: Question) -> Self {
+    pub fn new(layout: Layout, feed: Feed) -> Self {
         Self {
             layout,
-            question,
+            feed,
             latest: Mutex::default(),
             listing: tokio::sync::Mutex::default(),
             looking_up: tokio::sync::Mutex::new(Instant::now()),
@@ -113,7 +125,7 @@ impl Snapshots {
         time: Timestamp,
     ) -> Result<Arc<Snapshot>, ApiError> {
         let is_fresh = |listed: &Arc<Snapshot>| {
-            let access = FeedAccess::of(core, self.question.viewer);
+            let access = FeedAccess::of(core, self.feed.viewer);
             let is_outdated = access.is_ok_and(|it| it.revision() != listed.revision);
             listed.selection.asked_at > time && !is_outdated
         };
@@ -124,14 +136,14 @@ impl Snapshots {
         if let Some(listed) = self.latest().filter(is_fresh) {
             return Ok(listed);
         }
-        let access = FeedAccess::of(core, self.question.viewer)?;
+        let access = FeedAccess::of(core, self.feed.viewer)?;
         let revision = access.revision();
         let earlier = self.latest().filter(|listed| listed.revision == revision);
         let layout = match &earlier {
             Some(listed) if listed.selection.fits_datastreams => in_use,
             _ => self.layout,
         };
-        let filter = access.filter(&api.client.publisher.root, self.question.filter.as_deref());
+        let filter = access.filter(&api.client.publisher.root, &self.feed);
         let selection = Selection::list(core, access.api(api), layout, &filter).await?;
 
         let mut latest = self.latest.lock();
@@ -160,8 +172,8 @@ impl Snapshots {
         let is_open = |it: &&Unlisted| listed.membership(&it.stream, it.existed_at).is_none();
         let open: Vec<_> = unlisted.iter().filter(is_open).collect();
         let streams: Vec<_> = open.iter().map(|it| it.stream.clone()).collect();
-        let access = FeedAccess::of(core, self.question.viewer)?;
-        let filter = access.filter(&api.client.publisher.root, self.question.filter.as_deref());
+        let access = FeedAccess::of(core, self.feed.viewer)?;
+        let filter = access.filter(&api.client.publisher.root, &self.feed);
         let takes_all = filter.selects_all() && !access.has_own_account();
         let selected = if takes_all || streams.is_empty() {
             streams.into_iter().collect()

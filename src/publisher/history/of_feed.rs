@@ -57,7 +57,7 @@ impl FeedHistory {
             core.keys.refresh().await?;
         }
         let access = FeedAccess::of(core, feed.viewer)?;
-        let filter = access.filter(&client.publisher.root, feed.datastreams.as_deref());
+        let filter = access.filter(&client.publisher.root, &feed);
         let mut selection = None;
         if !feed.has_all_datastreams() {
             let api = access.api(core.api(client, Purpose::Bulk));

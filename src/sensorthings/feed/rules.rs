@@ -335,6 +335,11 @@ impl Rules {
         notices
     }
 
+    /// For a Datastream whose values the feed may not have been given.
+    pub fn forget_presence(&mut self, stream: &Stream) {
+        self.state_mut(stream).presence = None;
+    }
+
     /// Forgets the Datastreams that have left. A raised alarm stays, so that it alternates if its
     /// Datastream comes back.
     pub fn keep_only(

@@ -6,7 +6,7 @@ use crate::model::sensorthings::EntityId;
 use crate::model::time::{ExactTime, Timestamp};
 
 /// Tomcat takes 8 KiB for a request's line and headers, and escaping can triple this.
-const MAX_ID_CONDITION_BYTES: usize = 1600;
+pub const MAX_ID_CONDITION_BYTES: usize = 1600;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Expression {

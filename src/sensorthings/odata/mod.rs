@@ -12,7 +12,9 @@ mod path;
 #[cfg(test)]
 mod tests;
 
-pub use expression::{Expression, Literal, Member, Operator, Step, id_batches};
+pub use expression::{
+    Expression, Literal, MAX_ID_CONDITION_BYTES, Member, Operator, Step, id_batches,
+};
 pub use lexer::tidy;
 pub use options::{Direction, Expansion, Field, Options};
 pub use parser::written_options;

@@ -9,7 +9,7 @@ mod geometry;
 mod infallible;
 mod named;
 
-pub use named::datastreams_below;
+pub use named::NamedStreams;
 
 use super::odata::{Expansion, Expression, Field, Literal, Member, Options, Segment};
 

@@ -1,9 +1,10 @@
 //! Which topics a caller may reach: `access::decide`, with the publisher's word where that needs it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use super::due::Depth;
@@ -49,6 +50,16 @@ impl Grants {
             return Err(Refusal::NotGranted.into());
         }
         Ok(())
+    }
+
+    /// Those of some topics that it would admit whole.
+    pub async fn readable(&self, who: &Identity, topics: HashSet<&TopicKey>) -> HashSet<TopicKey> {
+        let readable = async |topic: &TopicKey| {
+            let admitted = self.admit_whole(who, topic).await;
+            admitted.is_ok().then(|| topic.clone())
+        };
+        let each = join_all(topics.into_iter().map(readable)).await;
+        each.into_iter().flatten().collect()
     }
 
     /// For a feed that the caller may read: whether it may also have those Observations of the feed's
@@ -207,13 +218,7 @@ impl Grants {
         let access = FeedAccess::of_key(Arc::clone(key));
         let api = access.api(api).for_grants();
         let layout = find_layout(api).await?;
-        Selection::list(
-            &self.core,
-            api,
-            layout,
-            &access.filter(&client.publisher.root, None),
-        )
-        .await
+        Selection::list(&self.core, api, layout, &access.datastreams_grant()).await
     }
 
     fn is_narrowed(&self, topic: &TopicKey) -> bool {

@@ -341,7 +341,7 @@ impl Keys {
 
     /// If the publisher cannot say, it counts as narrowed.
     async fn is_narrowed(&self, old: &Arc<Key>, new: &Key, granted: Option<&Selection>) -> bool {
-        match (narrowing::effect(old, new), granted) {
+        match (narrowing::effect(&self.core.settings, old, new), granted) {
             (Effect::KeepsAll, _) => false,
             (Effect::DependsOnPublisher, Some(after)) => {
                 let before = timeout(ASK_PUBLISHER_WITHIN, self.grants.list(old)).await;

@@ -4,7 +4,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::model::credentials::Credentials;
 use crate::model::key::Key;
-use crate::model::topic::TopicKey;
+use crate::model::topic::{Root, TopicKey};
+use crate::sensorthings::reach::NamedStreams;
+use crate::settings::{Settings, covers_publisher, is_at_or_below};
 
 pub enum Effect {
     /// Its feeds go on.
@@ -14,21 +16,32 @@ pub enum Effect {
     Narrows,
 }
 
-pub fn effect(old: &Key, new: &Key) -> Effect {
+pub fn effect(settings: &Settings, old: &Key, new: &Key) -> Effect {
     if !new.is_limited() && old.login.is_none() {
         return Effect::KeepsAll;
     }
-    let (Some(before), Some(after)) = (&old.definition.datastreams, &new.definition.datastreams)
-    else {
-        // Feeds from before a key lost its limits run on, and have collected everything since.
-        let is_same = old.definition.datastreams == new.definition.datastreams
-            && old.is_limited() == new.is_limited()
-            && prefixes(old).all(|prefix| prefixes(new).any(|it| it == prefix));
-        return if is_same {
-            Effect::KeepsAll
-        } else {
-            Effect::Narrows
+    // Feeds from before a key lost its limits run on, and have collected everything since.
+    let mut roots = settings.publishers.iter().map(|it| &it.root);
+    if !old.is_limited() || !roots.all(|root| keeps_prefixes(old, new, root)) {
+        return Effect::Narrows;
+    }
+    let Some(before) = &old.definition.datastreams else {
+        // An account would take the place of its prefixes.
+        return match new.login {
+            Some(_) => Effect::Narrows,
+            None => Effect::KeepsAll,
         };
+    };
+    let root = settings
+        .publishers
+        .iter()
+        .map(|it| &it.root)
+        .find(|it| it.as_str() == before.publisher);
+    if old.login.is_none() && root.is_some_and(|root| has_publisher(new, root)) {
+        return Effect::KeepsAll;
+    }
+    let Some(after) = &new.definition.datastreams else {
+        return Effect::Narrows;
     };
     let has_same_account = old.login.as_ref().map(account) == new.login.as_ref().map(account);
     if before.publisher != after.publisher || !has_same_account {
@@ -40,8 +53,23 @@ pub fn effect(old: &Key, new: &Key) -> Effect {
     Effect::DependsOnPublisher
 }
 
-fn prefixes(key: &Key) -> impl Iterator<Item = &TopicKey> {
-    key.definition.topics.iter().flat_map(|it| &it.prefixes)
+fn has_publisher(key: &Key, root: &Root) -> bool {
+    let prefixes = key.prefixes_in_feeds();
+    prefixes.iter().any(|it| covers_publisher(it, root))
+}
+
+/// Whether a publisher's feeds can have all that the old prefixes gave them.
+fn keeps_prefixes(old: &Key, new: &Key, root: &Root) -> bool {
+    if has_publisher(new, root) {
+        return true;
+    }
+    let (before, after) = (old.prefixes_in_feeds(), new.prefixes_in_feeds());
+    let is_kept = |prefix: &&TopicKey| after.iter().any(|it| is_at_or_below(it, prefix.as_str()));
+    let lost = Vec::from_iter(before.iter().filter(|it| !is_kept(it)).cloned());
+    let fit = |prefixes| NamedStreams::of(prefixes, root).fit_in_a_request();
+    !has_publisher(old, root)
+        && NamedStreams::of(&lost, root).is_empty()
+        && (fit(after) || !fit(before))
 }
 
 /// Who the credentials are of, which a new password does not change.

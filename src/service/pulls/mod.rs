@@ -203,7 +203,7 @@ impl Pulls {
             (_, Admission::Stranger) => Ok(pull),
             (asking, own) if asking.may_act_on(own, settings.token_mark()) => Ok(pull),
             (Admission::Stranger, _) => Err(PullError::NoProof),
-            _ => Err(Obstacle::from(Refusal::NotOwner).into()),
+            _ => Err(Obstacle::from(Refusal::OthersPull).into()),
         }
     }
 }

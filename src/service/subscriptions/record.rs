@@ -185,8 +185,11 @@ fn record(
     view: CallbackView<'_>,
     audience: Audience,
     row: ListedSubscription,
-    facts: Facts,
+    mut facts: Facts,
 ) -> SubscriptionRecord {
+    if !view.shows_events(&row.subscription.terms.topic) {
+        facts.coverage.unjudged = None;
+    }
     let settings = &core.settings;
     let keys = core.keys.table();
     let diagnosis = diagnose(&facts, audience);

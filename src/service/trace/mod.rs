@@ -149,7 +149,9 @@ impl Traces {
             Subject::Position(position) => core.log.search().at(&[position]).await?.into(),
         };
         if audience.owner.is_none() {
-            events.retain(|event| self.grants.shows(inspector.identity(), &event.topic));
+            let topics = events.iter().map(|event| &event.topic).collect();
+            let readable = self.grants.readable(inspector.identity(), topics).await;
+            events.retain(|event| readable.contains(&event.topic));
         }
         let view = CallbackView::of(core, &self.grants, inspector);
         let found = deliveries::of(core, &events, audience, view).await?;

@@ -8,6 +8,7 @@ mod keys;
 mod line;
 mod operators;
 mod owners;
+mod prefixes;
 mod reach;
 mod renewal;
 mod routes;

@@ -116,3 +116,34 @@ async fn the_console_and_the_command_line_hide_the_same() {
         "{listed}"
     );
 }
+
+#[tokio::test]
+async fn a_key_traces_its_own_datastreams_and_learns_nothing_of_the_values_of_others() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world);
+    let [west, east] = ["west", "east"].map(|name| frost.datastream(name));
+    let _hub = world.start().await;
+    let token = [("hub.token", SUBSCRIBE_TOKEN)];
+    let feed = world.url("/feeds/default?when=gt(result,3)");
+    let of_feed = world.subscribe(&feed, &token).await;
+    let grant = json!({"scopes": ["ops"], "datastreams": WEST});
+    let key = world.key("west", grant).await;
+    let get = async |path: &str| world.with_key(&key, Method::GET, path, None).await;
+
+    for (gauge, is_granted) in [(&west, true), (&east, false)] {
+        let subscriber = world.subscribe(&observations(gauge), &token).await;
+        let observation = frost.observe(gauge, "3,5");
+        subscriber.receives(1).await;
+        let trace = get(&format!("/ops/trace?entity={observation}")).await;
+        let has_event = trace.text.contains(&observations(gauge));
+        assert_eq!(has_event, is_granted, "{trace:?}");
+    }
+
+    until("the feed has a doubt", async || {
+        world.record(&of_feed).await["unjudged"]["datastreams"][east.to_string()].is_string()
+    })
+    .await;
+    let record = get("/ops/subscriptions/1").await;
+    assert_eq!(record.json()["topic"], feed);
+    assert!(!record.text.contains(&east.to_string()), "{record:?}");
+}

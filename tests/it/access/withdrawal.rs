@@ -194,6 +194,39 @@ async fn a_feed_holds_nothing_from_after_a_datastream_left_the_grant() {
 }
 
 #[tokio::test]
+async fn a_datastream_that_has_left_the_grant_is_not_called_silent() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world);
+    let [leaving, staying] = ["west"; 2].map(|name| frost.station(name, 1));
+    let _hub = world.start().await;
+    let key = world.key("firm", json!({"datastreams": WEST})).await;
+    let feed = world.url("/feeds/default?silent=8s");
+    let subscriber = world.subscribe(&feed, &[key.field()]).await;
+    // So that the feed keeps the listing that it has.
+    frost.interfere(|request, answer| {
+        let filter = request.parameter("$filter");
+        match filter.contains("'west'") && !filter.contains("id eq") {
+            true => Answer::status(503),
+            false => answer,
+        }
+    });
+    frost.patch(&leaving.thing, json!({"name": "sold"}));
+
+    subscriber.receives(1).await;
+    let gauge = &staying.datastreams[0];
+    frost.announce(&frost.observe(gauge, 1), &[SOURCE]).await;
+    let notices = subscriber.receives(2).await;
+    for (notice, event) in notices
+        .iter()
+        .map(Received::json)
+        .zip(["silent", "resumed"])
+    {
+        assert_eq!(notice["event"], event);
+        assert_eq!(notice["Datastream"]["@iot.id"], gauge.id.json());
+    }
+}
+
+#[tokio::test]
 async fn a_keys_feed_outlasts_a_start_with_a_wrong_root_and_says_when_it_waits() {
     let mut world = World::new(Store::Sqlite).await;
     let frost = frost(&mut world);

@@ -5,6 +5,7 @@ use crate::model::change::Change;
 use crate::model::doubt::Doubt;
 use crate::model::event::NewEvent;
 use crate::model::time::Timestamp;
+use crate::publisher::admission::Evidence;
 use crate::publisher::feed_queries::{Judged, Metadata, Rating, Sample};
 use crate::publisher::follow::Checked;
 use crate::sensorthings::feed::notice::Notice;
@@ -39,9 +40,19 @@ impl Evaluator {
             return Vec::new();
         }
         self.header.checked_time = self.clock.time;
-        let notices = self.rules.find_silent(self.clock.time, NOTICES_AT_ONCE);
+        let mut notices = self.rules.find_silent(self.clock.time, NOTICES_AT_ONCE);
+        if notices.is_empty() {
+            return Vec::new();
+        }
         let streams = notices.iter().map(|(stream, _)| stream.clone());
         let metadata = self.metadata_of(streams.collect()).await;
+        // After the metadata, which could otherwise be from after a Datastream has left the grant.
+        let streams = Vec::from_iter(metadata.keys());
+        if let Some(granted) = Box::pin(self.granted_among(&streams, Evidence::Fresh)).await {
+            for (stream, _) in notices.extract_if(.., |(stream, _)| !granted.contains(stream)) {
+                self.rules.forget_presence(&stream);
+            }
+        }
         let events = notices
             .iter()
             .filter_map(|(stream, notice)| self.notice_event(notice, &metadata[stream]));
