@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::condition::{Condition, Judged, Rating};
 use super::sample::Sample;
@@ -22,6 +23,8 @@ use crate::sensorthings::feed::{Feed, Layout};
 
 /// How many Observations are read back, until they reach to before what has changed.
 const READ_BACK: [usize; 4] = [50, 1000, 10_000, 100_000];
+/// No time zone puts a sensor's clock further ahead.
+const FURTHEST_AHEAD: Duration = Duration::from_secs(15 * 3600);
 
 pub struct Watch {
     pub condition: Condition,
@@ -103,7 +106,9 @@ impl Watch {
                 .filter_map(|json| Sample::read(&self.source, json, &stream, &streams[&stream]));
             let mut watched = Watched::default();
             self.note_limits(&mut watched, &streams[&stream]);
-            let series = self.judge(api, samples.collect(), &mut watched).await?;
+            let series = self
+                .judge(api, without_strays(samples.collect()), &mut watched)
+                .await?;
             let newest = series.last().cloned();
             watched.alarm = Alarm::beginning_after(newest.as_ref().map(|it| it.0.observed.mark()));
             let mut told = Vec::new();
@@ -328,6 +333,16 @@ impl Watch {
         }
         Ok(Vec::new())
     }
+}
+
+/// A wrong date in the future would hide where the series stands, unless it has nothing else.
+fn without_strays(mut series: Vec<Sample>) -> Vec<Sample> {
+    let furthest = Timestamp::now().plus(FURTHEST_AHEAD);
+    let is_credible = |it: &Sample| it.observed.start <= furthest;
+    if series.iter().any(is_credible) {
+        series.retain(is_credible);
+    }
+    series
 }
 
 fn find<'s>(series: &'s Series, id: &EntityId) -> Option<&'s (Sample, Judged)> {
