@@ -246,7 +246,7 @@ impl Encoder {
         let trouble = self.stream.trouble().await;
         status.due_at = Instant::now() + supply::LOOK_EVERY;
         if let Some(trouble) = trouble.filter(|it| status.told.replace(*it) != Some(*it)) {
-            let data = json!({"trouble": trouble});
+            let data = json!({"live": supply::is_live(trouble), "trouble": trouble});
             self.stream
                 .output
                 .text(format!("event: status\ndata: {data}\n\n"));

@@ -17,9 +17,16 @@ use crate::store::StoreError;
 pub const LOOK_EVERY: Duration = Duration::from_secs(2);
 const FORGET_AFTER: Duration = Duration::from_secs(60);
 const UNSTORED: &str = "the hub cannot store events, so no new ones arrive";
+const DELETES_HELD: &str =
+    "entities have vanished at the publisher, and the hub holds their deletes back";
 
 /// A clause on what is wrong, if anything is. Anyone may read it, so it names nothing internal.
 pub type Trouble = Option<&'static str>;
+
+/// Whether new events arrive as usual.
+pub fn is_live(trouble: Trouble) -> bool {
+    trouble.is_none_or(|it| it == DELETES_HELD)
+}
 
 pub struct Supply {
     core: Arc<Core>,
@@ -89,9 +96,7 @@ impl Supply {
                     "the publisher's API does not answer the hub, so events may be late or missing",
                 )
             } else if coverage.hold.is_some() {
-                Some(
-                    "entities have vanished at the publisher, and the hub holds their deletes back",
-                )
+                Some(DELETES_HELD)
             } else {
                 None
             },

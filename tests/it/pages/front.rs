@@ -56,6 +56,31 @@ async fn values_come_on_arrival_and_a_late_one_does_not_replace_the_latest() {
 }
 
 #[tokio::test]
+async fn the_value_that_is_shown_is_the_one_that_is_judged_whatever_its_date() {
+    let town = town().await;
+    town.frost.observe_at(&town.west, 0, "2099-01-01T00:00:00Z");
+    town.frost.observe(&town.west, 9);
+    town.frost.observe(&town.east, 1);
+    let browser = town.visit("?send=when&limit=3").await;
+    browser.shows_in("#sensors", "9 m (matches)").await;
+    browser.shows_in("#watching", "Live.").await;
+
+    let ahead = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(1);
+    let of_fast_clock = town.frost.observe_at(&town.east, 7, &ahead.to_string());
+    town.frost.announce(&of_fast_clock, &[SOURCE]).await;
+    browser.shows_in("#sensors", "7 m (matches)").await;
+    town.observe(&town.east, 2).await;
+    browser.shows_in("#sensors", "2 m").await;
+    browser.shows_in("#watching", "1 known to meet").await;
+
+    town.observe(&town.west, "error").await;
+    browser
+        .shows_in("#sensors", "matched earlier, not judged")
+        .await;
+    browser.shows_in("#watching", "0 known to meet").await;
+}
+
+#[tokio::test]
 async fn the_map_moves_ignores_a_stray_and_counts_those_without_a_place() {
     let town = town().await;
     let ring = json!([[[8.2, 49.2], [8.3, 49.2], [8.3, 49.3], [8.2, 49.2]]]);

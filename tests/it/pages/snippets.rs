@@ -26,6 +26,15 @@ async fn every_snippet_runs_as_it_is_copied() {
         careless.output().contains("a secret of your own")
     })
     .await;
+    let deaf = town.world.url("/nowhere");
+    let refused = Shell::run(
+        r#"while sh -c "$CODE"; do :; done; echo 'it has failed'"#,
+        &[("CODE", &webhook), ("CALLBACK", &deaf), ("SECRET", "hush")],
+    );
+    until("a failed subscription fails the snippet", async || {
+        refused.output().contains("it has failed")
+    })
+    .await;
     let folder = town.world.folder.path().to_str().unwrap();
     let run = |script: &str, code: &str| {
         let variables = [

@@ -5,7 +5,7 @@ import { SensorMap } from "./map.js";
 import { clock, find, html, messageOf, write } from "./page.js";
 import { plotOf } from "./plot.js";
 import { Mistake, Question, literal, stemsOf, withOptions } from "./question.js";
-import { MOST_VALUES, Sensor, keyOf, numberOf } from "./sensor.js";
+import { MOST_VALUES, OLDEST_JUDGED_MS, Sensor, keyOf, numberOf } from "./sensor.js";
 import { Watch } from "./watch.js";
 
 /** The most that a preview has. Of a feed with more, only the plotted sensors are streamed. */
@@ -17,8 +17,6 @@ const REDRAW_MS = 250;
 /** Each stream of another feed makes the hub start one, so it waits until the question has settled. */
 const SETTLE_MS = 700;
 const RETRY_MS = 10000;
-/** The hub's usual `max_age`. */
-const OLDEST_JUDGED_MS = 86400000;
 const LOOK_FOR_NEW_MS = 3000;
 
 /**
@@ -35,6 +33,18 @@ function unlessMistaken(read) {
     }
     throw error;
   }
+}
+
+/**
+ * @param {string[]} names
+ * @returns {string[]} Each once. Of those that are as common, the shorter comes first.
+ */
+function commonestFirst(names) {
+  /** @type {Map<string, number>} */
+  const counts = new Map();
+  names.filter(Boolean).forEach((name) => counts.set(name, (counts.get(name) ?? 0) + 1));
+  const entries = [...counts].sort(([one, many], [other, more]) => more - many || one.length - other.length || one.localeCompare(other));
+  return entries.map(([name]) => name);
 }
 
 export class Explorer {
@@ -220,12 +230,12 @@ export class Explorer {
       } else {
         sensor.isSilent = data.event === "silent";
       }
-      this.#withLatest(sensor, { latest: data.Observation });
+      this.#withLatest(sensor, { latest: data.Observation }).count(data.Observation);
     } else if (name === "message" && stream) {
       const sensor = this.#sensors.get(keyOf(stream));
       if (sensor) {
         sensor.stream = stream;
-        sensor.add(data);
+        sensor.hear(data);
       } else if (!this.#met.has(keyOf(stream))) {
         this.#met.add(keyOf(stream));
         this.#lookForNewSoon();
@@ -358,13 +368,16 @@ export class Explorer {
     const { q, measure, thing } = this.#question.fields;
     const stems = stemsOf(q);
     const has = (/** @type {string} */ name, /** @type {string} */ stem) => name.toLowerCase().includes(stem);
-    const fitting = (/** @type {string[]} */ names) => [...new Set(names)].filter((name) => name && stems.some((stem) => has(name, stem))).sort();
+    const fits = (/** @type {string} */ name) => stems.filter((stem) => has(name, stem)).length;
+    const fitting = (/** @type {string[]} */ names) => commonestFirst(names).filter(fits).sort((one, other) => fits(other) - fits(one));
     const measures = sensors.flatMap((sensor) => sensor.measures());
     const offers = [
-      ...(measure ? [] : stems.length > 0 ? fitting(measures) : [...new Set(measures)].filter(Boolean).sort()).map((name) => ["measure", name]),
+      ...(measure ? [] : stems.length > 0 ? fitting(measures) : commonestFirst(measures)).map((name) => ["measure", name]),
       ...(thing ? [] : fitting(sensors.flatMap((sensor) => sensor.stream.Thing?.name ?? []))).map((name) => ["thing", name]),
       ...fitting(sensors.flatMap((sensor) => sensor.placeNames().filter((name) => name !== sensor.station()))).map((name) => ["q", name]),
     ];
+    const isTyped = (/** @type {string[]} */ [, name]) => Number(name.toLowerCase() === q.trim().toLowerCase());
+    offers.sort((one, other) => isTyped(other) - isTyped(one));
     return (this.#source?.fixed ? [] : offers.slice(0, SUGGESTIONS)).map(([field, name]) => {
       const button = html("button", { type: "button", class: "chip" }, name);
       const otherWords = q.split(/\s+/).filter((word) => !stemsOf(word).every((stem) => has(name, stem)));
@@ -399,11 +412,11 @@ export class Explorer {
   #viewOf(sensor) {
     const limit = unlessMistaken(() => this.#question.limit());
     const own = limit?.path?.reduce((/** @type {any} */ part, name) => part?.[name], sensor.stream);
-    const raised = this.#question.fields.send === "when" ? "matches" : "in alarm";
     const { measure, q } = this.#question.fields;
     const isSought = (/** @type {string} */ name) => (measure ? name === measure : stemsOf(q).some((stem) => name.toLowerCase().includes(stem)));
     const component = Math.max(0, sensor.measures().findIndex(isSought));
     const doubt = limit ? this.#doubtOf(sensor, component, limit.path ? own : true) : "";
+    const raised = this.#question.fields.send !== "when" ? "in alarm" : doubt ? "matched earlier" : "matches";
     return {
       component,
       limit: limit?.number ?? numberOf(own),
@@ -431,7 +444,8 @@ export class Explorer {
     if (!latest || latest.time < Date.now() - OLDEST_JUDGED_MS || [undefined, null, "", "NaN"].some((none) => none === result)) {
       return "no recent value";
     }
-    return ["gt", "lt"].includes(is) && Number.isNaN(numberOf(result)) ? "a value that is no number" : "";
+    const hasNumber = [result].flat().some((item) => !Number.isNaN(numberOf(item)));
+    return ["gt", "lt"].includes(is) && !hasNumber ? "a value that is no number" : "";
   }
 
   /**
@@ -503,12 +517,16 @@ export class Explorer {
       [mood, text] = ["", "Connecting…"];
     } else if (values.loss || alarms.loss) {
       [mood, text] = ["bad", `${values.loss || alarms.loss} New ones are arriving.`];
+    } else if (values.caveat) {
+      [mood, text] = ["warning", `Live, but ${values.caveat}.`];
     }
     if (alarms.problem && !values.problem) {
       [mood, text] = ["bad", `Which sensors match the condition is not known: ${alarms.problem}.`];
     } else if (alarms.topic && !alarms.isConnecting && !values.problem) {
-      const raised = ranked.filter((sensor) => sensor.isRaised).length;
-      text += ` ${raised} known to ${this.#question.fields.send === "when" ? "meet the condition" : "be in alarm"}.`;
+      // An alarm holds through a value that cannot be judged, and a condition does not.
+      const isAlarm = this.#question.fields.send !== "when";
+      const raised = ranked.filter((sensor) => sensor.isRaised && (isAlarm || !this.#viewOf(sensor).doubt)).length;
+      text += ` ${raised} known to ${isAlarm ? "be in alarm" : "meet the condition"}.`;
       const doubts = ranked.map((sensor) => this.#viewOf(sensor).doubt).filter(Boolean);
       if (doubts.length > 0) {
         text += ` ${doubts.length} cannot be judged: ${[...new Set(doubts)].join("; ")}.`;

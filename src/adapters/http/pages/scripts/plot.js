@@ -41,7 +41,7 @@ function chartOf(points, limit) {
     svg("polyline", { points: points.map(({ time, value }) => `${x(time).toFixed(1)},${y(value).toFixed(1)}`).join(" ") }),
     svg("circle", { cx: x(last), cy: y(points[points.length - 1].value), r: 3 }),
   );
-  const label = `${points.length} values from ${clock(first)} to ${clock(last)}`;
+  const label = points.length > 1 ? `${points.length} values from ${clock(first)} to ${clock(last)}` : `1 value at ${clock(last)}`;
   return svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": label }, ...parts);
 }
 

@@ -32,12 +32,14 @@ export function stemsOf(text) {
 }
 
 /**
- * In a database with the C locale, `tolower` leaves the Ü of Überlingen as it is.
+ * In a database with the C locale, `tolower` leaves the Ü of Überlingen as it is. In others it knows no final sigma.
  * @param {string} stem
  * @returns {string[]}
  */
 function spellingsOf(stem) {
-  return [...new Set([stem, stem.replace(/^[^a-z]/u, (initial) => initial.toUpperCase())])];
+  const capitalised = stem.replace(/^[^a-z]/u, (initial) => initial.toUpperCase());
+  const asFormula = stem.replace(/(?<=^[a-z]{1,2})[2-4]$/, (digit) => "₂₃₄"[Number(digit) - 2]);
+  return [...new Set([stem, capitalised, asFormula, stem.replace("ς", "σ")])];
 }
 
 /**

@@ -3,8 +3,12 @@
 import { shapesOf } from "./places.js";
 
 export const MOST_VALUES = 120;
+/** The hub's usual `max_age`. */
+export const OLDEST_JUDGED_MS = 86400000;
 /** By which a sensor's clock may be ahead. */
 const CLOCK_SLACK_MS = 60000;
+/** As for a feed that begins: no time zone puts a clock further ahead. */
+const FURTHEST_AHEAD_MS = 15 * 3600000;
 
 /**
  * @typedef {object} Datastream As in a feed's events.
@@ -15,7 +19,12 @@ const CLOCK_SLACK_MS = 60000;
  * @property {{name: string}[]} [ObservedProperties]
  * @property {{name: string, Locations?: {name?: string, location: unknown}[]}} [Thing]
  *
- * @typedef {{id: unknown, time: number, result: any}} Value
+ * @typedef {object} Value
+ * @property {unknown} id
+ * @property {number} start Feeds order a series by it.
+ * @property {number} time Its end, which is shown.
+ * @property {any} result
+ * @property {boolean} isStray It does not count while it lies in the future.
  */
 
 /**
@@ -34,6 +43,14 @@ export function numberOf(result) {
  */
 export function keyOf(stream) {
   return JSON.stringify([!!stream.ObservedProperties, stream["@iot.id"]]);
+}
+
+/**
+ * @param {Value} value
+ * @returns {boolean}
+ */
+function isAhead({ start }) {
+  return start > Date.now() + CLOCK_SLACK_MS;
 }
 
 export class Sensor {
@@ -73,10 +90,34 @@ export class Sensor {
   /** @param {any} observation It takes its place by its time, whenever it comes. */
   add(observation) {
     const id = observation["@iot.id"];
-    const time = Date.parse(String(observation.phenomenonTime).split("/").at(-1) ?? "");
-    const others = this.values.filter((value) => id === undefined || value.id !== id);
-    const all = Number.isNaN(time) ? others : [...others, { id, time, result: observation.result }];
-    this.values = all.sort((one, other) => one.time - other.time).slice(-MOST_VALUES);
+    const [start = NaN, time = start] = String(observation.phenomenonTime).split("/").map(Date.parse);
+    const value = { id, start, time, result: observation.result, isStray: start > Date.now() + FURTHEST_AHEAD_MS };
+    const others = this.values.filter((other) => id === undefined || other.id !== id);
+    const all = Number.isNaN(start + time) ? others : [...others, value];
+    this.values = all.sort((one, other) => one.start - other.start).slice(-MOST_VALUES);
+  }
+
+  /**
+   * As in a feed, one from the future counts as it comes, and gives way to the next present one.
+   * @param {any} observation
+   */
+  hear(observation) {
+    const id = observation["@iot.id"];
+    const known = this.values.find((value) => value.id === id);
+    this.add(observation);
+    const heard = this.values.find((value) => value.id === id);
+    if (!heard) {
+      return;
+    }
+    heard.isStray = known?.isStray ?? false;
+    if (!known && !isAhead(heard) && heard.time > Date.now() - OLDEST_JUDGED_MS) {
+      this.values.filter(isAhead).forEach((value) => (value.isStray = true));
+    }
+  }
+
+  /** @param {any} observation One that a notice has, which the hub has gone by. */
+  count(observation) {
+    this.values.filter(({ id }) => id === observation?.["@iot.id"]).forEach((value) => (value.isStray = false));
   }
 
   /** @param {unknown} id */
@@ -84,9 +125,9 @@ export class Sensor {
     this.values = this.values.filter((value) => value.id !== id);
   }
 
-  /** @returns {Value[]} Without those from the future, unless there are no others. */
+  /** @returns {Value[]} Without the strays, unless there are no others. */
   present() {
-    const past = this.values.filter(({ time }) => time <= Date.now() + CLOCK_SLACK_MS);
+    const past = this.values.filter((value) => !(value.isStray && isAhead(value)));
     return past.length > 0 ? past : this.values;
   }
 

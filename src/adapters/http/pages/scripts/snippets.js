@@ -49,7 +49,8 @@ export const snippets = {
 ${curlOptions(target)}  --data-urlencode ${word(`hub.topic=${topic}`)} \\
   --data-urlencode "hub.callback=${callback}" \\
   --data-urlencode "hub.secret=${secret}"
-) && sleep 2 && curl -sS "$(echo "$reply" | sed -n 's/^[Ll]ocation: //p' | tr -d '\\r')" || { echo "$reply"; false; }`;
+) && sleep 2 && reply=$(curl -sS "$(echo "$reply" | sed -n 's/^[Ll]ocation: //p' | tr -d '\\r')")
+echo "$reply" && echo "$reply" | grep -Eq '"status":"(verified|pending)"'`;
   },
 
   curl: (target) => `curl --fail-with-body -sSNG ${word(`${target.base}/api/stream`)} -d status=true${target.hasAlarm ? " -d history=latest" : ""} \\

@@ -11,10 +11,11 @@ const copy = find("#copy", HTMLButtonElement);
 
 /**
  * @param {string} topic
- * @returns {boolean} False for a feed that carries notices, or only some values.
+ * @returns {boolean} False for other entities than Observations, and for a feed that carries notices or only some values.
  */
 function canBeMirrored(topic) {
-  return !/\/feeds\/.*[?&](alarm|silent|every|edge)=/.test(topic);
+  const isFeed = /^[^?]*\/feeds\//.test(topic);
+  return isFeed ? !/[?&](alarm|silent|every|edge)=/.test(topic) : /^[^?]*\/Observations\/?(\?|$)/.test(topic);
 }
 
 /**
@@ -26,7 +27,7 @@ export function showSnippet(topic, way, needsKey) {
   const { hub = "", base = "", callback, secret } = section.dataset;
   let problem = topic ? "" : "There is no code while the question has a mistake, or there is no topic.";
   if (topic && way === "mirror" && !canBeMirrored(topic)) {
-    problem = "A mirror holds Observations, and this feed has none to mirror. Choose every value, or another way.";
+    problem = "A mirror holds Observations, and this topic has none to mirror. Choose every value of a feed, or another way.";
   }
   const target = {
     topic: topic ?? "",

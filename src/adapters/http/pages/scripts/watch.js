@@ -8,6 +8,8 @@ export class Watch {
   topic = null;
   /** Why it is not live, if the hub has said so or cannot be heard. */
   problem = "";
+  /** What is wrong although it is live. */
+  caveat = "";
   isConnecting = false;
   /** A sentence on events that it will not get. */
   loss = "";
@@ -36,7 +38,7 @@ export class Watch {
     this.#stop.abort();
     this.#stop = new AbortController();
     this.topic = topic;
-    this.problem = this.loss = "";
+    this.problem = this.caveat = this.loss = "";
     this.isConnecting = topic !== null;
     if (topic !== null) {
       this.#run({ topic, ...parameters }, this.#stop.signal);
@@ -63,7 +65,8 @@ export class Watch {
         this.loss = `At ${clock(Date.now())} the hub reported that some events are missing here.`;
       }
       if (name === "status") {
-        tell(data.trouble ?? "");
+        this.caveat = (data.live && data.trouble) || "";
+        tell(data.live ? "" : data.trouble);
       } else {
         this.#onEvent(name, data);
       }
