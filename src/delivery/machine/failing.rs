@@ -213,6 +213,7 @@ impl Machine {
     ) -> Step {
         let Err(failure) = result else {
             self.trail.single(&batch, turn.now.wall, None);
+            self.subscription.progress.last_delivery_at = Some(turn.now.wall);
             turn.checkpoint(Urgency::Soon);
             return StoreStep::ClearSetAside(batch.first()).into();
         };

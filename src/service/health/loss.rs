@@ -1,11 +1,19 @@
 //! An operator's word that what has vanished at a publisher is gone for good.
 
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
 use super::Health;
 use crate::publisher::follow::coverage;
 use crate::sensorthings::follow::Note;
 use crate::service::access::Administrator;
 use crate::service::recovery::resync_all;
 use crate::store::StoreError;
+
+/// So that the reply, and the page after it, no longer show the deletes as held.
+const WAIT_FOR_RELEASE: Duration = Duration::from_secs(5);
+const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 #[derive(Debug, thiserror::Error)]
 pub enum LossError {
@@ -21,13 +29,15 @@ impl Health {
     /// The deletes follow within seconds, from the node that has the publisher.
     pub async fn accept_loss(&self, by: &Administrator, name: &str) -> Result<(), LossError> {
         let core = &self.core;
-        let summaries = coverage::summaries(core).await?;
-        let mut publishers = core.settings.publishers.iter().zip(summaries);
-        let (publisher, summary) = publishers
-            .find(|(publisher, _)| publisher.name == name)
+        let mut publishers = core.settings.publishers.iter().enumerate();
+        let (index, publisher) = publishers
+            .find(|(_, publisher)| publisher.name == name)
             .ok_or_else(|| LossError::UnknownPublisher(name.to_owned()))?;
+        let is_held = || async {
+            Ok::<_, StoreError>(coverage::summaries(core).await?[index].hold.is_some())
+        };
         // It must not stand for a later loss, which nobody has looked at.
-        if summary.hold.is_none() {
+        if !is_held().await? {
             return Err(LossError::NothingHeld(name.to_owned()));
         }
         let following = core.store.following();
@@ -43,6 +53,12 @@ impl Health {
         .await?;
         let line = format!("an operator accepted the loss of entities at the publisher {name}");
         core.journal.note_of_hub(&by.sign(&line));
+        let released = async {
+            while let Ok(true) = is_held().await {
+                sleep(LOOK_EVERY).await;
+            }
+        };
+        let _ = timeout(WAIT_FOR_RELEASE, released).await;
         Ok(())
     }
 }

@@ -371,7 +371,7 @@ fn of_set_aside(facts: &Facts, audience: Audience) -> Finding {
     };
     let advice = match audience {
         Audience::Subscriber => " Mend the callback, and ask the hub's operator for a retry.",
-        Audience::Owner => " Mend the callback and retry, or discard.",
+        Audience::Owner => " Mend the callback, and retry.",
         Audience::Operator => " Retry once the callback is mended, or discard.",
         Audience::Onlooker => "",
     };

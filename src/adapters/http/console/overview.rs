@@ -182,7 +182,7 @@ fn concern_notice(concern: Concern, count: usize) -> Notice {
         Concern::Paused => "paused",
         Concern::Late => "more than a minute behind",
         Concern::SetAside => "holding set-aside events",
-        Concern::Lost => "missing events that were lost",
+        Concern::Lost => "flagged for a loss that nobody has marked as seen",
         Concern::Rejected => "missing events that the hub rejected",
         Concern::Retracted => "holding events that the hub has retracted",
         Concern::DeletesHeld => "keeping entities that the publisher no longer shows",

@@ -111,6 +111,9 @@ async fn act_on_each(
     for (id, done) in outcomes.iter().take(OUTCOMES_SHOWN) {
         detail.push_str(&format!(" Subscription {id}: {}.", done.detail));
     }
+    if outcomes.len() > OUTCOMES_SHOWN {
+        detail.push_str(&format!(" And {} more.", outcomes.len() - OUTCOMES_SHOWN));
+    }
     Ok(Done {
         ok: failed == 0,
         ..Done::ok(detail)
