@@ -38,6 +38,10 @@ pub enum Wanted {
 #[error("expected all, latest, a date, or an RFC 3339 time such as 2026-01-31T12:00:00Z")]
 pub struct BadWanted;
 
+impl Wanted {
+    pub const ALL: Self = Self::From(Timestamp::FIRST_IN_QUERIES);
+}
+
 impl FromStr for Wanted {
     type Err = BadWanted;
 
@@ -46,7 +50,7 @@ impl FromStr for Wanted {
             return Ok(Self::Latest);
         }
         if text.trim().eq_ignore_ascii_case("all") {
-            return Ok(Self::From(Timestamp::FIRST_IN_QUERIES));
+            return Ok(Self::ALL);
         }
         match text.parse() {
             Ok(Since::Time(time)) => Ok(Self::From(time)),

@@ -12,6 +12,7 @@ use crate::core::Core;
 use crate::model::change::Changes;
 use crate::model::doubt::Unjudged;
 use crate::model::event::{Gap, Missed, Position};
+use crate::model::history::Wanted;
 use crate::model::key::KeyId;
 use crate::model::state::Standing;
 use crate::model::subscription::{FailedAttempt, Format, Progress, Subscription, SubscriptionId};
@@ -154,6 +155,15 @@ pub struct HistoryRecord {
 }
 
 impl HistoryRecord {
+    /// Which Observations it has, in a word or two.
+    pub fn extent(&self) -> String {
+        match self.from.parse() {
+            Ok(Wanted::ALL) => "all".to_owned(),
+            Ok(Wanted::Latest) => "the latest".to_owned(),
+            _ => format!("from {}", self.from),
+        }
+    }
+
     fn of(progress: &Progress) -> Option<Self> {
         let history = progress.history.as_ref()?;
         Some(Self {
