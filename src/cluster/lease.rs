@@ -101,13 +101,16 @@ impl Lease {
 
     /// The lease is handed over once all such work has returned.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
-        let until_ended = self.ended.clone().run_until_cancelled_owned(work);
+        let until_ended = self.ended.clone().run_until_cancelled_owned(Box::pin(work));
         self.work.spawn(exit_on_panic(until_ended));
     }
 
     /// For work that is safe to drop halfway.
     pub fn spawn_until_resigning(&self, work: impl Future<Output = ()> + Send + 'static) {
-        let until_resigning = self.resigning.clone().run_until_cancelled_owned(work);
+        let until_resigning = self
+            .resigning
+            .clone()
+            .run_until_cancelled_owned(Box::pin(work));
         self.work.spawn(exit_on_panic(until_resigning));
     }
 

@@ -39,7 +39,7 @@ impl References {
         Arc::new(Self {
             store: Arc::clone(store),
             memory: Arc::clone(memory),
-            whole: RwLock::new(Cache::new(share)),
+            whole: RwLock::new(Cache::short_lived(share)),
             metadata: RwLock::new(Cache::new(share)),
             turns: std::array::from_fn(|_| tokio::sync::Mutex::default()),
         })

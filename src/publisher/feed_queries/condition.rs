@@ -137,7 +137,7 @@ impl Rules {
         sample: &Sample,
         component: Component,
         limits: &Limits,
-        previous: &mut Option<Previous>,
+        previous: &mut Option<Box<Previous>>,
     ) -> Judged {
         let parsed = compute.parses.wait_for(&sample.event, None);
         let observation = parsed.event.json().unwrap_or(&Value::Null);
@@ -166,7 +166,7 @@ impl Rules {
             let names = self.each().flat_map(Rule::members_of_previous);
             let members = names.filter_map(|name| Some((observation.get(&name)?.clone(), name)));
             let members = members.map(|(value, name)| (name, value)).collect();
-            *previous = Some(Previous { time, members });
+            *previous = Some(Box::new(Previous { time, members }));
         }
         let component = match component {
             Component::Index(index) => Some(index),
@@ -198,11 +198,9 @@ impl Condition {
         self.rules.as_ref().is_some_and(|it| it.looks_back())
     }
 
-    /// What the rules name of a Datastream, or null if they name nothing.
-    pub fn limits_in(&self, metadata: &Metadata) -> Value {
-        let Some(rules) = self.rules.as_ref().filter(|it| it.names_metadata()) else {
-            return Value::Null;
-        };
+    /// What the rules name of a Datastream, unless they name nothing.
+    pub fn limits_in(&self, metadata: &Metadata) -> Option<Value> {
+        let rules = self.rules.as_ref().filter(|it| it.names_metadata())?;
         let described = metadata.parse();
         let mut limits = json!({});
         if let Some(stream) = described.as_object().and_then(|it| it.values().next()) {
@@ -210,7 +208,7 @@ impl Condition {
                 rule.copy_named(stream, &mut limits);
             }
         }
-        limits
+        Some(limits)
     }
 
     pub(super) fn charge(&self, bytes: usize) -> Charge {
@@ -240,7 +238,7 @@ impl Condition {
         api: Api<'_>,
         samples: &[Sample],
         limits: &Limits,
-        previous: &mut Option<Previous>,
+        previous: &mut Option<Box<Previous>>,
     ) -> Result<Vec<Judged>, ApiError> {
         let all = |verdict| {
             Ok(vec![

@@ -144,9 +144,9 @@ impl Watch {
 
     fn note_limits(&self, watched: &mut Watched, metadata: &Metadata) {
         let newest = watched.alarm.newest().map(Mark::time);
-        watched
-            .limits
-            .note(self.condition.limits_in(metadata), newest);
+        if let Some(limits) = self.condition.limits_in(metadata) {
+            watched.limits.note(&limits, newest);
+        }
     }
 
     async fn judge(

@@ -4,6 +4,7 @@
 //! sign. A Thing that has moved before needs no sign.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::num::NonZeroU64;
 use std::time::Duration;
 
 use super::moment::Moment;
@@ -14,11 +15,12 @@ const MOBILE_FOR: Duration = Duration::from_secs(600);
 
 /// The digest of a geometry as it is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place(u64);
+pub struct Place(NonZeroU64);
 
 impl Place {
     fn of(geometry: &str) -> Self {
-        Self(BuildHasherDefault::<DefaultHasher>::default().hash_one(geometry))
+        let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(geometry);
+        Self(NonZeroU64::MIN | digest)
     }
 
     pub fn of_observation(observation: &Entity<'_>) -> Option<Self> {

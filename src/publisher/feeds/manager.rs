@@ -197,7 +197,8 @@ impl Manager {
 
     fn spawn_until_dropped(&self, work: impl Future<Output = ()> + Send + 'static) -> DropGuard {
         let ended = CancellationToken::new();
-        let work = ended.clone().run_until_cancelled_owned(work);
+        // Each future around it would otherwise hold it twice.
+        let work = ended.clone().run_until_cancelled_owned(Box::pin(work));
         self.lease.spawn_until_resigning(work.map(drop));
         ended.drop_guard()
     }

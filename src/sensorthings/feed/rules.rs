@@ -49,7 +49,7 @@ pub struct Heard {
 pub struct Watched {
     pub alarm: Alarm,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub previous: Option<Previous>,
+    pub previous: Option<Box<Previous>>,
     #[serde(skip_serializing_if = "Limits::is_empty")]
     pub limits: Limits,
     /// While it is raised, for those who come later.

@@ -4,8 +4,13 @@
 
 use std::collections::VecDeque;
 use std::hash::Hash;
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
+use tokio::time::Instant;
+
+/// Readers of one topic come for an event's value at about the same time.
+const SHARED_FOR: Duration = Duration::from_secs(1);
 
 pub struct Cache<K, V> {
     /// The keys are random ids that the hub chose, so a cheap hash is safe.
@@ -14,11 +19,13 @@ pub struct Cache<K, V> {
     entries: VecDeque<Entry<K>>,
     bytes: usize,
     max_bytes: usize,
+    max_age: Duration,
 }
 
 struct Entry<K> {
     key: K,
     bytes: usize,
+    added_at: Instant,
 }
 
 impl<K: Copy + Eq + Hash, V> Cache<K, V> {
@@ -28,6 +35,15 @@ impl<K: Copy + Eq + Hash, V> Cache<K, V> {
             entries: VecDeque::new(),
             bytes: 0,
             max_bytes,
+            max_age: Duration::MAX,
+        }
+    }
+
+    /// For what is quick to make again. A steady flow of events then does not fill it.
+    pub fn short_lived(max_bytes: usize) -> Self {
+        Self {
+            max_age: SHARED_FOR,
+            ..Self::new(max_bytes)
         }
     }
 
@@ -43,12 +59,19 @@ impl<K: Copy + Eq + Hash, V> Cache<K, V> {
         if bytes > self.max_bytes || self.values.contains_key(&key) {
             return;
         }
-        while self.bytes + bytes > self.max_bytes {
+        let now = Instant::now();
+        while let Some(oldest) = self.entries.front()
+            && (self.bytes + bytes > self.max_bytes || now - oldest.added_at > self.max_age)
+        {
             self.remove_oldest();
         }
         self.bytes += bytes;
         self.values.insert(key, value);
-        self.entries.push_back(Entry { key, bytes });
+        self.entries.push_back(Entry {
+            key,
+            bytes,
+            added_at: now,
+        });
     }
 
     pub fn remove_oldest(&mut self) -> Option<V> {

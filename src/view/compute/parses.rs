@@ -70,7 +70,7 @@ impl Parses {
         Self {
             memory: Arc::clone(memory),
             runtime: Handle::current(),
-            small: RwLock::new(Cache::new(memory.budget() / SMALL_PARSES_DIVISOR)),
+            small: RwLock::new(Cache::short_lived(memory.budget() / SMALL_PARSES_DIVISOR)),
             large: Mutex::new(LargeParses {
                 cache: Cache::new(usize::MAX),
                 waiting: 0,
@@ -205,8 +205,8 @@ mod tests {
         NewEvent::new(TopicKey::from_stored("/a"), payload.into())
     }
 
-    #[tokio::test]
-    async fn small_parses_are_shared_and_stay_within_their_part_of_the_budget() {
+    #[tokio::test(start_paused = true)]
+    async fn small_parses_are_shared_for_a_moment_and_within_their_part_of_the_budget() {
         let memory = Memory::new(SMALL_PARSES_DIVISOR << 20, 0);
         let parses = Parses::new(&memory);
         for _ in 0..200 {
@@ -215,6 +215,10 @@ mod tests {
             assert!(Arc::ptr_eq(&parse, &parses.cached(&event).unwrap()));
         }
         assert!((1 << 19..=1 << 20).contains(&memory.charged()));
+
+        tokio::time::advance(std::time::Duration::from_secs(2)).await;
+        let only = parses.parse_small(&event(100));
+        assert_eq!(memory.charged(), bytes_of(only.json()));
     }
 
     #[tokio::test]
