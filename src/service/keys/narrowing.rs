@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::model::credentials::Credentials;
 use crate::model::key::Key;
-use crate::model::topic::{Root, TopicKey};
+use crate::model::topic::{Root, TopicKey, TopicKind};
 use crate::sensorthings::reach::NamedStreams;
 use crate::settings::{Settings, covers_publisher, is_at_or_below};
 
@@ -21,8 +21,7 @@ pub fn effect(settings: &Settings, old: &Key, new: &Key) -> Effect {
         return Effect::KeepsAll;
     }
     // Feeds from before a key lost its limits run on, and have collected everything since.
-    let mut roots = settings.publishers.iter().map(|it| &it.root);
-    if !old.is_limited() || !roots.all(|root| keeps_prefixes(old, new, root)) {
+    if !old.is_limited() || !keeps_prefixes(settings, old, new) {
         return Effect::Narrows;
     }
     let Some(before) = &old.definition.datastreams else {
@@ -32,11 +31,8 @@ pub fn effect(settings: &Settings, old: &Key, new: &Key) -> Effect {
             None => Effect::KeepsAll,
         };
     };
-    let root = settings
-        .publishers
-        .iter()
-        .map(|it| &it.root)
-        .find(|it| it.as_str() == before.publisher);
+    let mut roots = settings.publishers.iter().map(|it| &it.root);
+    let root = roots.find(|it| it.as_str() == before.publisher);
     if old.login.is_none() && root.is_some_and(|root| has_publisher(new, root)) {
         return Effect::KeepsAll;
     }
@@ -58,18 +54,21 @@ fn has_publisher(key: &Key, root: &Root) -> bool {
     prefixes.iter().any(|it| covers_publisher(it, root))
 }
 
-/// Whether a publisher's feeds can have all that the old prefixes gave them.
-fn keeps_prefixes(old: &Key, new: &Key, root: &Root) -> bool {
-    if has_publisher(new, root) {
-        return true;
-    }
+/// Whether its feeds can still have all that the old prefixes gave them.
+fn keeps_prefixes(settings: &Settings, old: &Key, new: &Key) -> bool {
     let (before, after) = (old.prefixes_in_feeds(), new.prefixes_in_feeds());
     let is_kept = |prefix: &&TopicKey| after.iter().any(|it| is_at_or_below(it, prefix.as_str()));
     let lost = Vec::from_iter(before.iter().filter(|it| !is_kept(it)).cloned());
-    let fit = |prefixes| NamedStreams::of(prefixes, root).fit_in_a_request();
-    !has_publisher(old, root)
-        && NamedStreams::of(&lost, root).is_empty()
-        && (fit(after) || !fit(before))
+    // Its publisher may come back into the settings, and its feeds with it.
+    let is_of_unknown = |prefix: &TopicKey| {
+        prefix.kind() == TopicKind::Publisher && settings.publishers.of(prefix).is_none()
+    };
+    let keeps_streams = |root: &Root| {
+        let fit = |prefixes| NamedStreams::of(prefixes, root).fit_in_a_request();
+        let keeps_named = NamedStreams::of(&lost, root).is_empty() && (fit(after) || !fit(before));
+        has_publisher(new, root) || (keeps_named && !has_publisher(old, root))
+    };
+    !lost.iter().any(is_of_unknown) && settings.publishers.iter().all(|it| keeps_streams(&it.root))
 }
 
 /// Who the credentials are of, which a new password does not change.
