@@ -230,12 +230,13 @@ export class Explorer {
       } else {
         sensor.isSilent = data.event === "silent";
       }
-      this.#withLatest(sensor, { latest: data.Observation }).count(data.Observation);
+      this.#withLatest(sensor, { latest: data.Observation }).goBy(data.Observation);
     } else if (name === "message" && stream) {
       const sensor = this.#sensors.get(keyOf(stream));
       if (sensor) {
         sensor.stream = stream;
-        sensor.hear(data);
+        sensor.add(data);
+        sensor.goBy(data);
       } else if (!this.#met.has(keyOf(stream))) {
         this.#met.add(keyOf(stream));
         this.#lookForNewSoon();

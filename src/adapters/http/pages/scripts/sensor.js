@@ -99,25 +99,15 @@ export class Sensor {
 
   /**
    * As in a feed, one from the future counts as it comes, and gives way to the next present one.
-   * @param {any} observation
+   * @param {any} observation One that a stream has just brought, by itself or in a notice.
    */
-  hear(observation) {
-    const id = observation["@iot.id"];
-    const known = this.values.find((value) => value.id === id);
-    this.add(observation);
-    const heard = this.values.find((value) => value.id === id);
-    if (!heard) {
-      return;
-    }
-    heard.isStray = known?.isStray ?? false;
-    if (!known && !isAhead(heard) && heard.time > Date.now() - OLDEST_JUDGED_MS) {
+  goBy(observation) {
+    const heard = this.values.find(({ id }) => id === observation?.["@iot.id"]);
+    if (heard && isAhead(heard)) {
+      heard.isStray = false;
+    } else if (heard && heard.time > Date.now() - OLDEST_JUDGED_MS) {
       this.values.filter(isAhead).forEach((value) => (value.isStray = true));
     }
-  }
-
-  /** @param {any} observation One that a notice has, which the hub has gone by. */
-  count(observation) {
-    this.values.filter(({ id }) => id === observation?.["@iot.id"]).forEach((value) => (value.isStray = false));
   }
 
   /** @param {unknown} id */
