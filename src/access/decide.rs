@@ -10,7 +10,7 @@ use crate::outbound::sensorthings::ApiRequest;
 use crate::sensorthings::feed::Feed;
 use crate::sensorthings::odata::{Options, Path, Resource, Segment};
 use crate::sensorthings::reach::{self, NamedStreams, Overreach, Relations};
-use crate::settings::{Cover, Publisher, Settings, covers_publisher};
+use crate::settings::{Cover, Publisher, Settings, covers_publisher, feeds_have_publisher};
 
 #[derive(Clone, Copy)]
 pub enum Party<'k> {
@@ -238,13 +238,12 @@ fn of_own_feed(
     if viewer != key.viewer() {
         return Some(Err(Refusal::Narrowed));
     }
-    let has_publisher = |prefix: &TopicKey| covers_publisher(prefix, &publisher.root);
     let has_feed = |prefix: &TopicKey| {
-        (prefix.is_feed() || has_publisher(prefix))
+        (prefix.is_feed() || covers_publisher(prefix, &publisher.root))
             && matches!(settings.cover(prefix, topic), Cover::Whole)
     };
     // It would go on with less than the same request gets now.
-    if key.prefixes().iter().any(has_feed) && !key.prefixes_in_feeds().iter().any(has_publisher) {
+    if key.prefixes().iter().any(has_feed) && !feeds_have_publisher(key, &publisher.root) {
         return Some(Err(Refusal::Outgrown));
     }
     Some(Ok(Verdict::Allowed))

@@ -45,7 +45,7 @@ impl KeyTable {
             if let Some(previous) = key.previous_token {
                 table.by_token.insert(previous.digest, key.id);
             }
-            let prefixes = key.definition.topics.iter().flat_map(|it| &it.prefixes);
+            let prefixes = key.prefixes().iter();
             table
                 .named_feeds
                 .extend(prefixes.filter(|it| it.is_feed()).cloned());

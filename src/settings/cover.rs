@@ -1,6 +1,7 @@
 //! Whether a granted prefix covers a topic.
 
 use super::{Publisher, Settings};
+use crate::model::key::Key;
 use crate::model::sensorthings::Version;
 use crate::model::topic::{FEED_PREFIX, Root, TopicKey};
 use crate::sensorthings::feed::Feed;
@@ -90,6 +91,12 @@ pub fn is_at_or_below(prefix: &TopicKey, topic: &str) -> bool {
 pub fn covers_publisher(prefix: &TopicKey, root: &Root) -> bool {
     let is_below = |version: Version| is_at_or_below(prefix, root.join(version.as_str()).as_str());
     Version::ALL.into_iter().any(is_below)
+}
+
+/// Whether a key's prefixes give the feeds that were narrowed for it all of a publisher.
+pub fn feeds_have_publisher(key: &Key, root: &Root) -> bool {
+    let prefixes = key.prefixes_in_feeds();
+    prefixes.iter().any(|it| covers_publisher(it, root))
 }
 
 /// A feed holds nothing that is not the publisher's, so all of the publisher includes it.

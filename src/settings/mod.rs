@@ -38,7 +38,7 @@ use std::time::Duration;
 pub use broker::{Broker, BrokerAddress, MqttVersion};
 pub use callbacks::{CallbackSettings, PlainHttp};
 pub use compose::{Source, names_this_machine, on_docker_host};
-pub use cover::{Cover, covers_publisher, is_at_or_below};
+pub use cover::{Cover, covers_publisher, feeds_have_publisher, is_at_or_below};
 pub use delivery::DeliverySettings;
 pub use error::SettingsError;
 pub use following::RawMessages;

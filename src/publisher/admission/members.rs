@@ -81,10 +81,15 @@ pub struct GrantedStreams {
 impl GrantedStreams {
     /// Those of its `datastreams`.
     pub fn of_key(publisher: &Publisher, version: Version, key: &Arc<Key>) -> Self {
+        let filter = FeedAccess::of_key(Arc::clone(key)).datastreams_grant();
+        Self::asked_for(publisher, version, key, filter)
+    }
+
+    fn asked_for(publisher: &Publisher, version: Version, key: &Key, filter: StreamFilter) -> Self {
         Self {
             publisher: publisher.id,
             version,
-            filter: FeedAccess::of_key(Arc::clone(key)).datastreams_grant(),
+            filter,
             account: key.login.as_ref().map(|_| (key.id, key.revision)),
         }
     }
@@ -110,10 +115,7 @@ impl GrantedStreams {
             let mut filter = FeedAccess::of_key(Arc::clone(key)).filter(&publisher.root, &feed);
             // Feeds of one key then share its answers.
             filter.wanted = None;
-            return Ok(Some(Self {
-                filter,
-                ..Self::of_key(publisher, version, key)
-            }));
+            return Ok(Some(Self::asked_for(publisher, version, key, filter)));
         }
         Ok(feed.filter().filter(|_| is_named).map(|filter| Self {
             publisher: publisher.id,

@@ -11,7 +11,7 @@ use crate::outbound::sensorthings::{Api, ApiError};
 use crate::sensorthings::feed::{Feed, Layout};
 use crate::sensorthings::odata::Expression;
 use crate::sensorthings::reach::NamedStreams;
-use crate::settings::covers_publisher;
+use crate::settings::feeds_have_publisher;
 
 /// A key can be widened while its feeds run, so take a new one for each request.
 pub struct FeedAccess(Option<Arc<Key>>);
@@ -90,8 +90,7 @@ impl FeedAccess {
 
 /// `None` if it has all that its account sees.
 fn granted(key: &Key, publisher: &Root, feed: &Feed) -> Option<StreamGrant> {
-    let prefixes = key.prefixes_in_feeds();
-    if !key.is_limited() || prefixes.iter().any(|it| covers_publisher(it, publisher)) {
+    if !key.is_limited() || feeds_have_publisher(key, publisher) {
         return None;
     }
     let mut granted = StreamGrant::default();
@@ -100,7 +99,7 @@ fn granted(key: &Key, publisher: &Root, feed: &Feed) -> Option<StreamGrant> {
         granted.filter = Some(Expression::of_tidy(grant.filter.as_deref()?));
     }
     if feed.granted {
-        granted.named = NamedStreams::of(prefixes, publisher);
+        granted.named = NamedStreams::of(key.prefixes_in_feeds(), publisher);
     }
     Some(granted)
 }

@@ -96,6 +96,6 @@ impl Due {
 
 /// Below a prefix that names an entity, a topic can name another that may be moved away.
 fn depends_on_publisher(key: &Key) -> bool {
-    let mut prefixes = key.definition.topics.iter().flat_map(|it| &it.prefixes);
+    let mut prefixes = key.prefixes().iter();
     key.definition.datastreams.is_some() || prefixes.any(|it| it.resource().contains('('))
 }

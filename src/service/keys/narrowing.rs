@@ -6,7 +6,7 @@ use crate::model::credentials::Credentials;
 use crate::model::key::Key;
 use crate::model::topic::{Root, TopicKey, TopicKind};
 use crate::sensorthings::reach::NamedStreams;
-use crate::settings::{Settings, covers_publisher, is_at_or_below};
+use crate::settings::{Settings, feeds_have_publisher, is_at_or_below};
 
 pub enum Effect {
     /// Its feeds go on.
@@ -33,7 +33,7 @@ pub fn effect(settings: &Settings, old: &Key, new: &Key) -> Effect {
     };
     let mut roots = settings.publishers.iter().map(|it| &it.root);
     let root = roots.find(|it| it.as_str() == before.publisher);
-    if old.login.is_none() && root.is_some_and(|root| has_publisher(new, root)) {
+    if old.login.is_none() && root.is_some_and(|root| feeds_have_publisher(new, root)) {
         return Effect::KeepsAll;
     }
     let Some(after) = &new.definition.datastreams else {
@@ -49,11 +49,6 @@ pub fn effect(settings: &Settings, old: &Key, new: &Key) -> Effect {
     Effect::DependsOnPublisher
 }
 
-fn has_publisher(key: &Key, root: &Root) -> bool {
-    let prefixes = key.prefixes_in_feeds();
-    prefixes.iter().any(|it| covers_publisher(it, root))
-}
-
 /// Whether its feeds can still have all that the old prefixes gave them.
 fn keeps_prefixes(settings: &Settings, old: &Key, new: &Key) -> bool {
     let (before, after) = (old.prefixes_in_feeds(), new.prefixes_in_feeds());
@@ -66,7 +61,7 @@ fn keeps_prefixes(settings: &Settings, old: &Key, new: &Key) -> bool {
     let keeps_streams = |root: &Root| {
         let fit = |prefixes| NamedStreams::of(prefixes, root).fit_in_a_request();
         let keeps_named = NamedStreams::of(&lost, root).is_empty() && (fit(after) || !fit(before));
-        has_publisher(new, root) || (keeps_named && !has_publisher(old, root))
+        feeds_have_publisher(new, root) || (keeps_named && !feeds_have_publisher(old, root))
     };
     !lost.iter().any(is_of_unknown) && settings.publishers.iter().all(|it| keeps_streams(&it.root))
 }
