@@ -206,3 +206,12 @@ CREATE INDEX hub_sent_changes_bucket ON hub_sent_changes (query_id, bucket, last
 
 -- These are packed already.
 ALTER TABLE hub_ledger ALTER entries SET STORAGE EXTERNAL;
+
+-- The discarded events that no replay has delivered. With the last of them, their incident is closed.
+CREATE TABLE hub_discarded (
+    incident_id     BIGINT NOT NULL REFERENCES hub_incidents (id) ON DELETE CASCADE,
+    subscription_id BIGINT NOT NULL REFERENCES hub_subscriptions (id) ON DELETE CASCADE,
+    position        BIGINT NOT NULL,
+    PRIMARY KEY (incident_id, position)
+);
+CREATE INDEX hub_discarded_subscription ON hub_discarded (subscription_id, position);

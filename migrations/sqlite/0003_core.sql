@@ -155,3 +155,11 @@ CREATE TABLE hub_sent_changes (
     entries       BLOB NOT NULL
 );
 CREATE INDEX hub_sent_changes_bucket ON hub_sent_changes (query_id, bucket, last_number);
+
+CREATE TABLE hub_discarded (
+    incident_id     INTEGER NOT NULL REFERENCES hub_incidents (id) ON DELETE CASCADE,
+    subscription_id INTEGER NOT NULL REFERENCES hub_subscriptions (id) ON DELETE CASCADE,
+    position        INTEGER NOT NULL,
+    PRIMARY KEY (incident_id, position)
+);
+CREATE INDEX hub_discarded_subscription ON hub_discarded (subscription_id, position);

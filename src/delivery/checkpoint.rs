@@ -123,7 +123,7 @@ impl Checkpointer {
         self.store_attempts(attempts).await?;
         // If this fails, they stay set aside, which costs a second delivery at most.
         for some in replayed.chunks(AT_ONCE) {
-            self.core.store.set_aside().remove_each(some).await?;
+            self.core.store.set_aside().note_delivered(some).await?;
         }
         // A cursor that is not stored only makes events come again.
         let write = |some| self.core.store.progress().checkpoint(some);

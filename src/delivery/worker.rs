@@ -183,8 +183,10 @@ impl Worker {
                     self.core.journal.record(incident.about(self.id));
                 }
                 Note::Trimmed(gap) => {
-                    let incident =
+                    let mut incident =
                         Incident::of_trim(&subscription.terms.topic, self.core.log.period_of(gap));
+                    // Such a gap was found when its resync began, and is read again only after it.
+                    incident.at = subscription.resync_for(gap).unwrap_or(incident.at);
                     self.core.journal.record(incident.about(self.id));
                 }
                 Note::Disabled => announce::disabled(&self.core, subscription),
@@ -322,7 +324,7 @@ impl Worker {
             }
             StoreStep::ClearSetAside(position) => {
                 let sent = [(self.id, position)];
-                let remove = || set_aside.remove_each(&sent);
+                let remove = || set_aside.note_delivered(&sent);
                 retry_transient("clearing a set-aside event", remove).await;
                 Input::Nothing
             }

@@ -224,6 +224,9 @@ pub struct History {
     pub mark: Mark,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_sent: bool,
+    /// What `made_whole_at` was before this history.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub earlier_whole_at: Option<Timestamp>,
 }
 
 /// Where a reader is when another history begins for it.
@@ -264,6 +267,7 @@ impl Occasion<'_> {
                 ..Mark::default()
             },
             is_sent: false,
+            earlier_whole_at: self.previous.and_then(|it| it.made_whole_at(self.changes)),
         })
     }
 
@@ -300,6 +304,19 @@ impl History {
             Some(Wanted::Latest) => changes.includes(Some(Change::Resync)),
             None => false,
         }
+    }
+
+    /// When the last resync began that has made up for every loss before it. The latest values do
+    /// not, and without marks a resync tells nothing of deletes.
+    pub fn made_whole_at(&self, changes: Changes) -> Option<Timestamp> {
+        let makes_whole = match (&self.rows, self.wanted) {
+            (Rows::Resync { has_marks }, Some(Wanted::From(_))) => {
+                *has_marks || !changes.includes(Some(Change::Delete))
+            }
+            _ => false,
+        };
+        let own = (makes_whole && self.is_sent).then_some(self.began_at);
+        own.or(self.earlier_whole_at)
     }
 
     /// A replay meets the same causes again, and its reader wants the same answers.
@@ -405,6 +422,7 @@ mod tests {
             has_multi_datastreams: false,
             mark: Mark::default(),
             is_sent: false,
+            earlier_whole_at: None,
         };
         let id = EntityId::Text("a\n'b".into());
         let mark = Mark {

@@ -319,6 +319,23 @@ impl Subscription {
         occasion.resync_if_asked(self.resync_asked_at)
     }
 
+    /// Whether a resync has made up for what it had lost by then.
+    pub fn has_made_up_for(&self, lost_at: Timestamp) -> bool {
+        self.made_whole_at().is_some_and(|at| lost_at <= at)
+    }
+
+    /// When the resync began that has made up for a gap, if one has.
+    pub fn resync_for(&self, gap: Gap) -> Option<Timestamp> {
+        let settled = self.progress.history.as_ref()?.settled;
+        self.made_whole_at()
+            .filter(|_| gap.last <= settled.resynced_through)
+    }
+
+    fn made_whole_at(&self) -> Option<Timestamp> {
+        let history = self.progress.history.as_ref()?;
+        history.made_whole_at(self.terms.options.changes)
+    }
+
     /// Unlike the cursor, it is past a skipped event before the worker has heard of that.
     pub fn waiting_after(&self) -> Position {
         self.cursor().max(self.skipped_through)

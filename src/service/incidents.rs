@@ -15,6 +15,8 @@ use crate::store::StoreError;
 pub use crate::store::incidents::IncidentFilter;
 use crate::store::incidents::StoredIncident;
 
+const SUBSCRIPTIONS_AT_ONCE: usize = 100;
+
 #[derive(Serialize, ToSchema)]
 pub struct IncidentRecord {
     pub id: i64,
@@ -25,7 +27,7 @@ pub struct IncidentRecord {
     pub detail: String,
     /// For a `missed` incident that the hub repairs: how many events it has fetched so far.
     pub repaired: Option<usize>,
-    /// When such an incident was closed, since the hub had checked its time.
+    /// When it was closed, since the hub had checked its time or a replay had delivered its events.
     pub closed_at: Option<Timestamp>,
 }
 
@@ -42,14 +44,23 @@ impl Incidents {
         }
     }
 
-    /// When events were last lost, rejected or possibly missed, unless an operator has seen that.
+    /// When events were last lost, rejected or possibly missed, unless an operator has seen that or a
+    /// resync has made up for it.
     pub async fn unseen_loss_at(&self, _: &Observer) -> Result<Option<Timestamp>, StoreError> {
-        let incidents = self.core.store.incidents();
-        let acknowledged_at = incidents.acknowledged_at().await?;
-        Ok(incidents
-            .last_loss_at()
-            .await?
-            .filter(|at| Some(*at) > acknowledged_at))
+        let store = &self.core.store;
+        let losses = store.incidents().unseen_losses().await?;
+        for some in losses.chunks(SUBSCRIPTIONS_AT_ONCE) {
+            let ids: Vec<_> = some.iter().filter_map(|(id, _)| *id).collect();
+            let rows = store.subscriptions().listed(&ids).await?;
+            let is_made_up_for = |id, at| {
+                let mut subscriptions = rows.iter().map(|row| &row.subscription);
+                subscriptions.any(|it| Some(it.id) == id && it.has_made_up_for(at))
+            };
+            if let Some((_, at)) = some.iter().find(|(id, at)| !is_made_up_for(*id, *at)) {
+                return Ok(Some(*at));
+            }
+        }
+        Ok(None)
     }
 
     /// The incidents so far need no more attention, on any subscription.

@@ -63,7 +63,7 @@ pub(super) fn insert(incidents: &[Incident]) -> Sql {
     });
     sql(
         "INSERT INTO hub_incidents (happened_at, kind, topic, subscription_id, detail, repaired)
-         {rows}",
+         {rows} RETURNING id",
     )
     .rows(rows)
 }
@@ -170,18 +170,19 @@ impl Incidents<'_> {
         Ok(latest)
     }
 
-    /// When events were last lost, rejected or possibly missed, whoever they were for.
-    pub async fn last_loss_at(self) -> Result<Option<Timestamp>> {
-        let statement = sql("SELECT max(happened_at) AS at FROM hub_incidents
+    /// When events were last lost, rejected or possibly missed, for each subscription and for none
+    /// in particular. The latest comes first, and those that are marked as seen are left out.
+    pub async fn unseen_losses(self) -> Result<Vec<(Option<SubscriptionId>, Timestamp)>> {
+        let acknowledged_at = self.acknowledged_at().await?.unwrap_or(Timestamp(0));
+        let statement = sql(
+            "SELECT subscription_id, max(happened_at) AS at FROM hub_incidents
              WHERE kind IN ('gap', 'missed', 'rejected', 'unreadable')
-               AND repaired IS NULL AND closed_at IS NULL");
-        self.0
-            .lanes
-            .report
-            .run(statement)
-            .await?
-            .one()?
-            .optional_time("at")
+               AND repaired IS NULL AND closed_at IS NULL AND happened_at > $1
+             GROUP BY subscription_id ORDER BY at DESC",
+        )
+        .bind(acknowledged_at);
+        let rows = self.0.lanes.report.run(statement).await?;
+        rows.each(|row| Ok((row.optional_subscription_id()?, row.time("at")?)))
     }
 
     /// Notes that an operator has seen every incident so far.

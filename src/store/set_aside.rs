@@ -1,11 +1,16 @@
-//! Events that a callback could not take. Each has its own copy, which retention does not touch.
+//! Events that a callback could not take. Each has its own copy, which retention does not touch. Of
+//! one that is discarded the position stays, since a replay can still make up for it.
+
+use std::collections::HashSet;
 
 use super::Store;
 use super::error::Result;
 use super::event_columns::{EVENT_COLUMNS, event_values, read_event};
+use super::incidents;
 use super::paging::Paging;
 use super::sql::{Rows, sql, values};
-use crate::model::event::{Event, Position};
+use crate::model::event::{Event, Gap, Position};
+use crate::model::incident::Incident;
 use crate::model::subscription::SubscriptionId;
 use crate::model::time::Timestamp;
 
@@ -59,11 +64,60 @@ impl SetAsideEvents<'_> {
         rows.optional(read_event)
     }
 
-    pub async fn remove_each(self, events: &[(SubscriptionId, Position)]) -> Result<()> {
-        let rows = events.iter().map(|(id, position)| values![*id, *position]);
-        let statement = sql("WITH sent (id, position) AS ({rows})
-             DELETE FROM hub_set_aside WHERE (subscription_id, position) IN (SELECT * FROM sent)");
-        self.0.lanes.write.execute(statement.rows(rows)).await
+    /// These are no longer set aside, nor lost. An incident is closed with the last of its events.
+    pub async fn note_delivered(self, events: &[(SubscriptionId, Position)]) -> Result<()> {
+        let awaited = self.awaited_among(events).await?;
+        if awaited.is_empty() {
+            return Ok(());
+        }
+        let delete_from = |table: &str, rest: &str| {
+            let rows = awaited.iter().map(|(id, position)| values![*id, *position]);
+            sql(format!(
+                "WITH sent (id, position) AS ({{rows}})
+                 DELETE FROM {table} WHERE (subscription_id, position) IN (SELECT * FROM sent) {rest}"
+            ))
+            .rows(rows)
+        };
+        let mut transaction = self.0.lanes.write.begin().await?;
+        transaction.run(delete_from("hub_set_aside", "")).await?;
+        let made_up = delete_from("hub_discarded", "RETURNING incident_id");
+        let made_up = transaction.run(made_up).await?;
+        let incidents: Vec<i64> = made_up.each(|row| row.get("incident_id"))?;
+        let close = sql("UPDATE hub_incidents SET closed_at = {now},
+                 detail = detail || '; closed, since a replay has delivered all that was discarded'
+             WHERE id IN ({rows}) AND closed_at IS NULL
+               AND NOT EXISTS (SELECT 1 FROM hub_discarded WHERE incident_id = hub_incidents.id)");
+        transaction.run(close.column(incidents)).await?;
+        transaction.commit().await
+    }
+
+    /// Those that are set aside or discarded. Nearly all that a replay sends are neither.
+    async fn awaited_among(
+        self,
+        events: &[(SubscriptionId, Position)],
+    ) -> Result<Vec<(SubscriptionId, Position)>> {
+        let ids: HashSet<_> = events.iter().map(|(id, _)| *id).collect();
+        let positions = || events.iter().map(|(_, position)| *position);
+        let statement = sql("WITH sent (id) AS ({rows})
+             SELECT subscription_id, position FROM hub_set_aside
+             WHERE subscription_id IN (SELECT id FROM sent) AND position BETWEEN $1 AND $2
+             UNION
+             SELECT subscription_id, position FROM hub_discarded
+             WHERE subscription_id IN (SELECT id FROM sent) AND position BETWEEN $1 AND $2")
+        .bind(positions().min())
+        .bind(positions().max())
+        .column(ids);
+        let rows = self.0.lanes.read.run(statement).await?;
+        let known = rows.each(|row| {
+            let id = SubscriptionId(row.get("subscription_id")?);
+            Ok((id, row.position("position")?))
+        })?;
+        let known: HashSet<_> = known.into_iter().collect();
+        Ok(events
+            .iter()
+            .copied()
+            .filter(|event| known.contains(event))
+            .collect())
     }
 
     /// Those of the subscriptions that have set the event at a position aside.
@@ -79,21 +133,30 @@ impl SetAsideEvents<'_> {
         rows.each(|row| row.get("subscription_id").map(SubscriptionId))
     }
 
-    /// Gives up the event at a position, or all. Returns their positions.
+    /// Gives up the event at a position, or all, and returns their positions. `loss_of` gets their
+    /// number and their span, and its incident is part of the same commit.
     pub async fn discard(
         self,
         id: SubscriptionId,
         only: Option<Position>,
+        loss_of: impl FnOnce(usize, Gap) -> Incident,
     ) -> Result<Vec<Position>> {
-        let statement = sql("DELETE FROM hub_set_aside
+        let delete = sql("DELETE FROM hub_set_aside
              WHERE subscription_id = $1 AND ($2 IS NULL OR position = $2) RETURNING position");
-        let rows = self
-            .0
-            .lanes
-            .write
-            .run(statement.bind(id).bind(only))
-            .await?;
-        rows.each(|row| row.position("position"))
+        let mut transaction = self.0.lanes.write.begin().await?;
+        let rows = transaction.run(delete.bind(id).bind(only)).await?;
+        let positions = rows.each(|row| row.position("position"))?;
+        if let Some((&first, &last)) = positions.iter().min().zip(positions.iter().max()) {
+            let loss = loss_of(positions.len(), Gap { first, last });
+            let added = transaction.run(incidents::insert(&[loss])).await?;
+            let incident: i64 = added.one()?.get("id")?;
+            let rows = positions.iter().map(|it| values![incident, id, *it]);
+            let remember =
+                sql("INSERT INTO hub_discarded (incident_id, subscription_id, position) {rows}");
+            transaction.run(remember.rows(rows)).await?;
+        }
+        transaction.commit().await?;
+        Ok(positions)
     }
 
     pub async fn get(self, id: SubscriptionId, position: Position) -> Result<Option<Event>> {

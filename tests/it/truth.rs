@@ -44,6 +44,33 @@ on_both_stores!(
         assert_mentions(&record["diagnosis"], "Some were lost");
     }
 
+    async fn discarded_events_are_no_loss_once_replays_have_delivered_all_of_them(world: World) {
+        let mut hub = world.start().await;
+        let subscriber = world.subscribe(TOPIC, &[]).await;
+        world.set_aside(&subscriber, TOPIC, "7").await;
+        world.broker.publish(TOPIC, ["7", "8"]).await;
+        world.shows(&subscriber, "set_aside", 2).await;
+        world.shows(&subscriber, "lag", 0).await;
+        let set_aside = format!("{}/set-aside", world.path_of(&subscriber).await);
+        world.ops(Method::DELETE, &set_aside, None).await;
+        hub.stop().await;
+        let _hub = world.start().await;
+
+        subscriber.on_post(|_| Answer::status(200));
+        let replay = |after: i64| world.act(&subscriber, "replay", Some(json!({"since": after})));
+        replay(2).await;
+        world.holds(1, "hub_discarded").await;
+        has_concern(&world, &subscriber, "lost").await;
+
+        replay(0).await;
+        world.shows(&subscriber, "lag", 0).await;
+        world.holds(0, "hub_discarded").await;
+        let record = world.record(&subscriber).await;
+        assert!(!record.to_string().contains("lost"), "{record}");
+        let incident = &world.lists(1, "/ops/incidents?kind=gap").await[0];
+        assert_mentions(&incident["detail"], "closed, since a replay");
+    }
+
     async fn rejected_events_are_not_taken_for_silence(world: World) {
         let _hub = world.start().await;
         let subscriber = world.subscribe(TOPIC, &[]).await;

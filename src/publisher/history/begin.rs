@@ -51,6 +51,7 @@ pub async fn begin(
         has_multi_datastreams: lists_datastreams && has_multi_datastreams(api, &scope).await?,
         mark: Mark::default(),
         is_sent: horizon.is_none() && !has_notices,
+        earlier_whole_at: None,
     });
     let Some(horizon) = horizon else {
         return Ok(history);

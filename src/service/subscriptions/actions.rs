@@ -293,11 +293,16 @@ async fn discard(
     only: Option<Position>,
     actor: &str,
 ) -> Result<Done, SubscriptionError> {
-    let discarded = core
-        .store
-        .set_aside()
-        .discard(subscription.id, only)
-        .await?;
+    let describe = |count: usize| format!("{actor} discarded {count} set-aside event(s)");
+    let loss_of = |count, span: Gap| {
+        let line = format!("{} among positions {span}", describe(count));
+        Incident::new(IncidentKind::Gap, &subscription.terms.topic, &line).about(subscription.id)
+    };
+    let set_aside = core.store.set_aside();
+    let discarded = set_aside.discard(subscription.id, only, loss_of).await?;
+    if let (Some(position), []) = (only, discarded.as_slice()) {
+        return Err(SubscriptionError::NotSetAside(position));
+    }
     let marks = discarded.iter().filter(|it| !it.is_in_history());
     let marks = marks.map(|position| TaggedAttempt {
         subscription: subscription.id,
@@ -309,19 +314,7 @@ async fn discard(
     if !marks.is_empty() {
         core.store.attempts().add(&marks).await?;
     }
-    let detail = format!("{actor} discarded {} set-aside event(s)", discarded.len());
-    if let Some((&first, &last)) = discarded.iter().min().zip(discarded.iter().max()) {
-        let line = format!("{detail} among positions {}", Gap { first, last });
-        let loss = Incident::new(IncidentKind::Gap, &subscription.terms.topic, &line);
-        // Not through the journal, so that the next diagnosis already knows of it.
-        core.store
-            .incidents()
-            .add(&[loss.about(subscription.id)])
-            .await?;
-    } else if let Some(position) = only {
-        return Err(SubscriptionError::NotSetAside(position));
-    }
-    Ok(Done::ok(detail))
+    Ok(Done::ok(describe(discarded.len())))
 }
 
 /// The copy is stored first, so that the event is never passed over without one.

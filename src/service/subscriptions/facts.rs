@@ -68,9 +68,9 @@ pub struct Facts {
     pub shortfall: Option<String>,
 
     pub set_aside: usize,
-    /// One that it has yet to be told of.
+    /// One that it has yet to be told of, and that no resync has made up for.
     pub gap: Option<Missed>,
-    /// The latest incident of each kind since it began.
+    /// The latest incident of each kind since it began, unless a resync has made up for it.
     pub lost_at: Option<Timestamp>,
     pub missed_at: Option<Timestamp>,
     /// Of an event whose correction or delete it may not have been sent.
@@ -188,6 +188,7 @@ fn of_row(
         set_aside: row.set_aside,
         gap: backlog
             .gap
+            .filter(|gap| subscription.resync_for(gap.positions).is_none())
             .or(subscription.pending_gap().map(|it| core.log.period_of(it))),
         lost_at: None,
         missed_at: None,
@@ -315,6 +316,9 @@ impl Losses {
             if !publisher.backfill {
                 facts.missed_at = facts.missed_at.max(latest(&root, IncidentKind::Missed));
             }
+        }
+        for loss in [&mut facts.lost_at, &mut facts.missed_at] {
+            loss.take_if(|at| subscription.has_made_up_for(*at));
         }
         facts.acknowledged_at = self
             .acknowledged_at

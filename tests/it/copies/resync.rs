@@ -2,7 +2,22 @@
 
 use super::*;
 use crate::backup::copy_store;
+use crate::support::browser::Browser;
 use crate::support::checks::assert_mentions;
+use crate::support::world::OPS_TOKEN;
+
+async fn has_lost(world: &World, subscriber: &Subscriber) -> bool {
+    let record = world.record(subscriber).await;
+    record["concerns"].to_string().contains("lost")
+}
+
+/// A resync counts once its end is stored.
+async fn until_made_up_for(world: &World, subscriber: &Subscriber) {
+    until("nothing counts as lost", async || {
+        !has_lost(world, subscriber).await
+    })
+    .await;
+}
 
 #[tokio::test]
 async fn a_resync_has_marks_for_those_that_ask_and_needs_a_history() {
@@ -25,6 +40,64 @@ async fn a_resync_has_marks_for_those_that_ask_and_needs_a_history() {
     assert_ne!(posts[0].header("webhook-id"), posts[4].header("webhook-id"));
     without_marks.receives(6).await;
     assert!(marks(&without_marks).is_empty());
+}
+
+#[tokio::test]
+async fn a_resync_makes_up_for_a_loss_unless_it_cannot_tell_of_deletes() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::default());
+    let gauge = frost.datastream("gauge");
+    let _hub = world.start().await;
+    let with_deletes = [("hub.changes", "create,update,delete"), MIRROR[1]];
+    let mirror = world.subscribe(ALL, MIRROR).await;
+    let without_marks = world.subscribe(ALL, &with_deletes).await;
+    for subscriber in [&mirror, &without_marks] {
+        subscriber.on_post(|_| Answer::status(503));
+    }
+    frost.observe(&gauge, 1);
+    let browser = Browser::signed_in(&world, OPS_TOKEN).await;
+
+    for (subscriber, stays) in [(&mirror, false), (&without_marks, true)] {
+        world.shows(subscriber, "state", "inactive").await;
+        world.act(subscriber, "skip", None).await;
+        let set_aside = format!("{}/set-aside", world.path_of(subscriber).await);
+        world.ops(http::Method::DELETE, &set_aside, None).await;
+        assert!(has_lost(&world, subscriber).await);
+
+        world.shows(subscriber, "lag", 0).await;
+        subscriber.on_post(|_| Answer::status(200));
+        world.act(subscriber, "resync", None).await;
+        world.act(subscriber, "resume", None).await;
+        until_equal(subscriber, &frost, ALL).await;
+        until("the resync is sent", async || {
+            let history = &world.record(subscriber).await["history"];
+            history["observations"] == 1 && history["complete"] == true
+        })
+        .await;
+        assert_eq!(has_lost(&world, subscriber).await, stays);
+        browser.open(&world.url("/console/")).await;
+        let overview = browser.text_of("main").await;
+        assert_eq!(overview.contains("Events were lost"), stays);
+    }
+}
+
+#[tokio::test]
+async fn a_gap_that_has_brought_a_resync_is_no_loss() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::default());
+    let gauge = frost.datastream("gauge");
+    world.set(&[("HUB_RETENTION_AGE", "1s")]);
+    let _hub = world.start().await;
+    let subscriber = world.subscribe(ALL, MIRROR).await;
+    frost.observe(&gauge, 1);
+    until_equal(&subscriber, &frost, ALL).await;
+    world.holds_events(0).await;
+
+    let since = Some(json!({"since": 0}));
+    world.act(&subscriber, "replay", since).await;
+    world.lists(1, "/ops/incidents?kind=gap").await;
+    assert_eq!(marks(&subscriber), ["begin", "end"]);
+    until_made_up_for(&world, &subscriber).await;
 }
 
 on_both_stores!(
@@ -54,6 +127,7 @@ on_both_stores!(
         let post = subscriber.accepted().pop().unwrap();
         assert!(post.position() > last_position);
         assert!(post.gap().unwrap().contains(&last_position));
+        until_made_up_for(&world, &subscriber).await;
 
         hub.stop().await;
         let _hub = world.start().await;
