@@ -271,3 +271,66 @@ async fn a_key_sees_its_own_sensors_and_tends_its_subscriptions() {
     town.observe(&town.east, 6).await;
     browser.shows_in("#plots", "6 m").await;
 }
+
+#[tokio::test]
+async fn what_a_key_loses_leaves_the_screen() {
+    let mut world = World::new(Store::Sqlite).await;
+    world.close();
+    let mut town = Town::new(world).await;
+    let grant = |filter: &str| json!({"datastreams": filter});
+    let key = town.world.key("all", grant("id gt 0")).await;
+    let browser = town.visit("").await;
+    browser.click("[name=key]").await;
+    browser.press(&format!("{}{ENTER}", key.token)).await;
+    browser.shows("3 sensors match").await;
+    browser.shows_in("#watching", "Live.").await;
+
+    let waters = grant("Thing/name ne 'Air'");
+    town.world.change_key(&key, waters).await;
+    browser.shows("What you may read has changed").await;
+    browser.shows("2 sensors match").await;
+    browser.shows_in("#watching", "Live.").await;
+    assert!(!browser.text_of("#explorer").await.contains("Air"));
+    town.observe(&town.west, 6).await;
+    browser.shows_in("#plots", "6 m").await;
+
+    // A tab without a connection hears of no change.
+    let go_offline = "window.online = fetch; window.fetch = () => Promise.reject()";
+    browser.execute(go_offline).await;
+    town.restart().await;
+    browser.shows_in("#watching", "Not live").await;
+    let west = grant("Thing/name eq 'West Water'");
+    town.world.change_key(&key, west).await;
+    browser.execute("window.fetch = online").await;
+    browser.shows("1 sensor matches").await;
+    browser.shows_in("#watching", "Live.").await;
+    assert!(!browser.text_of("main").await.contains("East"));
+
+    let revoked = town
+        .world
+        .ops(http::Method::DELETE, &key.path(), None)
+        .await;
+    assert!(revoked.status < 300);
+    browser.shows("revoked").await;
+    assert!(!browser.text_of("main").await.contains("West"));
+}
+
+#[tokio::test]
+async fn names_are_found_as_a_keyboard_has_them_and_further_suggestions_are_counted() {
+    let town = town().await;
+    town.frost.station("PM2.5 Hauptstraße", 1);
+    town.frost.station("PM1.0 NO₂", 1);
+    for number in 0..15 {
+        town.frost.station(&format!("Well {number}"), 1);
+    }
+    let browser = town.visit("").await;
+    for (typed, found) in [("pm25 hauptstrasse", "PM2.5"), ("no2", "NO₂")] {
+        browser.fill("q", typed).await;
+        browser.shows("1 sensor matches").await;
+        browser.shows_in("#suggestions", found).await;
+    }
+    browser.fill("q", "pm10").await;
+    browser.shows("0 sensors match").await;
+    browser.fill("q", "well").await;
+    browser.shows_in("#suggestions", "more, as you type").await;
+}

@@ -4,7 +4,7 @@ import { Refusal, currentKey, preview } from "./hub.js";
 import { SensorMap } from "./map.js";
 import { clock, find, html, messageOf, write } from "./page.js";
 import { plotOf } from "./plot.js";
-import { Mistake, Question, literal, stemsOf, withOptions } from "./question.js";
+import { Mistake, Question, hasStem, literal, stemsOf, withOptions } from "./question.js";
 import { MOST_VALUES, OLDEST_JUDGED_MS, Sensor, keyOf, numberOf } from "./sensor.js";
 import { Watch } from "./watch.js";
 
@@ -17,7 +17,7 @@ const REDRAW_MS = 250;
 /** Each stream of another feed makes the hub start one, so it waits until the question has settled. */
 const SETTLE_MS = 700;
 const RETRY_MS = 10000;
-const LOOK_FOR_NEW_MS = 3000;
+const SEARCH_AGAIN_MS = 3000;
 
 /**
  * @template T
@@ -59,21 +59,27 @@ export class Explorer {
   #picked = [];
   /** @type {Set<string>} Every sensor that has been listed or heard, whether or not it matches. */
   #met = new Set();
-  #willLookForNew = false;
+  #willSearchAgain = false;
   #rows = ROWS;
   #searching = new AbortController();
   #redraw = 0;
   #settling = 0;
   #isResting = false;
-  #values = new Watch((name, data) => this.#take(name, data), () => this.#loadPast());
-  #alarms = new Watch((name, data) => this.#take(name, data), () => this.#drawSoon());
+  #values;
+  #alarms;
   #map = new SensorMap(find("#map-frame", HTMLElement), (name) => this.#pick(name));
   #drawnMarks = "";
   #onRefine;
 
-  /** @param {(changes: Record<string, string>) => void} onRefine */
-  constructor(onRefine) {
+  /**
+   * @param {(changes: Record<string, string>) => void} onRefine
+   * @param {() => void} onWithdrawn
+   */
+  constructor(onRefine, onWithdrawn) {
     this.#onRefine = onRefine;
+    const onEvent = this.#take.bind(this);
+    this.#values = new Watch({ onEvent, onWithdrawn, onChange: () => this.#loadPast(), onDoubt: () => this.#searchAgain() });
+    this.#alarms = new Watch({ onEvent, onWithdrawn, onChange: () => this.#drawSoon(), onDoubt: () => {} });
     find("#more-sensors", HTMLElement).addEventListener("click", () => this.#showMore());
     find("#use-view", HTMLElement).addEventListener("click", () => {
       const { west, south, east, north } = this.#map.view();
@@ -149,6 +155,10 @@ export class Explorer {
       this.#sensors = new Map(found.sort((one, other) => minute(other) - minute(one)).map((sensor) => [sensor.key, sensor]));
       this.#listing = { feed, count: page.count, loaded: found.length, hasMore: !!page.next };
       page.alarms?.forEach((notice) => this.#take("message", notice));
+      if (page.next) {
+        // Those in alarm beyond the page have just been dropped, and only a new stream names them.
+        this.#turnAlarmsTo(null);
+      }
       this.#rows = isAnother ? ROWS : this.#rows;
       this.#showListing();
       this.#draw();
@@ -160,7 +170,8 @@ export class Explorer {
         return;
       }
       this.#fail(`The sensors cannot be shown: ${messageOf(error)}.`);
-      if (!Refusal.isFinal(error) && !currentKey()) {
+      const isOverQuota = error instanceof Refusal && error.status === 429 && currentKey();
+      if (!Refusal.isFinal(error) && !isOverQuota) {
         setTimeout(() => signal.aborted || this.#search(feed, signal), RETRY_MS);
       }
     }
@@ -239,24 +250,34 @@ export class Explorer {
         sensor.goBy(data);
       } else if (!this.#met.has(keyOf(stream))) {
         this.#met.add(keyOf(stream));
-        this.#lookForNewSoon();
+        // Only the publisher can say whether a new sensor matches.
+        this.#searchAgainSoon();
       }
     }
     this.#drawSoon();
   }
 
-  /** Only the publisher can say whether a new sensor matches. */
-  #lookForNewSoon() {
-    if (this.#willLookForNew) {
+  #searchAgainSoon() {
+    if (this.#willSearchAgain) {
       return;
     }
-    this.#willLookForNew = true;
+    this.#willSearchAgain = true;
     setTimeout(() => {
-      this.#willLookForNew = false;
-      if (this.#listing && !this.#isResting) {
-        this.#search(this.#listing.feed, this.#searching.signal);
-      }
-    }, LOOK_FOR_NEW_MS);
+      this.#willSearchAgain = false;
+      this.#searchAgain();
+    }, SEARCH_AGAIN_MS);
+  }
+
+  #searchAgain() {
+    if (!this.#listing || this.#isResting) {
+      return;
+    }
+    // The search that is under way may be for a newer question than the listing.
+    if (find("#explorer", HTMLElement).ariaBusy) {
+      this.#searchAgainSoon();
+    } else {
+      this.#search(this.#listing.feed, this.#searching.signal);
+    }
   }
 
   /** @returns {string | null} */
@@ -357,7 +378,7 @@ export class Explorer {
     }
     write(find("#count", HTMLElement), listing ? sentences.join(" ") : "");
     write(find("#search-problem", HTMLElement), "");
-    find("#suggestions", HTMLElement).replaceChildren(...this.#suggestions(sensors));
+    find("#suggestions", HTMLElement).replaceChildren(...(this.#source?.fixed ? [] : this.#suggestions(sensors)));
   }
 
   /**
@@ -368,8 +389,7 @@ export class Explorer {
   #suggestions(sensors) {
     const { q, measure, thing } = this.#question.fields;
     const stems = stemsOf(q);
-    const has = (/** @type {string} */ name, /** @type {string} */ stem) => name.toLowerCase().includes(stem);
-    const fits = (/** @type {string} */ name) => stems.filter((stem) => has(name, stem)).length;
+    const fits = (/** @type {string} */ name) => stems.filter((stem) => hasStem(name, stem)).length;
     const fitting = (/** @type {string[]} */ names) => commonestFirst(names).filter(fits).sort((one, other) => fits(other) - fits(one));
     const measures = sensors.flatMap((sensor) => sensor.measures());
     const offers = [
@@ -379,12 +399,14 @@ export class Explorer {
     ];
     const isTyped = (/** @type {string[]} */ [, name]) => Number(name.toLowerCase() === q.trim().toLowerCase());
     offers.sort((one, other) => isTyped(other) - isTyped(one));
-    return (this.#source?.fixed ? [] : offers.slice(0, SUGGESTIONS)).map(([field, name]) => {
+    const buttons = offers.slice(0, SUGGESTIONS).map(([field, name]) => {
       const button = html("button", { type: "button", class: "chip" }, name);
-      const otherWords = q.split(/\s+/).filter((word) => !stemsOf(word).every((stem) => has(name, stem)));
+      const otherWords = q.split(/\s+/).filter((word) => !stemsOf(word).every((stem) => hasStem(name, stem)));
       button.addEventListener("click", () => this.#onRefine({ q: otherWords.join(" "), [field]: name }));
       return button;
     });
+    const more = offers.length - buttons.length;
+    return more > 0 ? [...buttons, html("small", { class: "quiet" }, `and ${more} more, as you type`)] : buttons;
   }
 
   #drawSoon() {
@@ -414,7 +436,7 @@ export class Explorer {
     const limit = unlessMistaken(() => this.#question.limit());
     const own = limit?.path?.reduce((/** @type {any} */ part, name) => part?.[name], sensor.stream);
     const { measure, q } = this.#question.fields;
-    const isSought = (/** @type {string} */ name) => (measure ? name === measure : stemsOf(q).some((stem) => name.toLowerCase().includes(stem)));
+    const isSought = (/** @type {string} */ name) => (measure ? name === measure : stemsOf(q).some((stem) => hasStem(name, stem)));
     const component = Math.max(0, sensor.measures().findIndex(isSought));
     const doubt = limit ? this.#doubtOf(sensor, component, limit.path ? own : true) : "";
     const raised = this.#question.fields.send !== "when" ? "in alarm" : doubt ? "matched earlier" : "matches";

@@ -28,11 +28,14 @@ let isIdle = false;
 for (const part of document.querySelectorAll("[data-script]")) {
   part.removeAttribute("hidden");
 }
-const explorer = new Explorer((changes) => {
+const explorer = new Explorer(refine, enterAgain);
+
+/** @param {Record<string, string>} changes */
+function refine(changes) {
   question = question.with(changes);
   fillForm();
   settle();
-});
+}
 
 /** @returns {import("./question.js").Source | undefined} */
 function source() {
@@ -128,9 +131,7 @@ form.addEventListener("submit", (event) => {
 });
 find("#chosen", HTMLElement).addEventListener("click", ({ target }) => {
   if (target instanceof HTMLElement && target.dataset.drops) {
-    question = question.with({ [target.dataset.drops]: "", topic: "" });
-    fillForm();
-    settle();
+    refine({ [target.dataset.drops]: "", topic: "" });
   }
 });
 addEventListener("popstate", () => {
@@ -156,7 +157,7 @@ async function enter() {
     sources = about.readable_feeds;
     isPublic ||= !key && sources.length > 0;
     if (sources.length === 0 && about.feeds.length > 0) {
-      problem = key ? "The hub shows no sensors for this key. It may be mistyped, or cover only other topics." : "Give your key to see the sensors.";
+      problem = key ? "The hub shows no sensors for this key. It may be mistyped, revoked or expired, or cover only other topics." : "Give your key to see the sensors.";
     }
   } catch (error) {
     problem = `The hub cannot be asked${key ? " with this key" : ""}: ${messageOf(error)}.`;
@@ -170,6 +171,17 @@ async function enter() {
   fillForm();
   showQuestion();
   explore();
+}
+
+/** For when the hub has taken back what it let the page read. */
+async function enterAgain() {
+  const key = currentKey();
+  refreshCatalogue();
+  await enter();
+  const notice = find("#key-problem", HTMLElement);
+  if (key === currentKey()) {
+    write(notice, `What you may read has changed. ${notice.textContent || "The page has what it is now."}`);
+  }
 }
 
 /** The named events that the key may see. */

@@ -28,6 +28,14 @@ export class Refusal extends Error {
   static isFinal(error) {
     return error instanceof Refusal && error.status < 500 && error.status !== 429;
   }
+
+  /**
+   * @param {unknown} error
+   * @returns {boolean} Whether the visitor may not read what was asked for.
+   */
+  static isDenial(error) {
+    return error instanceof Refusal && [401, 403].includes(error.status);
+  }
 }
 
 /** @returns {string} */
@@ -151,7 +159,7 @@ function take(fields, query, listener) {
   const name = fields.get("event") ?? "message";
   const data = JSON.parse(fields.get("data") ?? "null");
   if (name === "denied" || name === "failed") {
-    throw new Refusal(403, data.reason ?? data.error);
+    throw new Refusal(name === "denied" ? 403 : 422, data.reason ?? data.error);
   }
   if (data) {
     listener.onEvent(name, data);

@@ -32,6 +32,7 @@ export function stemsOf(text) {
 }
 
 /**
+ * NO₂ and PM2.5 are typed as no2 and pm25.
  * In a database with the C locale, `tolower` leaves the Ü of Überlingen as it is. In others it knows no final sigma.
  * @param {string} stem
  * @returns {string[]}
@@ -39,7 +40,18 @@ export function stemsOf(text) {
 function spellingsOf(stem) {
   const capitalised = stem.replace(/^[^a-z]/u, (initial) => initial.toUpperCase());
   const asFormula = stem.replace(/(?<=^[a-z]{1,2})[2-4]$/, (digit) => "₂₃₄"[Number(digit) - 2]);
-  return [...new Set([stem, capitalised, asFormula, stem.replace("ς", "σ")])];
+  const withHalf = stem.replace(/(?<=^[a-z]{1,2}\d)5$/, ".5");
+  const streets = [stem.replace("strasse", "straße"), stem.replace("straße", "strasse")];
+  return [...new Set([stem, capitalised, asFormula, withHalf, ...streets, stem.replace("ς", "σ")])];
+}
+
+/**
+ * @param {string} name
+ * @param {string} stem
+ * @returns {boolean}
+ */
+export function hasStem(name, stem) {
+  return spellingsOf(stem).some((spelling) => name.toLowerCase().includes(spelling));
 }
 
 /**

@@ -1,7 +1,15 @@
 // One stream of the hub's, and what can truly be said of it.
 
-import { follow } from "./hub.js";
+import { Refusal, follow } from "./hub.js";
 import { clock, messageOf } from "./page.js";
+
+/**
+ * @typedef {object} Watcher
+ * @property {(name: string, data: any) => void} onEvent
+ * @property {() => void} onChange
+ * @property {() => void} onWithdrawn The hub has let it read, and no longer does.
+ * @property {() => void} onDoubt What the visitor may read may have changed unheard.
+ */
 
 export class Watch {
   /** @type {string | null} */
@@ -14,16 +22,11 @@ export class Watch {
   /** A sentence on events that it will not get. */
   loss = "";
   #stop = new AbortController();
-  #onEvent;
-  #onChange;
+  #watcher;
 
-  /**
-   * @param {(name: string, data: any) => void} onEvent
-   * @param {() => void} onChange
-   */
-  constructor(onEvent, onChange) {
-    this.#onEvent = onEvent;
-    this.#onChange = onChange;
+  /** @param {Watcher} watcher */
+  constructor(watcher) {
+    this.#watcher = watcher;
   }
 
   /**
@@ -50,11 +53,12 @@ export class Watch {
    * @param {AbortSignal} signal
    */
   async #run(parameters, signal) {
+    let hasStood = false;
     const tell = (/** @type {string} */ problem) => {
       if (!signal.aborted) {
         this.problem = problem;
         this.isConnecting = false;
-        this.#onChange();
+        this.#watcher.onChange();
       }
     };
     const onEvent = (/** @type {string} */ name, /** @type {any} */ data) => {
@@ -65,13 +69,32 @@ export class Watch {
         this.loss = `At ${clock(Date.now())} the hub reported that some events are missing here.`;
       }
       if (name === "status") {
+        hasStood = true;
         this.caveat = (data.live && data.trouble) || "";
         tell(data.live ? "" : data.trouble);
       } else {
-        this.#onEvent(name, data);
+        this.#watcher.onEvent(name, data);
       }
     };
-    const onConnection = (/** @type {string | null} */ problem) => problem && tell(`${problem}; trying again`);
-    await follow(parameters, signal, { onEvent, onConnection }).catch((error) => tell(messageOf(error)));
+    const onConnection = (/** @type {string | null} */ problem) => {
+      if (problem) {
+        tell(`${problem}; trying again`);
+      } else if (this.problem && !signal.aborted) {
+        this.#watcher.onDoubt();
+      }
+    };
+    try {
+      await follow(parameters, signal, { onEvent, onConnection });
+    } catch (error) {
+      tell(messageOf(error));
+      if (signal.aborted || !Refusal.isDenial(error)) {
+        return;
+      }
+      if (hasStood) {
+        this.#watcher.onWithdrawn();
+      } else {
+        this.#watcher.onDoubt();
+      }
+    }
   }
 }
