@@ -50,6 +50,7 @@ async fn a_stale_edit_is_refused_and_narrowing_first_shows_what_ends() {
     browser.shows(&subscriber.url).await;
     assert_eq!(topics().await, narrowed["topics"]);
     browser.click_on("Yes, narrow").await;
+    browser.shows("that ends 1 subscription(s)").await;
     subscriber.is_denied().await;
 }
 

@@ -208,11 +208,18 @@ async fn try_act(
     let keys = &services.keys;
     match form.text("action")?.unwrap_or_default() {
         "change" => {
-            let change = KeyForm::read(form)?.change()?;
-            Ok(Outcome::of(
-                "changed",
-                keys.change(&administrator, id, change).await?,
-            ))
+            let change = || KeyForm::read(form)?.change();
+            let mut ended = Vec::new();
+            // One that ends nothing is not asked about.
+            if is_confirmed(form) {
+                ended = keys.ended_by(&administrator, id, change()?).await?;
+            }
+            let key = keys.change(&administrator, id, change()?).await?;
+            let mut outcome = Outcome::of("changed", key);
+            if let Some(done) = outcome.done.as_mut().filter(|_| !ended.is_empty()) {
+                done.detail += &format!("; that ends {} subscription(s)", ended.len());
+            }
+            Ok(outcome)
         }
         "rotate" => {
             let overlap = form.text("overlap")?.map(parse_duration).transpose();
