@@ -37,7 +37,7 @@ struct Listing {
     /// id, lag or silence
     #[arg(long)]
     sort: Option<SubscriptionOrder>,
-    /// An id, or part of a topic or a callback
+    /// An id, or words of a topic or a callback
     search: Option<String>,
 }
 

@@ -29,6 +29,7 @@ pub mod reader;
 pub mod recovery;
 mod renewals;
 pub mod requests;
+mod search;
 pub mod streams;
 pub mod subscriptions;
 mod survey;

@@ -19,6 +19,14 @@ pub struct Listing<T> {
 }
 
 impl<T> Listing<T> {
+    pub(super) fn with_items<U>(self, items: Vec<U>) -> Listing<U> {
+        Listing {
+            items,
+            next: self.next,
+            total: self.total,
+        }
+    }
+
     /// `count` is run unless this page has all.
     pub(super) async fn counted(
         mut self,
@@ -56,6 +64,16 @@ impl PageRequest {
             items: rows,
             next,
             total,
+        }
+    }
+
+    /// The page of a list that is at hand as a whole, with `after` as in `cut_by_offset`.
+    pub(super) fn count_off<T>(self, all: Vec<T>) -> Listing<T> {
+        let total = Some(all.len());
+        let before = self.after.unwrap_or(0).max(0) as usize;
+        Listing {
+            total,
+            ..self.cut_by_offset(all.into_iter().skip(before).collect())
         }
     }
 

@@ -14,9 +14,11 @@ use super::custom_events::CustomEvents;
 use super::obstacle::Obstacle;
 use super::paging::{Listing, PageRequest};
 use super::quotas::{Counted, Quotas, Reservation};
+use super::search::{FIRST_ROWS, Search};
 use super::subscriptions::{Concern, Health, HistoryRecord, SubscriptionRecord, Subscriptions};
 use crate::cluster::Signal;
 use crate::core::Core;
+use crate::model::callback::Callback;
 use crate::model::doubt::Unjudged;
 use crate::model::event::Gap;
 use crate::model::request::{Mode, Request, RequestStatus};
@@ -319,7 +321,7 @@ impl Requests {
         Ok(Some(status))
     }
 
-    /// Newest first. `search` is part of the topic or of the callback.
+    /// Newest first.
     pub async fn list(
         &self,
         observer: &Observer,
@@ -328,13 +330,35 @@ impl Requests {
         page: PageRequest,
     ) -> Result<Listing<RequestRecord>, StoreError> {
         let view = CallbackView::of_operator(&self.core, &self.grants, observer);
-        let requests = view.list_requests(status, search, page.paging()).await?;
-        let listing = page.cut_by_id(requests, |request| request.id.0);
-        if view.own_search(search).is_some() {
-            return Ok(listing);
+        let requests = self.core.store.requests();
+        let read = async |paging| {
+            let mut rows = requests.list(status, paging).await?;
+            for row in &mut rows {
+                let callback = Callback::from_stored(&row.callback);
+                row.callback = view.show(&callback, &row.topic_key).to_owned();
+            }
+            Ok::<_, StoreError>(rows)
+        };
+        let Some(search) = Search::of(search) else {
+            let listing = page.cut_by_id(read(page.paging()).await?, |row| row.id.0);
+            return listing.counted(requests.count_listed(status)).await;
+        };
+        let mut total = 0;
+        let mut found = Vec::new();
+        let mut paging = FIRST_ROWS;
+        loop {
+            let mut rows = read(paging).await?;
+            let Some(last) = rows.last() else { break };
+            paging.past = Some(last.id.0);
+            rows.retain(|row| search.finds(&[&row.topic, row.topic_key.as_str(), &row.callback]));
+            total += rows.len();
+            rows.retain(|row| page.after.is_none_or(|after| row.id.0 < after));
+            found.extend(rows);
+            found.truncate(page.paging().limit);
         }
-        listing
-            .counted(self.core.store.requests().count_listed(status, search))
-            .await
+        Ok(Listing {
+            total: Some(total),
+            ..page.cut_by_id(found, |row| row.id.0)
+        })
     }
 }

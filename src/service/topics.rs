@@ -13,6 +13,7 @@ use super::obstacle::Obstacle;
 use super::paging::{Listing, PageRequest};
 use super::preview::EventRecord;
 use super::quotas::{Counted, Quotas, Reservation, Resource};
+use super::search::{FIRST_ROWS, Search};
 use crate::core::Core;
 use crate::log::{Selector, Span};
 use crate::model::event::Since;
@@ -275,30 +276,30 @@ impl Topics {
         readable
     }
 
-    /// Turns a URL as lists show it, or a part of one, into the same of a topic's key.
-    fn as_stored(&self, search: &str) -> String {
-        let settings = &self.core.settings;
-        let search = search.trim();
-        if search.trim_matches('/') == "feeds" {
-            return FEED_PREFIX.to_owned();
+    /// By name.
+    async fn find(
+        &self,
+        search: &Search,
+        page: PageRequest,
+    ) -> Result<Listing<ListedTopic>, StoreError> {
+        let topics = self.core.store.topics();
+        let mut found = Vec::new();
+        let mut paging = FIRST_ROWS;
+        while let rows @ [.., (last, _)] = topics.keys(paging).await?.as_slice() {
+            let is_found = |topic: &&TopicKey| {
+                search.finds(&[&self.core.settings.url_of(topic), topic.as_str()])
+            };
+            found.extend(rows.iter().map(|(_, key)| key).filter(is_found).cloned());
+            paging.past = Some(*last);
         }
-        let path = search.trim_start_matches('/');
-        let own_url = format!("{}/{path}", settings.base_url());
-        let is_own_path = search.starts_with("/topics/") || path.starts_with("feeds/");
-        if let Ok(topic) = settings.key_of(if is_own_path { &own_url } else { search }) {
-            return topic.to_string();
-        }
-        // A key keeps the escapes of these three.
-        let kept = search
-            .replace("%25", "%2525")
-            .replace("%2B", "%252B")
-            .replace("%23", "%2523");
-        percent_encoding::percent_decode_str(&kept)
-            .decode_utf8_lossy()
-            .into_owned()
+        found.sort();
+        let found = page.count_off(found);
+        let mut items = topics.listed(&found.items).await?;
+        items.sort_by(|one, other| one.row.topic.cmp(&other.row.topic));
+        Ok(found.with_items(items))
     }
 
-    /// By name. `search` is part of the URL, with or without its escapes.
+    /// By name.
     pub async fn list(
         &self,
         observer: &Observer,
@@ -306,9 +307,15 @@ impl Topics {
         page: PageRequest,
     ) -> Result<Listing<TopicRecord>, StoreError> {
         let topics = self.core.store.topics();
-        let search = search.map(|text| self.as_stored(text));
-        let rows = page.cut_by_offset(topics.list(search.as_deref(), page.paging()).await?);
-        let rows = rows.counted(topics.count_listed(search.as_deref())).await?;
+        // A topic's URL can be spelled otherwise than the list has it.
+        let named = search.and_then(|text| self.core.settings.key_of(text.trim()).ok());
+        let rows = match Search::of(named.as_ref().map(TopicKey::as_str).or(search)) {
+            Some(search) => self.find(&search, page).await?,
+            None => {
+                let rows = page.cut_by_offset(topics.list(page.paging()).await?);
+                rows.counted(topics.count("")).await?
+            }
+        };
         let minute_ago = Since::Time(Timestamp::now().minus(Duration::from_secs(60)));
         let last_minute = Span::after(self.core.log.cursor_at(Some(minute_ago)).await?);
         let mut items = Vec::new();

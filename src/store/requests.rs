@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Store;
 use super::error::{Result, StoreError};
-use super::paging::{Paging, containing, feed_with_words};
+use super::paging::Paging;
 use super::sql::{Row, Rows, Sql, Value, json, sql, values};
 use super::subscriptions::{EXISTING_COLUMNS, Existing, read_existing};
 use super::terms::{TERMS_COLUMNS, read_terms, terms_values};
@@ -245,27 +245,26 @@ impl Requests<'_> {
     pub async fn list(
         self,
         status: Option<RequestStatus>,
-        search: Option<&str>,
         paging: Paging,
     ) -> Result<Vec<RequestRecord>> {
-        let statement = select_listed("*", status, search, "AND id < $4 ORDER BY id DESC LIMIT $5");
-        let statement = statement.bind(paging.below()).bind(paging.limit);
+        let statement = sql(
+            "SELECT id, mode, topic_url, topic, callback, status, reason, created_at,
+                 settled_at, subscription_id
+             FROM hub_requests WHERE ($1 IS NULL OR status = $1) AND id < $2
+             ORDER BY id DESC LIMIT $3",
+        )
+        .bind(status.map(RequestStatus::as_str))
+        .bind(paging.below())
+        .bind(paging.limit);
         self.0.lanes.report.run(statement).await?.each(read_record)
     }
 
-    pub async fn count_listed(
-        self,
-        status: Option<RequestStatus>,
-        search: Option<&str>,
-    ) -> Result<usize> {
-        let statement = select_listed("count(*) AS total", status, search, "");
-        self.0
-            .lanes
-            .report
-            .run(statement)
-            .await?
-            .one()?
-            .count("total")
+    pub async fn count_listed(self, status: Option<RequestStatus>) -> Result<usize> {
+        let statement =
+            sql("SELECT count(*) AS total FROM hub_requests WHERE $1 IS NULL OR status = $1")
+                .bind(status.map(RequestStatus::as_str));
+        let rows = self.0.lanes.report.run(statement).await?;
+        rows.one()?.count("total")
     }
 
     /// Forgets old outcomes, but keeps the status URL of each subscription's latest request.
@@ -298,23 +297,6 @@ pub(super) fn settle(id: RequestId, status: RequestStatus, reason: Option<&str>)
     .bind(status.as_str())
     .bind(reason.map(|reason| one_line(reason, MAX_REASON)))
     .bind(Timestamp::now())
-}
-
-/// `rest` can use `$4` on.
-fn select_listed(
-    columns: &str,
-    status: Option<RequestStatus>,
-    search: Option<&str>,
-    rest: &str,
-) -> Sql {
-    sql(format!(
-        "SELECT {columns} FROM hub_requests WHERE ($1 IS NULL OR status = $1)
-           AND (lower(topic_url || ' ' || topic || ' ' || callback) LIKE lower($2) ESCAPE '!'
-                OR lower(topic) LIKE lower($3) ESCAPE '!') {rest}"
-    ))
-    .bind(status.map(RequestStatus::as_str))
-    .bind(containing(search))
-    .bind(feed_with_words(search))
 }
 
 fn read_record(row: &Row) -> Result<RequestRecord> {

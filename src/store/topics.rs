@@ -4,14 +4,11 @@ use std::time::Duration;
 
 use super::Store;
 use super::error::Result;
-use super::paging::{Paging, containing, feed_with_words};
+use super::paging::Paging;
 use super::sql::{Row, Rows, Sql, sql, values};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::model::word::word_enum;
-
-const IS_FOUND: &str =
-    "lower(topic) LIKE lower($1) ESCAPE '!' OR lower(topic) LIKE lower($2) ESCAPE '!'";
 
 /// Outlasts a search for unused topics that began before a request or a subscription named it.
 pub const BRIEF_HOLD: Duration = Duration::from_secs(2);
@@ -194,40 +191,28 @@ impl Topics<'_> {
     }
 
     /// By name. `paging.past` is how many to skip.
-    pub async fn list(self, search: Option<&str>, paging: Paging) -> Result<Vec<ListedTopic>> {
-        let statement = sql(format!(
-            "SELECT *,
-                 (SELECT count(*) FROM hub_subscriptions AS s WHERE s.topic_hash = page.topic_hash)
-                     AS members
-             FROM (SELECT * FROM hub_topics WHERE {IS_FOUND} ORDER BY topic LIMIT $3 OFFSET $4) AS page
-             ORDER BY topic"
-        ))
-        .bind(containing(search))
-        .bind(feed_with_words(search))
-        .bind(paging.limit)
-        .bind(paging.past.unwrap_or(0).max(0));
-        self.0.lanes.report.run(statement).await?.each(|row| {
-            Ok(ListedTopic {
-                row: read_topic(row)?,
-                subscriptions: row.count("members")?,
-            })
-        })
+    pub async fn list(self, paging: Paging) -> Result<Vec<ListedTopic>> {
+        let statement = select_listed("ORDER BY topic LIMIT $1 OFFSET $2")
+            .bind(paging.limit)
+            .bind(paging.past.unwrap_or(0).max(0));
+        self.0.lanes.report.run(statement).await?.each(read_listed)
     }
 
-    pub async fn count_listed(self, search: Option<&str>) -> Result<usize> {
-        let statement = sql(format!(
-            "SELECT count(*) AS total FROM hub_topics WHERE {IS_FOUND}"
-        ));
-        let statement = statement
-            .bind(containing(search))
-            .bind(feed_with_words(search));
-        self.0
-            .lanes
-            .report
-            .run(statement)
-            .await?
-            .one()?
-            .count("total")
+    /// Those that still exist, in no order.
+    pub async fn listed(self, topics: &[TopicKey]) -> Result<Vec<ListedTopic>> {
+        let statement = select_listed("WHERE topic_hash IN ({rows})")
+            .column(topics.iter().map(TopicKey::hash64));
+        self.0.lanes.report.run(statement).await?.each(read_listed)
+    }
+
+    /// In the order of their hashes, which are the ids of `paging`.
+    pub async fn keys(self, paging: Paging) -> Result<Vec<(i64, TopicKey)>> {
+        let statement = sql("SELECT topic_hash, topic FROM hub_topics
+             WHERE topic_hash > $1 ORDER BY topic_hash LIMIT $2")
+        .bind(paging.above())
+        .bind(paging.limit);
+        let rows = self.0.lanes.report.run(statement).await?;
+        rows.each(|row| Ok((row.get("topic_hash")?, row.topic()?)))
     }
 
     pub async fn mark_subscribed(self, topics: &[TopicKey]) -> Result<()> {
@@ -249,4 +234,21 @@ impl Topics<'_> {
         .bind(Timestamp::now());
         self.0.lanes.write.execute(statement).await
     }
+}
+
+/// `picking` follows the table's name.
+fn select_listed(picking: &str) -> Sql {
+    sql(format!(
+        "SELECT *,
+             (SELECT count(*) FROM hub_subscriptions AS s WHERE s.topic_hash = page.topic_hash)
+                 AS members
+         FROM (SELECT * FROM hub_topics {picking}) AS page ORDER BY topic"
+    ))
+}
+
+fn read_listed(row: &Row) -> Result<ListedTopic> {
+    Ok(ListedTopic {
+        row: read_topic(row)?,
+        subscriptions: row.count("members")?,
+    })
 }

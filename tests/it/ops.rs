@@ -154,6 +154,7 @@ on_both_stores!(
             ("!", Some("wow!")),
             (" AXB ", Some("axb")),
             ("zürich", Some("Z%C3%BCrich")),
+            ("RICH ZÜ", Some("Z%C3%BCrich")),
             ("\\", None),
             ("a\0b", None),
         ] {

@@ -213,13 +213,6 @@ impl Feed {
         })
     }
 
-    /// The words of a search, as a key would have them.
-    pub fn words_in_key(search: &str) -> impl Iterator<Item = String> {
-        search
-            .split_whitespace()
-            .map(|word| utf8_percent_encode(word, ESCAPED).to_string())
-    }
-
     /// False if the key is certainly not that of a feed with a viewer.
     pub fn may_be_narrowed(key: &TopicKey) -> bool {
         key.as_str().contains(VIEWER_MARK)

@@ -15,6 +15,7 @@ mod survey;
 mod waiting;
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -23,6 +24,7 @@ pub use actions::{Action, Done, Notice};
 pub use advice::Offer;
 use audience::Audience;
 pub use diagnosis::{Concern, Health};
+use record::receiver_of;
 pub use record::{HistoryRecord, SubscriptionRecord};
 pub use replay::ReplayPlan;
 use serde::Serialize;
@@ -36,6 +38,7 @@ use super::callback_view::CallbackView;
 use super::obstacle::Obstacle;
 use super::paging::{Listing, PageRequest};
 use super::preview::{EventRecord, PREVIEW_BYTES};
+use super::search::{FIRST_ROWS, Search};
 use crate::core::Core;
 use crate::log::Span;
 use crate::model::event::{Event, Position, Since};
@@ -80,7 +83,8 @@ pub struct SetAsideRecord {
 
 /// How a list is picked and sorted, beyond what the store can do.
 #[derive(Clone, Copy)]
-pub struct Arrangement {
+pub struct Arrangement<'a> {
+    pub search: Option<&'a str>,
     pub order: SubscriptionOrder,
     pub only_needing_attention: bool,
 }
@@ -135,23 +139,23 @@ impl Subscriptions {
         .await
     }
 
-    /// Its pages are counted off, so a subscription can move from one to another between two calls.
+    /// Unless it is by id, its pages are counted off, so a subscription can move from one to another
+    /// between two calls.
     pub async fn list_arranged(
         &self,
         inspector: &Inspector,
         mut filter: SubscriptionFilter<'_>,
-        arrangement: Arrangement,
+        arrangement: Arrangement<'_>,
         page: PageRequest,
     ) -> Result<Listing<SubscriptionRecord>, SubscriptionError> {
         let Arrangement {
+            search,
             order,
             only_needing_attention,
         } = arrangement;
         let view = self.view_of(inspector);
-        let own_search = view.own_search(filter.search);
-        if own_search.is_some() {
-            filter.search = None;
-        } else if order == SubscriptionOrder::Id && !only_needing_attention {
+        let search = Search::of(search);
+        if search.is_none() && order == SubscriptionOrder::Id && !only_needing_attention {
             return Ok(self.list(inspector, filter, page).await?);
         }
         filter.owner = inspector.only_of().or(filter.owner);
@@ -167,8 +171,8 @@ impl Subscriptions {
         let _turn = self.turn_of(inspector).await?;
         let subscriptions = self.core.store.subscriptions();
         let mut ids = subscriptions.ids(filter, order).await?;
-        if let Some(search) = &own_search {
-            let found = view.find_subscriptions(filter, search).await?;
+        if let Some(search) = &search {
+            let found = self.find(view, filter, search).await?;
             ids.retain(|id| found.contains(id));
         }
         let finding = |id: &SubscriptionId| survey.as_ref()?.findings.get(id);
@@ -178,18 +182,43 @@ impl Subscriptions {
         if order == SubscriptionOrder::Lag {
             ids.sort_by_cached_key(|id| Reverse(finding(id).map_or(0, |it| it.lag)));
         }
-        let skipped = page.after.unwrap_or(0).max(0) as usize;
-        let total = Some(ids.len());
-        let ids = page.cut_by_offset(ids.into_iter().skip(skipped).collect());
+        let ids = match order {
+            SubscriptionOrder::Id => {
+                let total = Some(ids.len());
+                ids.retain(|id| page.after.is_none_or(|after| id.0 > after));
+                Listing {
+                    total,
+                    ..page.cut_by_id(ids, |id| id.0)
+                }
+            }
+            SubscriptionOrder::Lag | SubscriptionOrder::Silence => page.count_off(ids),
+        };
         let rows = subscriptions.listed(&ids.items).await?;
-        Ok(Listing {
-            items: record::describe(&self.core, &self.sources, view, rows, |row| {
-                self.audience(inspector, row)
-            })
-            .await?,
-            next: ids.next,
-            total,
-        })
+        let audience = |row: &Subscription| self.audience(inspector, row);
+        let records = record::describe(&self.core, &self.sources, view, rows, audience).await?;
+        Ok(ids.with_items(records))
+    }
+
+    /// The id that the search names, and those that it finds among the ones that pass the filter.
+    async fn find(
+        &self,
+        view: CallbackView<'_>,
+        filter: SubscriptionFilter<'_>,
+        search: &Search,
+    ) -> Result<HashSet<SubscriptionId>, StoreError> {
+        let subscriptions = self.core.store.subscriptions();
+        let mut found = HashSet::from_iter(search.subscription());
+        let mut paging = FIRST_ROWS;
+        while let rows @ [.., last] = subscriptions.urls(filter, paging).await?.as_slice() {
+            for row in rows {
+                let receiver = receiver_of(view.show(&row.callback, &row.topic));
+                if search.finds(&[&row.topic_url, row.topic.as_str(), receiver]) {
+                    found.insert(row.id);
+                }
+            }
+            paging.past = Some(last.id.0);
+        }
+        Ok(found)
     }
 
     /// `None` while a large hub's first is being made.

@@ -132,7 +132,7 @@ impl SubscriptionRecord {
 
     /// What stands for it in a list.
     pub fn receiver(&self) -> &str {
-        if self.pull { "a pull" } else { &self.callback }
+        receiver_of(&self.callback)
     }
 
     pub fn waiting(&self) -> EventCount {
@@ -140,6 +140,15 @@ impl SubscriptionRecord {
             events: self.lag,
             is_capped: self.lag_capped,
         }
+    }
+}
+
+/// What lists have in the place of the callback.
+pub(super) fn receiver_of(callback: &str) -> &str {
+    if callback.is_empty() {
+        "a pull"
+    } else {
+        callback
     }
 }
 

@@ -12,7 +12,7 @@ use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::model::word::word_enum;
 use crate::store::error::Result;
-use crate::store::paging::{Paging, containing, feed_with_words};
+use crate::store::paging::Paging;
 use crate::store::sql::{Rows, Sql, sql};
 
 /// As `Subscription::standing` has it, with the time as `$1`.
@@ -29,8 +29,6 @@ pub struct SubscriptionFilter<'f> {
     pub standing: Option<Standing>,
     pub topic: Option<&'f TopicKey>,
     pub owner: Option<KeyId>,
-    /// Its id, or part of its topic or of its callback.
-    pub search: Option<&'f str>,
 }
 
 pub struct ListedSubscription {
@@ -66,25 +64,18 @@ word_enum! {
 const SET_ASIDE: &str = "(SELECT count(*) FROM hub_set_aside WHERE subscription_id = hub_subscriptions.id) AS set_aside";
 
 impl SubscriptionFilter<'_> {
-    /// `rest` follows the conditions, and can use `$10` on.
+    /// `rest` follows the conditions, and can use `$7` on.
     fn select(self, columns: &str, rest: &str) -> Sql {
         // Written out, since an index is chosen by the statement's text.
         let is_owned = match self.owner {
-            Some(_) => "owner = $8",
-            None => "$8 IS NULL",
+            Some(_) => "owner = $6",
+            None => "$6 IS NULL",
         };
-        let search = self
-            .search
-            .unwrap_or_default()
-            .trim()
-            .trim_start_matches('#');
         sql(format!(
             "SELECT {columns} FROM hub_subscriptions
              WHERE id BETWEEN $2 AND $3
                AND ($4 IS NULL OR {STANDING} = $4)
                AND ($5 IS NULL OR topic = $5) AND {is_owned}
-               AND (lower(topic_url || ' ' || topic || ' ' || callback) LIKE lower($6) ESCAPE '!'
-                    OR lower(topic) LIKE lower($9) ESCAPE '!' OR id = $7)
              {rest}"
         ))
         .bind(Timestamp::now())
@@ -92,10 +83,7 @@ impl SubscriptionFilter<'_> {
         .bind(self.id.map_or(i64::MAX, |id| id.0))
         .bind(self.standing.map(Standing::as_str))
         .bind(self.topic)
-        .bind(containing(self.search))
-        .bind(search.parse::<i64>().unwrap_or(0))
         .bind(self.owner)
-        .bind(feed_with_words(self.search))
     }
 }
 
@@ -108,7 +96,7 @@ impl Subscriptions<'_> {
     ) -> Result<Vec<ListedSubscription>> {
         let statement = filter.select(
             &format!("{COLUMNS}, {SET_ASIDE}"),
-            "AND id > $10 ORDER BY id LIMIT $11",
+            "AND id > $7 ORDER BY id LIMIT $8",
         );
         self.load_listed(statement.bind(paging.above()).bind(paging.limit))
             .await
@@ -132,7 +120,7 @@ impl Subscriptions<'_> {
     ) -> Result<Vec<SubscriptionUrls>> {
         let statement = filter.select(
             "id, topic_url, topic, callback",
-            "AND id > $10 ORDER BY id LIMIT $11",
+            "AND id > $7 ORDER BY id LIMIT $8",
         );
         let statement = statement.bind(paging.above()).bind(paging.limit);
         self.0.lanes.report.run(statement).await?.each(|row| {

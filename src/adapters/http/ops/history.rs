@@ -24,7 +24,7 @@ use crate::service::requests::RequestRecord;
 pub struct RequestQuery {
     #[param(value_type = Option<RequestStatus>)]
     pub status: Option<String>,
-    /// Only those whose topic or callback contains this text.
+    /// Only those whose topic or callback has all of these words, in any case and with or without escapes.
     pub q: Option<String>,
 }
 

@@ -28,7 +28,8 @@ pub struct SubscriptionQuery {
     pub state: Option<String>,
     /// Only those to this topic URL.
     pub topic: Option<String>,
-    /// Only the one with this id, and those whose topic or callback contains this text.
+    /// Only the one with this id, and those whose topic or callback has all of these words, in any case and
+    /// with or without escapes. `pull` finds the pulls.
     pub q: Option<String>,
     /// Only those of the key with this id.
     #[param(value_type = Option<i64>)]
@@ -53,9 +54,9 @@ impl SubscriptionQuery {
             owner: filters::parse("owner", self.owner.as_deref())?.map(KeyId),
             standing: filters::parse("state", self.state.as_deref())?,
             topic: topic.as_ref(),
-            search: self.q.as_deref(),
         };
         let arrangement = Arrangement {
+            search: self.q.as_deref(),
             order: filters::parse("sort", self.sort.as_deref())?.unwrap_or(SubscriptionOrder::Id),
             only_needing_attention: filters::parse("attention", self.attention.as_deref())?
                 .unwrap_or(false),

@@ -16,7 +16,7 @@ use crate::service::topics::TopicRecord;
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct TopicQuery {
-    /// Only those whose URL, with its escapes decoded, contains this text.
+    /// Only those whose URL has all of these words, in any case and with or without escapes.
     pub q: Option<String>,
 }
 

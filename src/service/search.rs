@@ -1,0 +1,77 @@
+//! The search of the lists of subscriptions, requests and topics.
+//!
+//! It runs here, and not in the store, which can neither decode a URL nor, in SQLite, fold the case
+//! of more than ASCII. The store also knows the parts of callbacks that a caller may not see, and
+//! would confirm guesses at them by its result or by the time that it takes.
+
+use percent_encoding::percent_decode_str;
+
+use crate::model::subscription::SubscriptionId;
+use crate::store::Paging;
+
+/// The rows that are read from the store at once.
+pub const FIRST_ROWS: Paging = Paging {
+    past: None,
+    limit: 2000,
+};
+
+/// Finds what has all of its words, in any order, case or escaping.
+pub struct Search {
+    words: Vec<String>,
+}
+
+impl Search {
+    /// `None` if nothing was typed.
+    pub fn of(typed: Option<&str>) -> Option<Self> {
+        let text = as_read(typed?);
+        let words: Vec<_> = text.split_whitespace().map(str::to_owned).collect();
+        (!words.is_empty()).then_some(Self { words })
+    }
+
+    pub fn subscription(&self) -> Option<SubscriptionId> {
+        let [word] = self.words.as_slice() else {
+            return None;
+        };
+        let number = word.trim_start_matches('#').parse();
+        number.ok().map(SubscriptionId)
+    }
+
+    pub fn finds(&self, texts: &[&str]) -> bool {
+        let text = as_read(&texts.join(" "));
+        self.words.iter().all(|word| text.contains(word))
+    }
+}
+
+/// A URL as a person would read it out. A query has `+` for a space, OData doubles an apostrophe, and
+/// a phone's keyboard curls it.
+fn as_read(text: &str) -> String {
+    let text = text.replace('+', " ");
+    let decoded = percent_decode_str(&text).decode_utf8_lossy();
+    decoded.to_lowercase().replace('’', "'").replace("''", "'")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_feed_is_found_by_the_words_of_its_filter_however_they_are_typed() {
+        let feed =
+            "http://hub/feeds/default?datastreams=name%20eq%20%27O%27%27Brien%20%C3%9Cberlingen%27";
+        let finds = |typed| Search::of(Some(typed)).unwrap().finds(&[feed, "a pull"]);
+        for typed in [
+            "O'Brien",
+            "o’brien",
+            "'O''Brien",
+            "überlingen PULL",
+            "datastreams=name+eq+%27O",
+            feed,
+        ] {
+            assert!(finds(typed), "{typed}");
+        }
+        for typed in ["O'Brian", "brien webhook", "%", "o_brien"] {
+            assert!(!finds(typed), "{typed}");
+        }
+        assert!(Search::of(Some(" \t")).is_none());
+    }
+}
