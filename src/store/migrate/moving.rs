@@ -18,7 +18,7 @@ use crate::store::{SQLITE_FILE, Store};
 const ROWS_AT_ONCE: usize = 5000;
 const BYTES_AT_ONCE: usize = 4 << 20;
 /// Other tables refer to these.
-const FIRST: [&str; 2] = ["hub_topics", "hub_subscriptions"];
+const FIRST: [&str; 3] = ["hub_incidents", "hub_topics", "hub_subscriptions"];
 /// Triggers fill the last two.
 const NOT_COPIED: [&str; 4] = [
     "hub_migrations",

@@ -16,6 +16,10 @@ async fn a_store_moves_to_postgres_whole_and_no_hub_starts_on_less() {
     subscriber.answer(503);
     world.broker.publish(TOPIC, numbered(0..5)).await;
     world.shows(&subscriber, "lag", 5).await;
+    let choosy = world.subscribe("other", &[]).await;
+    world.set_aside(&choosy, "other", "7").await;
+    let set_aside = format!("{}/set-aside", world.path_of(&choosy).await);
+    world.ops(http::Method::DELETE, &set_aside, None).await;
     let target = Database::on_shared_server().await;
     let url = target.url();
     let move_store = ["move-store", "--to", &url];
@@ -46,6 +50,7 @@ async fn a_store_moves_to_postgres_whole_and_no_hub_starts_on_less() {
     assert!(world.key("Another", json!({})).await.id > key.id);
     assert_mentions(world.run_ok(&move_store).await, "nothing was copied");
     assert_eq!(world.count("hub_keys").await, 2);
+    assert_eq!(world.count("hub_discarded").await, 1);
 
     hub.stop().await;
     world.set(&[("DATABASE_URL", "")]);
