@@ -26,7 +26,7 @@ use crate::service::Services;
 use crate::service::access::Caller;
 use crate::service::output::{Encoding, Output, is_line_break};
 use crate::service::streams::Interruption;
-use crate::service::streams::supply::{self, Trouble};
+use crate::service::streams::supply::{self, Inflow};
 use crate::service::streams::{Start, Stream};
 use crate::telemetry::warn_store_failed;
 use crate::websub::form::{BadRequest, Form, invalid};
@@ -184,7 +184,7 @@ struct Encoder {
 
 struct StatusReport {
     due_at: Instant,
-    told: Option<Trouble>,
+    told: Option<Inflow>,
 }
 
 impl Encoder {
@@ -243,10 +243,10 @@ impl Encoder {
         let Some(status) = &mut self.status else {
             return;
         };
-        let trouble = self.stream.trouble().await;
+        let inflow = self.stream.inflow().await;
         status.due_at = Instant::now() + supply::LOOK_EVERY;
-        if let Some(trouble) = trouble.filter(|it| status.told.replace(*it) != Some(*it)) {
-            let data = json!({"live": supply::is_live(trouble), "trouble": trouble});
+        if let Some(inflow) = inflow.filter(|it| status.told.replace(*it) != Some(*it)) {
+            let data = json!({"live": inflow.is_live(), "trouble": inflow.trouble()});
             self.stream
                 .output
                 .text(format!("event: status\ndata: {data}\n\n"));

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use open::{Full, OpenStream, OpenStreams, Slot};
-use supply::{Supply, Trouble};
+use supply::{Inflow, Supply};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
@@ -302,7 +302,7 @@ impl Stream {
     }
 
     /// `None` while that is not known.
-    pub async fn trouble(&self) -> Option<Trouble> {
+    pub async fn inflow(&self) -> Option<Inflow> {
         self.supply.of(&self.slot.stream.topic).await
     }
 

@@ -334,3 +334,17 @@ async fn names_are_found_as_a_keyboard_has_them_and_further_suggestions_are_coun
     browser.fill("q", "well").await;
     browser.shows_in("#suggestions", "more, as you type").await;
 }
+
+#[tokio::test]
+async fn it_stays_live_while_deletes_are_held_and_says_so() {
+    let town = town().await;
+    let browser = town.visit("").await;
+    browser.shows_in("#watching", "Live.").await;
+    let stored = town.frost.observe_many(&town.west, 0..20);
+    browser.shows_in("#plots", "19 m").await;
+    town.world.holds(1, "hub_ledger").await;
+    town.frost.delete_many(&stored);
+    browser
+        .shows_in("#watching", "Live, but entities have vanished")
+        .await;
+}
