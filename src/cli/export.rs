@@ -10,7 +10,7 @@ use reqwest::Response;
 
 use super::moments::local_since;
 use super::remote::{Remote, query};
-use crate::adapters::http::ops::export::Format;
+use crate::adapters::http::ops::export::{COLLECTED_SINCE, Format, NOT_COLLECTED};
 use crate::model::change::Changes;
 use crate::model::event::Since;
 use crate::settings::Settings;
@@ -59,11 +59,19 @@ pub async fn run(options: Options, settings: &Settings) -> anyhow::Result<()> {
     let hub = options.remote.connect(settings)?;
     let path = format!("/ops/export?{selection}");
     let response = hub.send(Method::GET, &path, None).await?;
-    if let Some(header) = response.headers().get("x-hub-gap")
-        && let Ok(gap) = header.to_str()
-    {
+    let header = |name| response.headers().get(name)?.to_str().ok();
+    if let Some(gap) = header("x-hub-gap") {
         eprintln!(
             "Retention has trimmed some of this topic's events among positions {gap}, or a restore may have lost some."
+        );
+    }
+    if let Some(since) = header(COLLECTED_SINCE) {
+        let reader = match since {
+            NOT_COLLECTED => "has none".to_owned(),
+            _ => format!("has had one without a break only since {since}"),
+        };
+        eprintln!(
+            "The hub stores a topic only while it has a reader, and this one {reader}. `mirror` also gets what the publisher has from before."
         );
     }
     copy_to_stdout(response, Progress::new(format)).await

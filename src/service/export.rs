@@ -13,8 +13,10 @@ use crate::log::{Selector, Span};
 use crate::model::change::Changes;
 use crate::model::event::{Event, Gap, Position, Since};
 use crate::model::key::Key;
+use crate::model::shortfall::Shortfall;
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
+use crate::publisher::history::not_collected;
 use crate::store::StoreError;
 use crate::websub::terms::{UnservedTopic, served_topic};
 
@@ -111,6 +113,7 @@ impl Exports {
         log.wait_for(end).await;
         Ok(Export {
             gap: log.lost_after(&Selector::of(&source.topic), cursor).await?,
+            collected: self.collected(&source.topic, range.since, cursor).await?,
             core: Arc::clone(&self.core),
             key: observer.key().cloned(),
             reader: EventReader::new(&self.core, source, cursor)
@@ -121,11 +124,41 @@ impl Exports {
             end,
         })
     }
+
+    /// `cursor` is the position that `since` leads to.
+    async fn collected(
+        &self,
+        topic: &TopicKey,
+        since: Option<Since>,
+        cursor: Position,
+    ) -> Result<Collected, StoreError> {
+        if !topic.is_hosted() && self.core.store.topics().get(topic).await?.is_none() {
+            return Ok(Collected::NotNow);
+        }
+        let Some(since) = since else {
+            return Ok(Collected::AsAsked);
+        };
+        Ok(
+            match not_collected(&self.core, topic, since, cursor).await? {
+                Some(Shortfall::NotCollected { before, .. }) => Collected::Since(before),
+                _ => Collected::AsAsked,
+            },
+        )
+    }
+}
+
+/// The hub stores a publisher's topic only while it has a reader.
+pub enum Collected {
+    AsAsked,
+    /// Without a break, and that is later than the range begins.
+    Since(Timestamp),
+    NotNow,
 }
 
 pub struct Export {
     /// What retention or a restore had taken when the export began.
     pub gap: Option<Gap>,
+    pub collected: Collected,
     pub output: Output,
     core: Arc<Core>,
     /// As it was when the export was allowed.

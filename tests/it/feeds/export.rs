@@ -52,3 +52,20 @@ async fn an_alarm_has_the_columns_of_the_observation_that_raised_it() {
     let (id, time) = (&sent["@iot.id"], &sent["phenomenonTime"]);
     assert_mentions(&text, &format!(r#""{id}","{gauge}",{time},"4","#));
 }
+
+#[tokio::test]
+async fn an_export_says_if_its_feed_had_no_reader_for_some_of_its_time() {
+    let mut world = World::new(Store::Sqlite).await;
+    frost(&mut world).datastream("gauge");
+    let _hub = world.start().await;
+    let feed = feed(&world, &[]);
+    let warning = async |since: &str| {
+        let output = world.run(&["export", &feed, "--since", since]).await;
+        assert!(output.status.success());
+        String::from_utf8(output.stderr).unwrap()
+    };
+    assert_mentions(warning("1h").await, "this one has none");
+    world.subscribe(&feed, &[]).await;
+    assert_mentions(warning("1h").await, "without a break only since");
+    assert_eq!(warning(&jiff::Timestamp::now().to_string()).await, "");
+}

@@ -22,8 +22,11 @@ use crate::model::event::Event;
 use crate::model::word::word_enum;
 use crate::service::Services;
 use crate::service::access::Observer;
-use crate::service::export::{BrokenOff, Export, Range};
+use crate::service::export::{BrokenOff, Collected, Export, Range};
 use crate::service::output::{Encoding, Output};
+
+pub const COLLECTED_SINCE: &str = "x-hub-collected-since";
+pub const NOT_COLLECTED: &str = "none";
 
 const BASE64: Encoding = Encoding::Base64 { padding: '=' };
 const CSV_COLUMNS: &str = "id,sequence,time,topic,content_type,data,data_base64";
@@ -50,6 +53,9 @@ pub struct Selection {
 }
 
 /// A topic's stored events in log order. `X-Hub-Gap` says if retention or a restore has taken some.
+///
+/// A publisher's topic is stored only while it has a reader. `X-Hub-Collected-Since` is `none` if it has
+/// none now, and otherwise says from when it has had one, if that is later than `since`.
 #[utoipa::path(
     get,
     path = "/ops/export",
@@ -76,13 +82,19 @@ pub async fn export(
 
     let content_type = [(CONTENT_TYPE, format.content_type())];
     let gap = export.gap.map(|gap| [("x-hub-gap", gap.to_string())]);
+    let collected_since = match export.collected {
+        Collected::AsAsked => None,
+        Collected::Since(time) => Some(time.to_string()),
+        Collected::NotNow => Some(NOT_COLLECTED.to_owned()),
+    };
+    let collected_since = collected_since.map(|value| [(COLLECTED_SINCE, value)]);
     let encoder = Encoder {
         services,
         export,
         format,
         has_change_column: changes.is_some(),
     };
-    Ok((content_type, gap, encoder.into_body()).into_response())
+    Ok((content_type, gap, collected_since, encoder.into_body()).into_response())
 }
 
 /// Turns an export into the chunks of a reply.
