@@ -5,6 +5,8 @@
 //! would confirm guesses at them by its result or by the time that it takes.
 
 use percent_encoding::percent_decode_str;
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
 
 use crate::model::subscription::SubscriptionId;
 use crate::store::Paging;
@@ -15,7 +17,7 @@ pub const FIRST_ROWS: Paging = Paging {
     limit: 2000,
 };
 
-/// Finds what has all of its words, in any order, case or escaping.
+/// Finds what has all of its words, in any order, case or escaping, and with or without accents.
 pub struct Search {
     words: Vec<String>,
 }
@@ -23,7 +25,12 @@ pub struct Search {
 impl Search {
     /// `None` if nothing was typed.
     pub fn of(typed: Option<&str>) -> Option<Self> {
-        let text = as_read(typed?);
+        let mut text = typed?.to_owned();
+        if text.contains('=') {
+            // It is a query, where that is a space.
+            text = text.replace('+', " ");
+        }
+        let text = as_read(&text).replace(['"', '“', '”', '„'], " ");
         let words: Vec<_> = text.split_whitespace().map(str::to_owned).collect();
         (!words.is_empty()).then_some(Self { words })
     }
@@ -42,12 +49,15 @@ impl Search {
     }
 }
 
-/// A URL as a person would read it out. A query has `+` for a space, OData doubles an apostrophe, and
-/// a phone's keyboard curls it.
+/// A URL as a person would read it out. OData doubles an apostrophe, and a phone's keyboard curls it.
 fn as_read(text: &str) -> String {
-    let text = text.replace('+', " ");
-    let decoded = percent_decode_str(&text).decode_utf8_lossy();
-    decoded.to_lowercase().replace('’', "'").replace("''", "'")
+    let mut text = percent_decode_str(text).decode_utf8_lossy();
+    if !text.is_ascii() {
+        let bare = text.nfkd().filter(|it| !is_combining_mark(*it));
+        text = String::from_iter(bare).replace('’', "'").into();
+    }
+    // Capitals have no ß, and one sigma.
+    text.to_uppercase().replace("''", "'")
 }
 
 #[cfg(test)]
@@ -56,20 +66,21 @@ mod tests {
 
     #[test]
     fn a_feed_is_found_by_the_words_of_its_filter_however_they_are_typed() {
-        let feed =
-            "http://hub/feeds/default?datastreams=name%20eq%20%27O%27%27Brien%20%C3%9Cberlingen%27";
+        let feed = "http://hub/feeds/default?datastreams=name%20eq%20%27O%27%27Brien%20%C3%9Cberlingen%20Stra%C3%9Fe%27";
         let finds = |typed| Search::of(Some(typed)).unwrap().finds(&[feed, "a pull"]);
         for typed in [
             "O'Brien",
             "o’brien",
             "'O''Brien",
             "überlingen PULL",
+            "u\u{308}berlingen",
+            "\"uberlingen STRASSE\"",
             "datastreams=name+eq+%27O",
             feed,
         ] {
             assert!(finds(typed), "{typed}");
         }
-        for typed in ["O'Brian", "brien webhook", "%", "o_brien"] {
+        for typed in ["O'Brian", "brien webhook", "%", "o_brien", "o++"] {
             assert!(!finds(typed), "{typed}");
         }
         assert!(Search::of(Some(" \t")).is_none());
