@@ -155,13 +155,10 @@ impl Traces {
         }
         let view = CallbackView::of(core, &self.grants, inspector);
         let found = deliveries::of(core, &events, audience, view).await?;
-        let is_in_feeds = events.iter().any(|event| event.topic.is_feed());
         let mut items = Vec::new();
         for (event, deliveries) in events.into_iter().map(Arc::new).zip(found.by_event) {
             let only_for_feeds = deliveries.is_empty() && find::is_for_feeds(core, &event);
-            if (audience.owner.is_some() && deliveries.is_empty())
-                || (only_for_feeds && is_in_feeds)
-            {
+            if audience.owner.is_some() && deliveries.is_empty() {
                 continue;
             }
             items.push(EventTrace {
@@ -175,6 +172,10 @@ impl Traces {
                 change: event.change,
                 deliveries,
             });
+        }
+        // Alone, it still shows that the hub has the event.
+        if !items.iter().all(|it| it.only_for_feeds) {
+            items.retain(|it| !it.only_for_feeds);
         }
         Ok(Trace {
             truncated: found.is_truncated || (is_truncated && !items.is_empty()),

@@ -103,6 +103,7 @@ async fn the_console_accepts_a_loss_once_that_is_confirmed() {
     browser.shows("No deletes of default are sent").await;
     browser.click("[name=confirmed]").await;
     browser.click_on("Accept the loss").await;
+    browser.shows("accepted the loss at default").await;
     mirror.receives(130).await;
 }
 

@@ -205,6 +205,8 @@ async fn every_page_shows_markup_as_text_keeps_its_csp_and_fits_a_phone() {
         .await;
     world.shows(&stored, "state", "inactive").await;
     world.denial(&format!("{topic}?$top=1"), &[]).await;
+    let long_name = "Landesanstalt für Umwelt Baden-Württemberg (Hochwasser)";
+    world.key(long_name, json!({})).await;
 
     let browser = Browser::signed_in(&world, OPS_TOKEN).await;
     let search = "subscriptions?q=%22%3E%3Cimg+id%3Dinjected%3E";

@@ -27,8 +27,7 @@ use crate::service::Services;
 pub fn routes() -> Router<Arc<Services>> {
     Router::new()
         .route("/console", get(overview::show))
-        .route("/console/accept-loss", post(overview::accept_loss))
-        .route("/console/", get(overview::show).post(overview::acknowledge))
+        .route("/console/", get(overview::show).post(overview::act))
         .route(
             "/console/sign-in",
             get(session::show_sign_in).post(session::sign_in),

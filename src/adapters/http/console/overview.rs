@@ -6,21 +6,23 @@ use std::sync::Arc;
 use askama::Template;
 use axum::body::Body;
 use axum::extract::{Query, State};
-use axum::response::{IntoResponse, Redirect};
 use bytesize::ByteSize;
 use http::HeaderMap;
 use serde::Deserialize;
 
 use super::charts::{Chart, charts};
+use super::confirmation::is_confirmed;
 use super::session::SignedIn;
 use crate::adapters::http::pages::{Frame, render};
 use crate::adapters::http::problem::{Problem, Reply};
 use crate::model::time::Timestamp;
 use crate::service::Services;
+use crate::service::access::Administrator;
 use crate::service::health::{LogReach, NodeRecord, Period, PublisherRecord};
 use crate::service::incidents::{IncidentFilter, IncidentRecord};
 use crate::service::paging::{Listing, PageRequest};
-use crate::service::subscriptions::{Concern, Health, StateCount, Survey};
+use crate::service::subscriptions::{Concern, Done, Health, StateCount, Survey};
+use crate::websub::form::Form;
 
 const INCIDENTS_SHOWN: usize = 5;
 
@@ -33,6 +35,7 @@ pub struct View {
 #[template(path = "overview.html")]
 struct OverviewPage {
     frame: Frame,
+    done: Option<Done>,
     attention: Vec<Notice>,
     unseen_loss_at: Option<Timestamp>,
     surveyed_at: Option<Timestamp>,
@@ -77,6 +80,10 @@ pub async fn show(
     State(services): State<Arc<Services>>,
     Query(view): Query<View>,
 ) -> Reply {
+    page(&services, &signed_in, view, None).await
+}
+
+async fn page(services: &Services, signed_in: &SignedIn, view: View, done: Option<Done>) -> Reply {
     let observer = signed_in.observer();
     let period = view.period.unwrap_or(Period::Minutes);
     let publishers = services.health.publishers(observer).await?;
@@ -89,6 +96,7 @@ pub async fn show(
 
     render(&OverviewPage {
         frame: signed_in.frame("Overview"),
+        done,
         attention,
         unseen_loss_at: services.incidents.unseen_loss_at(observer).await?,
         surveyed_at: survey.map(|survey| survey.began_at),
@@ -105,36 +113,37 @@ pub async fn show(
     })
 }
 
-pub async fn acknowledge(
+pub async fn act(
     signed_in: SignedIn,
     State(services): State<Arc<Services>>,
-    headers: HeaderMap,
-    body: Body,
-) -> Reply {
-    signed_in.read_form(&services, &headers, body).await?;
-    services
-        .incidents
-        .acknowledge(&signed_in.administrator()?)
-        .await?;
-    Ok(Redirect::to("./").into_response())
-}
-
-pub async fn accept_loss(
-    signed_in: SignedIn,
-    State(services): State<Arc<Services>>,
+    Query(view): Query<View>,
     headers: HeaderMap,
     body: Body,
 ) -> Reply {
     let form = signed_in.read_form(&services, &headers, body).await?;
-    let administrator = signed_in.administrator()?;
-    if form.text("confirmed")?.is_none() {
-        return Err(Problem::bad(
+    let done = try_act(&services, &signed_in.administrator()?, &form).await;
+    let done = done.unwrap_or_else(|problem| Done::failed(problem.text));
+    page(&services, &signed_in, view, Some(done)).await
+}
+
+async fn try_act(services: &Services, by: &Administrator, form: &Form) -> Reply<Done> {
+    match form.text("action")?.unwrap_or_default() {
+        "acknowledge" => {
+            services.incidents.acknowledge(by).await?;
+            Ok(Done::ok("marked every incident so far as seen"))
+        }
+        "accept-loss" if !is_confirmed(form) => Err(Problem::bad(
             "tick the box to confirm that the entities are gone for good",
-        ));
+        )),
+        "accept-loss" => {
+            let name = form.text("publisher")?.unwrap_or_default();
+            services.health.accept_loss(by, name).await?;
+            Ok(Done::ok(format!(
+                "accepted the loss at {name}; the hub now sends a delete for each entity that has vanished"
+            )))
+        }
+        _ => Err(Problem::bad("there is no such action")),
     }
-    let name = form.text("publisher")?.unwrap_or_default();
-    services.health.accept_loss(&administrator, name).await?;
-    Ok(Redirect::to("./").into_response())
 }
 
 fn publisher_notice(publisher: &PublisherRecord) -> Option<Notice> {
