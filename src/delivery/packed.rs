@@ -33,6 +33,7 @@ impl Packed {
             subscription.standing(now),
             Standing::Active | Standing::Updated
         ) && subscription.pending_replay.is_none()
+            && subscription.beyond_replay_through <= subscription.progress.cursor
             && !subscription.retry_set_aside
             && subscription.shortfall.is_none()
             && subscription.progress.history.is_none()
@@ -92,6 +93,7 @@ impl Packed {
             pending_replay: None,
             paused: false,
             replay_through: Position::START,
+            beyond_replay_through: Position::START,
             resync_asked_at: 0,
             skipped_through: self.skipped_through,
             gap_noted_through: self.gap_noted_through,

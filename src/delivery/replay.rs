@@ -22,10 +22,13 @@ pub async fn replay(
     id: SubscriptionId,
     asked: Position,
     through: Position,
+    trimmed_through: Position,
 ) -> store::Result<Option<Position>> {
     let subscriptions = core.store.subscriptions();
     let mut answers = core.signals.listen(Signal::ReplayStarted);
-    subscriptions.request_replay(id, asked, through).await?;
+    subscriptions
+        .request_replay(id, asked, through, trimmed_through)
+        .await?;
     core.signals.raise(Signal::Subscriptions);
 
     let deadline = Instant::now() + ANSWER_WITHIN;

@@ -58,6 +58,7 @@ impl Worker {
             seed: subscription.seed(),
         };
         let mut course = Course::new(core, &terms.topic, &terms.options, kind);
+        course.beyond_replay_through = subscription.beyond_replay_through;
         course.follow(
             subscription.progress.history.as_deref(),
             terms.options.changes,
@@ -194,6 +195,7 @@ impl Worker {
                     self.target = None;
                     let terms = &subscription.terms;
                     self.pass = Pass::of(&self.core, terms.admission, &terms.topic);
+                    self.course.beyond_replay_through = subscription.beyond_replay_through;
                     self.course.follow(
                         subscription.progress.history.as_deref(),
                         terms.options.changes,

@@ -162,6 +162,11 @@ pub struct Gap {
 }
 
 impl Gap {
+    /// Its part after a position.
+    pub fn after(self, position: Position) -> Option<Self> {
+        Self::between(position.max(self.first.previous()), self.last)
+    }
+
     /// What a reader at `cursor` has missed, if retention has dropped events up to `trimmed`.
     pub fn between(cursor: Position, trimmed: Position) -> Option<Self> {
         if trimmed <= cursor {

@@ -276,12 +276,9 @@ impl Occasion<'_> {
         self.begin(Rows::Resync { has_marks }, settled)
     }
 
-    /// It takes the place of a history with the same rows, and waits for any other.
     pub fn resync_if_asked(self, asked_at: i64) -> Option<Box<History>> {
-        let previous = self.previous.filter(|it| it.wanted.is_some())?;
-        let may_begin =
-            previous.is_sent || matches!(previous.rows, Rows::First | Rows::Resync { .. });
-        (may_begin && asked_at > previous.settled.resync_asked_at).then(|| {
+        let previous = self.previous?;
+        previous.gives_way_to_resync(asked_at).then(|| {
             self.resync(Settled {
                 resync_asked_at: asked_at,
                 ..previous.settled
@@ -291,6 +288,12 @@ impl Occasion<'_> {
 }
 
 impl History {
+    /// A resync takes the place of a history with the same rows, and waits for any other.
+    pub fn gives_way_to_resync(&self, asked_at: i64) -> bool {
+        let may_end = self.is_sent || matches!(self.rows, Rows::First | Rows::Resync { .. });
+        self.wanted.is_some() && may_end && asked_at > self.settled.resync_asked_at
+    }
+
     /// Whether its reader keeps a copy, which has to follow a feed's Datastreams.
     pub fn is_for_mirror(&self, changes: Changes) -> bool {
         self.wanted.is_some() && changes.includes(Some(Change::Delete))
@@ -306,12 +309,13 @@ impl History {
         }
     }
 
-    /// When the last resync began that has made up for every loss before it. The latest values do
-    /// not, and without marks a resync tells nothing of deletes.
+    /// When the last resync began that has made up for every loss before it. With marks, a copy is
+    /// what the resync has. Without, it would lack the deletes, and what is dated before its time.
     pub fn made_whole_at(&self, changes: Changes) -> Option<Timestamp> {
         let makes_whole = match (&self.rows, self.wanted) {
-            (Rows::Resync { has_marks }, Some(Wanted::From(_))) => {
-                *has_marks || !changes.includes(Some(Change::Delete))
+            (Rows::Resync { has_marks: true }, Some(Wanted::From(_))) => true,
+            (Rows::Resync { has_marks: false }, Some(Wanted::From(time))) => {
+                time <= Timestamp::FIRST_IN_QUERIES && !changes.includes(Some(Change::Delete))
             }
             _ => false,
         };

@@ -274,6 +274,9 @@ pub struct Subscription {
     pub paused: bool,
     /// Where its latest replay ends.
     pub replay_through: Position,
+    /// It had been through the events up to here, and retention had taken them, when a replay was
+    /// asked for. The replay tells of that gap, but it is no loss, and nothing is sent in its place.
+    pub beyond_replay_through: Position,
     /// When its history was last asked for again, or zero.
     pub resync_asked_at: i64,
     /// The events up to here were set aside by hand, wherever the cursor is.
@@ -317,6 +320,11 @@ impl Subscription {
             now,
         };
         occasion.resync_if_asked(self.resync_asked_at)
+    }
+
+    /// The part of a gap from retention that no incident has told of, and that it has not had.
+    pub fn new_loss_in(&self, gap: Gap) -> Option<Gap> {
+        gap.after(self.gap_noted_through.max(self.beyond_replay_through))
     }
 
     /// Whether a resync has made up for what it had lost by then.

@@ -97,7 +97,7 @@ async fn a_replay_waits_for_a_checkpoint_that_knows_of_it(store: &Store) {
     };
     let after = Position(2);
     subscriptions
-        .request_replay(before.id, after, Position::END)
+        .request_replay(before.id, after, Position::END, Position::START)
         .await
         .unwrap();
     assert_eq!(
@@ -127,10 +127,12 @@ async fn a_replay_waits_for_a_checkpoint_that_knows_of_it(store: &Store) {
 async fn two_waiting_replays_start_at_the_earlier_position(store: &Store) {
     let subscription = subscribe(store, 10).await;
     for after in [4, 7] {
-        let replay =
-            store
-                .subscriptions()
-                .request_replay(subscription.id, Position(after), Position::END);
+        let replay = store.subscriptions().request_replay(
+            subscription.id,
+            Position(after),
+            Position::END,
+            Position::START,
+        );
         replay.await.unwrap();
     }
     assert_eq!(reload(store, &subscription).await.cursor(), Position(4));

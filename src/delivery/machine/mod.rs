@@ -307,8 +307,10 @@ impl Machine {
             Taken::Events => {}
             Taken::EventsLeftOut => self.update_cursor(turn),
             Taken::Gap(_) if gap_cause != GapCause::Retention => {}
-            Taken::Gap(gap) if gap.last <= self.subscription.gap_noted_through => {}
-            Taken::Gap(gap) => turn.notes.push(Note::Trimmed(gap)),
+            Taken::Gap(gap) => {
+                let loss = self.subscription.new_loss_in(gap);
+                turn.notes.extend(loss.map(Note::Trimmed));
+            }
         }
         LogState::MayHaveMore
     }

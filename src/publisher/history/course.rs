@@ -11,7 +11,7 @@ use crate::core::Core;
 use crate::log::ReadLimit;
 use crate::log::reading::Reader;
 use crate::model::change::Changes;
-use crate::model::event::{Page, Position};
+use crate::model::event::{Gap, GapCause, Page, Position};
 use crate::model::history::{History, Occasion};
 use crate::model::subscription::Options;
 use crate::model::time::Timestamp;
@@ -37,6 +37,8 @@ pub struct Course {
     topic: TopicKey,
     kind: ReaderKind,
     pub reader: Reader,
+    /// As its subscription has it.
+    pub beyond_replay_through: Position,
     latest: Option<Box<Latest>>,
 }
 
@@ -47,6 +49,7 @@ impl Course {
             topic: topic.clone(),
             kind,
             reader: core.reader(topic, options),
+            beyond_replay_through: Position::START,
             latest: None,
         }
     }
@@ -112,10 +115,20 @@ impl Course {
                 changes: self.reader.changes,
                 now: Timestamp::now(),
             };
-            let noted = match page.gap {
+            let had_through = self.beyond_replay_through;
+            let unreplayed = page
+                .gap
+                .filter(|gap| page.gap_cause == GapCause::Retention && gap.first <= had_through);
+            if let Some(gap) = unreplayed {
+                page.gap = gap.after(had_through);
+            }
+            let mut noted = match page.gap {
                 Some(gap) => Box::pin(noted_through(&self.core, &self.topic, gap.last)).await?,
                 None => None,
             };
+            if let Some(noted) = &mut noted {
+                noted.after = noted.after.max(had_through);
+            }
             let head = self.core.log.seen_head();
             if let Some(history) = detour::find(occasion, &mut page, noted, head) {
                 return Ok(Next::Detour(history));
@@ -127,6 +140,10 @@ impl Course {
             };
             if let Some(history) = detour::standing(occasion, &page).filter(|_| has_alarm()) {
                 return Ok(Next::Detour(history));
+            }
+            if let Some(Gap { first, last }) = unreplayed {
+                let last = page.gap.map_or(last.min(had_through), |rest| rest.last);
+                page.gap = Some(Gap { first, last });
             }
         }
         if let Some(latest) = &mut self.latest {

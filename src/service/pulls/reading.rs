@@ -85,22 +85,43 @@ impl Pulls {
             next: self.start_of(&pull, from, &seal).await?,
             is_up_to_date: false,
         };
+        let start = portion.next.clone();
         loop {
+            let before = portion.next.clone();
+            let resync_asked_at = pull.resync_asked_at;
             let mut stream = self
                 .open_at(subscriber, pull, &mut portion, deadline)
                 .await?;
-            if waiting == Waiting::ForNothing || !portion.is_up_to_date || !portion.items.is_empty()
-            {
+            if !portion.is_up_to_date || !portion.items.is_empty() {
                 break;
             }
-            let stop = stream.stop();
-            tokio::select! {
-                () = stream.reader.woken() => {}
-                () = stop.cancelled() => break,
-                () = sleep_until(deadline) => break,
+            // A resync has waited for the history that has just ended.
+            let history = portion.next.history.as_ref();
+            let has_resync_next = portion.next != before
+                && history.is_some_and(|it| it.gives_way_to_resync(resync_asked_at));
+            if !has_resync_next {
+                if waiting == Waiting::ForNothing {
+                    break;
+                }
+                let stop = stream.stop();
+                tokio::select! {
+                    () = stream.reader.woken() => {}
+                    () = stop.cancelled() => break,
+                    () = sleep_until(deadline) => break,
+                }
             }
             // It may have been paused or removed meanwhile.
             pull = self.load(subscriber, token).await?;
+        }
+        if portion.items.is_empty() && portion.next != start {
+            // Its reader may stop at an empty reply, and what that has passed over would go on waiting.
+            let pull = self.load(subscriber, token).await?;
+            if Offset::stored(&pull) == start && pull.progress.last_delivery_at.is_some() {
+                let subscriptions = core.store.subscriptions();
+                subscriptions
+                    .acknowledge_offset(&pull, &portion.next)
+                    .await?;
+            }
         }
         let items = (!portion.items.is_empty()).then(|| json_array(portion.items.iter()));
         let mut reservation = None;

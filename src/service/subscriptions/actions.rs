@@ -8,7 +8,7 @@ use super::{SubscriptionError, outcome, waiting};
 use crate::cluster::Signal;
 use crate::core::Core;
 use crate::delivery;
-use crate::log::Span;
+use crate::log::{Selector, Span};
 use crate::model::attempt::{Attempt, TaggedAttempt, TopicTag};
 use crate::model::event::{Gap, Position, Since};
 use crate::model::incident::{Incident, IncidentKind};
@@ -220,6 +220,10 @@ async fn replay(
     let id = subscription.id;
     let asked = core.log.cursor_at(Some(since)).await?;
     let head = core.log.head().await?;
+    let trimmed = core
+        .log
+        .dropped(&Selector::of(&subscription.terms.topic))
+        .await?;
     let mut span = Span {
         after: asked,
         through: head,
@@ -228,11 +232,11 @@ async fn replay(
     if subscription.terms.options.is_pull {
         core.store
             .subscriptions()
-            .request_replay(id, asked, head)
+            .request_replay(id, asked, head, trimmed)
             .await?;
     } else {
         span.through = through.map_or(head, |it| it.min(head));
-        let started = delivery::replay(core, id, asked, span.through).await?;
+        let started = delivery::replay(core, id, asked, span.through, trimmed).await?;
         span.after = started.ok_or(SubscriptionError::NotFound(id))?;
     }
     Ok(ReplayPlan::of(core, subscription, span).await?)
@@ -295,7 +299,12 @@ async fn discard(
 ) -> Result<Done, SubscriptionError> {
     let describe = |count: usize| format!("{actor} discarded {count} set-aside event(s)");
     let loss_of = |count, span: Gap| {
-        let line = format!("{} among positions {span}", describe(count));
+        let which = if span.first.is_in_history() {
+            format!("from {} on", span.first.describe())
+        } else {
+            format!("among positions {span}")
+        };
+        let line = format!("{} {which}", describe(count));
         Incident::new(IncidentKind::Gap, &subscription.terms.topic, &line).about(subscription.id)
     };
     let set_aside = core.store.set_aside();

@@ -104,7 +104,9 @@ async fn of_topic(
         let through = previous.map_or(last, |(it, _)| it.waiting_after());
         let backlog = match previous {
             Some((like, backlog))
-                if after == through && like.terms.options == subscription.terms.options =>
+                if after == through
+                    && like.terms.options == subscription.terms.options
+                    && like.beyond_replay_through == subscription.beyond_replay_through =>
             {
                 backlog
             }
@@ -124,6 +126,7 @@ async fn of_topic(
                     oldest_at: due.first.map(|event| event.received_at),
                     gap: None,
                 };
+                let after = after.max(subscription.beyond_replay_through);
                 if let Some(gap) = Gap::between(after, lost_through) {
                     backlog.gap = Some(core.log.find_period_of(gap).await?);
                 }

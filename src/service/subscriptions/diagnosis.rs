@@ -530,6 +530,10 @@ fn all_is_well(facts: &Facts) -> String {
             "No events are waiting. Some were lost or rejected, last at {at}, which has been marked as seen."
         );
     }
+    if facts.has_made_up {
+        return "No events are waiting. Some were lost, and a resync has since sent its history again."
+            .to_owned();
+    }
     let is_checked = facts.coverage.limitation.is_none();
     match (
         facts.last_delivery_at,

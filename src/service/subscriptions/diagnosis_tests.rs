@@ -51,6 +51,7 @@ fn fine() -> Facts {
         set_aside: 0,
         gap: None,
         lost_at: None,
+        has_made_up: false,
         missed_at: None,
         rejected_at: None,
         retracted_at: None,

@@ -77,6 +77,8 @@ pub struct Facts {
     pub retracted_at: Option<Timestamp>,
     pub rejected_at: Option<Timestamp>,
     pub acknowledged_at: Timestamp,
+    /// Whether a resync has made up for an incident.
+    pub has_made_up: bool,
 
     pub source: SourceState,
     pub coverage: Coverage,
@@ -194,6 +196,7 @@ fn of_row(
         missed_at: None,
         retracted_at: None,
         rejected_at: None,
+        has_made_up: false,
         acknowledged_at: row.acknowledged_at,
         source,
         coverage,
@@ -318,7 +321,8 @@ impl Losses {
             }
         }
         for loss in [&mut facts.lost_at, &mut facts.missed_at] {
-            loss.take_if(|at| subscription.has_made_up_for(*at));
+            let made_up = loss.take_if(|at| subscription.has_made_up_for(*at));
+            facts.has_made_up |= made_up.is_some();
         }
         facts.acknowledged_at = self
             .acknowledged_at

@@ -68,7 +68,9 @@ impl ReplayPlan {
     pub fn describe(&self) -> String {
         let mut text = format!("it sends {} event(s) again", self.count());
         if self.is_empty() {
-            text = "it sends nothing again, since no event was delivered after that".to_owned();
+            text =
+                "it sends nothing again, since the log has no event that was delivered after that"
+                    .to_owned();
         }
         if let Some(from) = self.from {
             text.push_str(&format!(", from {}", from.readable()));

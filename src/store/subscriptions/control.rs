@@ -73,6 +73,7 @@ impl Subscriptions<'_> {
         id: SubscriptionId,
         after: Position,
         through: Position,
+        trimmed_through: Position,
     ) -> Result<()> {
         let assignments = [
             "replays_asked = replays_asked + 1",
@@ -81,8 +82,13 @@ impl Subscriptions<'_> {
                                  THEN replay_after ELSE $3 END",
             "replay_through = CASE WHEN replays_started < replays_asked AND replay_through > $4
                                    THEN replay_through ELSE $4 END",
+            "beyond_replay_through = CASE WHEN $5 < position THEN $5
+                 WHEN beyond_replay_through < position THEN position ELSE beyond_replay_through END",
         ];
-        let statement = revive(id, &assignments).bind(after).bind(through);
+        let statement = revive(id, &assignments)
+            .bind(after)
+            .bind(through)
+            .bind(trimmed_through);
         self.0.lanes.write.execute(statement).await
     }
 

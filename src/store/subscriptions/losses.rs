@@ -20,7 +20,7 @@ pub struct Halted {
 impl Subscriptions<'_> {
     pub async fn halted(self) -> Result<Vec<Halted>> {
         let statement = sql(
-            "SELECT id, topic, position, skipped_through, gap_noted_through
+            "SELECT id, topic, position, skipped_through, gap_noted_through, beyond_replay_through
              FROM hub_subscriptions
              WHERE paused OR state = 'disabled' OR unreadable IS NOT NULL OR expires_at <= $1
                 OR kind = 'pull'",
@@ -34,7 +34,8 @@ impl Subscriptions<'_> {
         rows.each(|row| {
             let done_through = row
                 .position("position")?
-                .max(row.position("skipped_through")?);
+                .max(row.position("skipped_through")?)
+                .max(row.position("beyond_replay_through")?);
             Ok(Halted {
                 id: SubscriptionId(row.get("id")?),
                 topic: row.topic()?,

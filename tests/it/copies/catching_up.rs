@@ -40,6 +40,42 @@ on_both_stores!(
     }
 );
 
+on_both_stores!(
+    async fn a_replay_of_what_was_delivered_and_trimmed_sends_its_count_and_is_no_loss(
+        world: World,
+    ) {
+        let frost = frost(&mut world, Options::default());
+        let gauge = frost.datastream("gauge");
+        world.set(&[("HUB_RETENTION_AGE", "1s")]);
+        let mut hub = world.start().await;
+        let mirror = world.subscribe(ALL, MIRROR).await;
+        // For this one, the hub notes what it trims.
+        let behind = world.subscribe(ALL, &[]).await;
+        world.act(&behind, "pause", None).await;
+        frost.observe(&gauge, 1);
+        mirror.receives(1).await;
+        world.shows(&mirror, "lag", 0).await;
+        world.holds_events(0).await;
+        hub.stop().await;
+        world.set(&[("HUB_RETENTION_AGE", "1h")]);
+        let _hub = world.start().await;
+
+        let replay = world
+            .act(&mirror, "replay", Some(json!({"since": 0})))
+            .await;
+        assert_eq!(replay.json()["replay"]["events"], 0);
+        assert!(!world.record(&mirror).await.to_string().contains("lost"));
+        frost.observe(&gauge, 2);
+        let post = &mirror.receives(2).await[1];
+        assert_eq!(
+            (&post.json()["result"], post.gap()),
+            (&json!(2), Some(1..=1))
+        );
+        world.shows(&mirror, "lag", 0).await;
+        assert_eq!(world.count("hub_incidents WHERE kind = 'gap'").await, 0);
+    }
+);
+
 #[tokio::test]
 async fn a_gap_that_remains_is_told_as_a_period_too() {
     let mut world = World::new(Store::Sqlite).await;

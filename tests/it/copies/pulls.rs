@@ -165,3 +165,61 @@ async fn one_that_goes_unread_ends_with_an_incident_for_its_events() {
     })
     .await;
 }
+
+/// As a job without state does it, which stops at an empty reply.
+async fn read_all(pull: &Pull<'_>) -> Vec<Value> {
+    let mut items = Vec::new();
+    let mut reply = pull.read(&[]).await;
+    while reply.text != "[]" {
+        assert_eq!(reply.status, 200, "{reply:?}");
+        items.extend(reply.json().as_array().unwrap().iter().cloned());
+        reply = pull.read_after(&reply).await;
+    }
+    items
+}
+
+#[tokio::test]
+async fn what_a_resync_has_brought_does_not_go_on_waiting() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::default());
+    let gauge = frost.datastream("gauge");
+    frost.observe(&gauge, 0);
+    let _hub = world.start().await;
+    let pull = Pull::new(&world, json!({"topic": world.topic(ALL), "history": "all"})).await;
+    assert_eq!(read_all(&pull).await.len(), 1);
+
+    let resync = format!("{}/resync", pull.path);
+    world.ops(Method::POST, &resync, None).await;
+    frost.observe_many(&gauge, 1..3);
+    pull.lags_by(2).await;
+    assert_eq!(read_all(&pull).await.len(), 3);
+    pull.lags_by(0).await;
+}
+
+#[tokio::test]
+async fn a_resync_that_has_waited_for_a_catch_up_follows_it_at_once() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::default());
+    let gauge = frost.datastream("gauge");
+    frost.observe(&gauge, 0);
+    world.set(&[("HUB_RETENTION_AGE", "3s")]);
+    let _hub = world.start().await;
+    let pull = Pull::new(&world, json!({"topic": world.topic(ALL), "history": "all"})).await;
+    read_all(&pull).await;
+    frost.observe(&gauge, 1);
+    pull.lags_by(1).await;
+    let keep_alive = until("retention has overtaken it", async || {
+        pull.read(&[]).await.status != 200
+    });
+    tokio::select! {
+        () = world.holds_events(0) => {}
+        () = keep_alive => panic!("the pull cannot be read"),
+    }
+    let caught_up = pull.read(&[]).await;
+    assert_eq!(each(&caught_up, "result"), json!([1]));
+
+    let resync = format!("{}/resync", pull.path);
+    world.ops(Method::POST, &resync, None).await;
+    let again = pull.read_after(&caught_up).await;
+    assert_eq!(each(&again, "result"), json!([0, 1]));
+}

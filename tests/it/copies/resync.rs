@@ -43,21 +43,32 @@ async fn a_resync_has_marks_for_those_that_ask_and_needs_a_history() {
 }
 
 #[tokio::test]
-async fn a_resync_makes_up_for_a_loss_unless_it_cannot_tell_of_deletes() {
+async fn a_resync_makes_up_for_a_loss_unless_it_lacks_deletes_or_older_rows() {
     let mut world = World::new(Store::Sqlite).await;
     let frost = frost(&mut world, Options::default());
     let gauge = frost.datastream("gauge");
     let _hub = world.start().await;
-    let with_deletes = [("hub.changes", "create,update,delete"), MIRROR[1]];
+    let with_deletes = [
+        ("hub.changes", "create,update,delete"),
+        ("hub.history", "all"),
+    ];
     let mirror = world.subscribe(ALL, MIRROR).await;
     let without_marks = world.subscribe(ALL, &with_deletes).await;
-    for subscriber in [&mirror, &without_marks] {
+    let of_all = world.subscribe(ALL, &[("hub.history", "all")]).await;
+    let from_a_time = world.subscribe(ALL, &MIRROR[1..]).await;
+    let cases = [
+        (&mirror, false),
+        (&of_all, false),
+        (&without_marks, true),
+        (&from_a_time, true),
+    ];
+    for (subscriber, _) in cases {
         subscriber.on_post(|_| Answer::status(503));
     }
     frost.observe(&gauge, 1);
     let browser = Browser::signed_in(&world, OPS_TOKEN).await;
 
-    for (subscriber, stays) in [(&mirror, false), (&without_marks, true)] {
+    for (subscriber, stays) in cases {
         world.shows(subscriber, "state", "inactive").await;
         world.act(subscriber, "skip", None).await;
         let set_aside = format!("{}/set-aside", world.path_of(subscriber).await);
@@ -86,18 +97,24 @@ async fn a_gap_that_has_brought_a_resync_is_no_loss() {
     let mut world = World::new(Store::Sqlite).await;
     let frost = frost(&mut world, Options::default());
     let gauge = frost.datastream("gauge");
-    world.set(&[("HUB_RETENTION_AGE", "1s")]);
+    world.set(&[("HUB_RETENTION_AGE", "1s"), ("STA_BACKFILL", "false")]);
     let _hub = world.start().await;
     let subscriber = world.subscribe(ALL, MIRROR).await;
-    frost.observe(&gauge, 1);
-    until_equal(&subscriber, &frost, ALL).await;
+    subscriber.answer(503);
+    // It holds the first in memory, and has yet to read the second.
+    frost.announce(&frost.observe(&gauge, 1), &[ALL]).await;
+    world.shows(&subscriber, "state", "inactive").await;
+    frost.announce(&frost.observe(&gauge, 2), &[ALL]).await;
+    world.holds(1, "hub_log WHERE head = 2").await;
     world.holds_events(0).await;
 
-    let since = Some(json!({"since": 0}));
-    world.act(&subscriber, "replay", since).await;
+    subscriber.answer(200);
+    until_equal(&subscriber, &frost, ALL).await;
     world.lists(1, "/ops/incidents?kind=gap").await;
     assert_eq!(marks(&subscriber), ["begin", "end"]);
     until_made_up_for(&world, &subscriber).await;
+    let record = world.record(&subscriber).await;
+    assert_mentions(&record["diagnosis"], "a resync has since");
 }
 
 on_both_stores!(
