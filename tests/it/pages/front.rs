@@ -306,6 +306,18 @@ async fn what_a_key_loses_leaves_the_screen() {
     browser.shows_in("#watching", "Live.").await;
     assert!(!browser.text_of("main").await.contains("East"));
 
+    town.world
+        .change_key(&key, grant("Thing/name ne 'Air'"))
+        .await;
+    let come_back = "dispatchEvent(new Event('focus'))";
+    browser.execute(come_back).await;
+    browser.shows("2 sensors match").await;
+    until("the stream has the other too", async || {
+        town.observe(&town.east, 9).await;
+        browser.text_of("#plots").await.contains("9 m")
+    })
+    .await;
+
     let revoked = town
         .world
         .ops(http::Method::DELETE, &key.path(), None)
@@ -347,4 +359,29 @@ async fn it_stays_live_while_deletes_are_held_and_says_so() {
     browser
         .shows_in("#watching", "Live, but entities have vanished")
         .await;
+}
+
+#[tokio::test]
+async fn the_map_takes_in_an_alarm_far_away_and_says_when_its_tiles_fail() {
+    let mut world = World::new(Store::Sqlite).await;
+    let tiles = world.url("/missing/{z}/{x}/{y}.png");
+    world.set(&[("HUB_MAP_TILES", &tiles), ("HUB_MAP_ATTRIBUTION", "Town")]);
+    let town = Town::new(world).await;
+    let stray = town.frost.station("Stray", 1);
+    let far_away = json!({"type": "Point", "coordinates": [-60, -30]});
+    town.frost
+        .patch(&stray.location, json!({"location": far_away}));
+    town.frost.datastream("Nearby");
+    let browser = town.visit("?send=alarm&limit=3").await;
+    browser.shows("1 place lies outside this view.").await;
+    browser.shows("The street map cannot be loaded").await;
+    browser.shows("0 known to be in alarm").await;
+
+    town.observe(&stray.datastreams[0], 4).await;
+    browser.shows_in("#map circle.raised", "Stray").await;
+    browser
+        .execute("document.querySelector('#map').focus()")
+        .await;
+    browser.press("++++").await;
+    browser.shows("outside this view, 1 beyond the limit").await;
 }

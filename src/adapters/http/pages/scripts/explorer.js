@@ -99,6 +99,13 @@ export class Explorer {
     this.#showListing();
   }
 
+  /** Searches again, unless that would drop sensors beyond the first page. */
+  refresh() {
+    if (this.#listing && this.#listing.loaded <= PAGE && !this.#listing.hasMore) {
+      this.#searchAgain();
+    }
+  }
+
   /** Ends its streams, until it is next given a question. */
   rest() {
     this.#searching.abort();
@@ -143,8 +150,8 @@ export class Explorer {
    */
   async #search(feed, signal) {
     const section = find("#explorer", HTMLElement);
-    section.ariaBusy = "true";
     const isAnother = feed !== this.#listing?.feed;
+    section.ariaBusy = isAnother ? "true" : null;
     try {
       const page = await preview(feed, { limit: PAGE }, signal);
       // Only those that have been streamed all along have their past whole.
@@ -152,7 +159,11 @@ export class Explorer {
       const found = page.datastreams.map((stream) => this.#withLatest(known.get(keyOf(stream)), stream));
       found.forEach(({ key }) => this.#met.add(key));
       const minute = (/** @type {Sensor} */ sensor) => Math.min(-5, ((sensor.present().at(-1)?.time ?? 0) - Date.now()) / 60000);
-      this.#sensors = new Map(found.sort((one, other) => minute(other) - minute(one)).map((sensor) => [sensor.key, sensor]));
+      // The plots stay in their places.
+      const earlier = new Map(isAnother ? [] : [...this.#sensors.keys()].map((key, index) => [key, index]));
+      const place = (/** @type {Sensor} */ { key }) => earlier.get(key) ?? earlier.size;
+      found.sort((one, other) => place(one) - place(other) || minute(other) - minute(one));
+      this.#sensors = new Map(found.map((sensor) => [sensor.key, sensor]));
       this.#listing = { feed, count: page.count, loaded: found.length, hasMore: !!page.next };
       page.alarms?.forEach((notice) => this.#take("message", notice));
       if (page.next) {
@@ -169,7 +180,10 @@ export class Explorer {
       if (signal.aborted) {
         return;
       }
-      this.#fail(`The sensors cannot be shown: ${messageOf(error)}.`);
+      // The stream's status says what is wrong with those that are shown.
+      if (isAnother || Refusal.isFinal(error)) {
+        this.#fail(`The sensors cannot be shown: ${messageOf(error)}.`);
+      }
       const isOverQuota = error instanceof Refusal && error.status === 429 && currentKey();
       if (!Refusal.isFinal(error) && !isOverQuota) {
         setTimeout(() => signal.aborted || this.#search(feed, signal), RETRY_MS);
@@ -186,6 +200,7 @@ export class Explorer {
   #withLatest(known, stream) {
     const { latest, earlier = [], ...described } = stream;
     const sensor = known ?? new Sensor(described);
+    sensor.stream = { ...sensor.stream, ...described };
     // What the stream has brought may be newer than the preview.
     const isNew = (/** @type {any} */ observation) => sensor.values.every(({ id }) => id !== observation["@iot.id"]);
     [...earlier, latest].filter((observation) => observation && isNew(observation)).forEach((observation) => sensor.add(observation));
@@ -276,6 +291,8 @@ export class Explorer {
     if (find("#explorer", HTMLElement).ariaBusy) {
       this.#searchAgainSoon();
     } else {
+      this.#searching.abort();
+      this.#searching = new AbortController();
       this.#search(this.#listing.feed, this.#searching.signal);
     }
   }
@@ -464,8 +481,11 @@ export class Explorer {
     if (limit === undefined || limit === null) {
       return "no limit at that path";
     }
-    if (!latest || latest.time < Date.now() - OLDEST_JUDGED_MS || [undefined, null, "", "NaN"].some((none) => none === result)) {
+    if (!latest || latest.time < Date.now() - OLDEST_JUDGED_MS) {
       return "no recent value";
+    }
+    if ([undefined, null, "", "NaN"].some((none) => none === result)) {
+      return "an empty latest value";
     }
     const hasNumber = [result].flat().some((item) => !Number.isNaN(numberOf(item)));
     return ["gt", "lt"].includes(is) && !hasNumber ? "a value that is no number" : "";
@@ -509,7 +529,9 @@ export class Explorer {
       const last = sensor.present().at(-1);
       write(find("button", HTMLElement, station), sensor.station());
       write(name, sensor.stream.name);
-      write(latest, sensor.measures().map((_, component) => sensor.latestText(component)).join(", ") + (badge && ` (${badge})`));
+      const measures = sensor.measures();
+      const values = measures.map((measure, component) => `${measures.length > 1 ? `${measure} ` : ""}${sensor.latestText(component)}`);
+      write(latest, values.join(", ") + (badge && ` (${badge})`));
       latest.className = sensor.isRaised ? "raised" : "";
       write(time, last ? clock(last.time) : "");
     });
@@ -550,6 +572,11 @@ export class Explorer {
       const isAlarm = this.#question.fields.send !== "when";
       const raised = ranked.filter((sensor) => sensor.isRaised && (isAlarm || !this.#viewOf(sensor).doubt)).length;
       text += ` ${raised} known to ${isAlarm ? "be in alarm" : "meet the condition"}.`;
+      const silent = ranked.filter((sensor) => sensor.isSilent).length;
+      if (silent > 0) {
+        text += ` ${silent} silent.`;
+        mood = mood === "live" ? "warning" : mood;
+      }
       const doubts = ranked.map((sensor) => this.#viewOf(sensor).doubt).filter(Boolean);
       if (doubts.length > 0) {
         text += ` ${doubts.length} cannot be judged: ${[...new Set(doubts)].join("; ")}.`;

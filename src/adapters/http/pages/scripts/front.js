@@ -3,13 +3,15 @@
 import { Explorer } from "./explorer.js";
 import { ask, currentKey, useKey } from "./hub.js";
 import { refreshOwned } from "./owned.js";
-import { find, html, messageOf, write } from "./page.js";
+import { clock, find, html, messageOf, write } from "./page.js";
 import { Mistake, Question } from "./question.js";
 import { showSnippet } from "./subscribe.js";
 
 const TYPING_PAUSE_MS = 400;
 /** After this long without a sign of the visitor, a tab lets go of its key's streams. */
 const IDLE_MS = 10 * 60000;
+/** No stream tells of a sensor that is renamed, deleted or newly granted, unless it then measures. */
+const REFRESH_MS = 30000;
 
 const form = find("#question", HTMLFormElement);
 const keyForm = find("#key-form", HTMLFormElement);
@@ -24,6 +26,7 @@ let isPublic = !access.hasAttribute("data-required");
 let typing = 0;
 let idling = 0;
 let isIdle = false;
+let refreshing = 0;
 
 for (const part of document.querySelectorAll("[data-script]")) {
   part.removeAttribute("hidden");
@@ -180,7 +183,7 @@ async function enterAgain() {
   await enter();
   const notice = find("#key-problem", HTMLElement);
   if (key === currentKey()) {
-    write(notice, `What you may read has changed. ${notice.textContent || "The page has what it is now."}`);
+    write(notice, `What you may read has changed at ${clock(Date.now())}, so the page has asked anew. ${notice.textContent}`);
   }
 }
 
@@ -212,8 +215,11 @@ keyForm.addEventListener("submit", (event) => {
 keyForm.addEventListener("reset", () => changeKey(""));
 
 function noteActivity() {
+  refreshing ||= setInterval(() => explorer.refresh(), REFRESH_MS);
   clearTimeout(idling);
   idling = setTimeout(() => {
+    clearInterval(refreshing);
+    refreshing = 0;
     isIdle = !!currentKey();
     if (isIdle) {
       explorer.rest();
@@ -228,6 +234,7 @@ for (const name of ["pointermove", "pointerdown", "keydown", "scroll"]) {
   addEventListener(name, noteActivity, { passive: true });
 }
 document.addEventListener("visibilitychange", () => (document.hidden ? explorer.rest() : explore()));
+addEventListener("focus", () => explorer.refresh());
 noteActivity();
 
 if (currentKey()) {

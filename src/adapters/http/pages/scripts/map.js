@@ -22,6 +22,15 @@ const ARROWS = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], ArrowD
  * @typedef {{name: string, shape: import("./places.js").Shape, state: "raised" | "silent" | "plotted" | "plain"}} Mark
  */
 
+/** @param {Mark[]} outside */
+function tellOf(outside) {
+  const raised = outside.filter(({ state }) => state === "raised").length;
+  const places = `${outside.length} ${outside.length === 1 ? "place lies" : "places lie"} outside this view`;
+  const hint = find("#outside", HTMLElement);
+  hint.className = raised > 0 ? "raised" : "quiet";
+  write(hint, outside.length === 0 ? "" : `${places}${raised > 0 ? `, ${raised} beyond the limit` : ""}.`);
+}
+
 export class SensorMap {
   /** @type {Mark[]} The most urgent first. */
   #marks = [];
@@ -50,6 +59,12 @@ export class SensorMap {
     this.#onPick = onPick;
     this.#element = find("#map", SVGSVGElement, frame);
     this.#element.append(this.#tiles, this.#drawing);
+    this.#tiles.addEventListener("error", ({ target }) => {
+      if (target instanceof Element) {
+        target.classList.add("failed");
+        this.#tellOfFailedTiles();
+      }
+    }, { capture: true });
     const addTiles = frame.querySelector("#add-tiles");
     this.#hasTiles = !addTiles;
     addTiles?.addEventListener("click", () => {
@@ -73,13 +88,19 @@ export class SensorMap {
   show(marks, area) {
     this.#marks = marks;
     this.#area = area;
-    this.#draw();
+    const unseen = marks.filter((mark) => mark.state === "raised" && !this.#isInView(mark));
+    if (this.#fitted && !area && unseen.length > 0) {
+      this.#fit([...this.#fitted, ...unseen.map(({ shape }) => shape.centre)]);
+    } else {
+      this.#draw();
+    }
   }
 
-  /** To the area, or else to where most sensors are. */
+  /** To the area, or else to where most sensors are, and all that are in alarm. */
   fit() {
     const area = this.#area;
-    const shapes = withoutStrays(this.#marks.map(({ shape }) => shape));
+    const raised = this.#marks.filter(({ state }) => state === "raised").map(({ shape }) => shape);
+    const shapes = [...withoutStrays(this.#marks.map(({ shape }) => shape)), ...raised];
     this.#fit(area ? [project(area.west, area.north), project(area.east, area.south)] : shapes.flatMap(({ rings }) => rings[0]));
   }
 
@@ -166,6 +187,16 @@ export class SensorMap {
       }
       event.preventDefault();
     });
+  }
+
+  /**
+   * @param {Mark} mark
+   * @param {Point} [size]
+   * @returns {boolean}
+   */
+  #isInView({ shape }, size = this.#size()) {
+    const { x, y } = this.#toPixels(size)(shape.centre);
+    return x >= 0 && y >= 0 && x <= size.x && y <= size.y;
   }
 
   /** @returns {Point} */
@@ -271,6 +302,12 @@ export class SensorMap {
     }
     this.#images.forEach((image, href) => images.has(href) || image.remove());
     this.#images = images;
+    this.#tellOfFailedTiles();
+  }
+
+  #tellOfFailedTiles() {
+    const hasFailed = !!this.#tiles.querySelector(".failed");
+    write(find("#tile-problem", HTMLElement), hasFailed ? "The street map cannot be loaded." : "");
   }
 
   /**
@@ -322,30 +359,33 @@ export class SensorMap {
     /** @type {{x: number, y: number, half: number}[]} */
     const taken = [];
     const spots = this.#marks.map(({ shape }) => toPixels(shape.centre));
-    for (const { name, shape, state } of this.#marks) {
+    const outside = [];
+    for (const mark of this.#marks) {
+      const { name, shape, state } = mark;
       if (shape.kind !== "point") {
         const d = shape.rings.map((ring) => pathOf(ring) + (shape.kind === "polygon" ? "Z" : "")).join("");
         outlines.push(svg("path", { class: `${shape.kind} ${state}`, d }));
       }
       const { x, y } = toPixels(shape.centre);
-      if (x < 0 || y < 0 || x > size.x || y > size.y) {
+      if (!this.#isInView(mark, size)) {
+        outside.push(mark);
         continue;
       }
       const title = svg("title", {}, state === "raised" || state === "silent" ? `${name}: ${state}` : name);
       dots.push(svg("circle", { cx: x, cy: y, r: state === "raised" ? 9 : 6, class: state, "data-name": name }, title));
       const text = name.length > 24 ? `${name.slice(0, 23)}…` : name;
       const half = (text.length * LETTER_WIDTH) / 2;
+      const centre = Math.max(half, Math.min(size.x - half, x));
       const isFree = (/** @type {number} */ middle) =>
-        taken.every((other) => Math.abs(other.y - middle) > 16 || Math.abs(other.x - x) > other.half + half) &&
-        (state === "raised" || spots.every((spot) => Math.abs(spot.y - middle) > 12 || Math.abs(spot.x - x) > half + 6));
+        taken.every((other) => Math.abs(other.y - middle) > 16 || Math.abs(other.x - centre) > other.half + half) &&
+        (state === "raised" || spots.every((spot) => Math.abs(spot.y - middle) > 12 || Math.abs(spot.x - centre) > half + 6));
       const middle = taken.length < MOST_LABELS ? [y - 17, y + 18].find(isFree) : undefined;
       if (middle !== undefined) {
-        taken.push({ x, y: middle, half });
-        labels.push(svg("text", { class: `label ${state}`, x, y: middle + 4 }, text));
+        taken.push({ x: centre, y: middle, half });
+        labels.push(svg("text", { class: `label ${state}`, x: centre, y: middle + 4 }, text));
       }
     }
-    const outside = this.#marks.length - dots.length;
-    write(find("#outside", HTMLElement), outside > 0 ? `${outside} ${outside === 1 ? "place lies" : "places lie"} outside this view.` : "");
+    tellOf(outside);
     return [...outlines, ...dots.reverse(), ...labels];
   }
 }
