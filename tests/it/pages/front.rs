@@ -6,6 +6,7 @@ use crate::support::*;
 
 const ARROW_LEFT: &str = "\u{e012}";
 const FIRST_PLOT: &str = "#plots > :first-child";
+const GO_OFFLINE: &str = "window.online = fetch; window.fetch = () => Promise.reject()";
 
 async fn town() -> Town {
     Town::new(World::new(Store::Sqlite).await).await
@@ -295,8 +296,7 @@ async fn what_a_key_loses_leaves_the_screen() {
     browser.shows_in("#plots", "6 m").await;
 
     // A tab without a connection hears of no change.
-    let go_offline = "window.online = fetch; window.fetch = () => Promise.reject()";
-    browser.execute(go_offline).await;
+    browser.execute(GO_OFFLINE).await;
     town.restart().await;
     browser.shows_in("#watching", "Not live").await;
     let west = grant("Thing/name eq 'West Water'");
@@ -384,4 +384,32 @@ async fn the_map_takes_in_an_alarm_far_away_and_says_when_its_tiles_fail() {
         .await;
     browser.press("++++").await;
     browser.shows("outside this view, 1 beyond the limit").await;
+}
+
+#[tokio::test]
+async fn the_alarms_are_read_anew_after_a_gap() {
+    let mut world = World::new(Store::Sqlite).await;
+    world.set(&[("HUB_RETENTION_AGE", "1s")]);
+    let mut town = Town::new(world).await;
+    town.frost.observe(&town.west, 5);
+    let browser = town.visit("?send=alarm&limit=3").await;
+    browser.shows_in("#map circle.raised", "West").await;
+    let feed = browser.execute("return document.querySelector('#topic').value");
+    let witness = town
+        .world
+        .subscribe(feed.await.as_str().unwrap(), &[("hub.history", "latest")])
+        .await;
+    witness.receives(1).await;
+    browser.execute(GO_OFFLINE).await;
+    town.restart().await;
+
+    town.observe(&town.west, 1).await;
+    town.observe(&town.east, 7).await;
+    witness.receives(3).await;
+    town.world.holds_events(0).await;
+    browser.execute("window.fetch = online").await;
+    browser.shows_in("#sensors", "7 m (in alarm)").await;
+    browser
+        .shows_in("#watching", "1 known to be in alarm")
+        .await;
 }

@@ -246,7 +246,12 @@ export class Explorer {
    */
   #take(name, data) {
     const stream = data.Datastream ?? data.MultiDatastream;
-    if (name === "delete") {
+    if (name === "gap") {
+      // It may have had a raise or an all-clear, and only a new stream says which alarms hold.
+      this.#sensors.forEach((sensor) => (sensor.isRaised = sensor.isSilent = false));
+      this.#alarms.turnTo(null);
+      this.#searchAgain();
+    } else if (name === "delete") {
       this.#sensors.forEach((sensor) => sensor.id === stream?.["@iot.id"] && sensor.remove(data["@iot.id"]));
     } else if (name === "message" && stream && data.event) {
       const sensor = this.#sensors.get(keyOf(stream)) ?? new Sensor(stream);

@@ -128,15 +128,16 @@ def ask(url, body=None):
 
 if not saved.exists():
     saved.write_text(json.load(ask(hub + "/api/pulls", json.dumps({"topic": topic${target.hasAlarm ? ', "history": "latest"' : ""}}).encode()))["url"])
-offset = "-1"
+offset, problem = "-1", None
 while items := json.load(reply := ask(saved.read_text() + "?" + urllib.parse.urlencode({"offset": offset}))):
     for item in items:
         if item["type"] == "websub-hub.gap":
             print("gap", item["data"], file=sys.stderr)
+            problem = "some events are missing"
         else:
             print(item.get("data"))
     offset = reply.headers["Stream-Next-Offset"]  # Passing it on acknowledges these.
-if reason := reply.headers["X-Hub-Incomplete"]:
+if reason := problem or reply.headers["X-Hub-Incomplete"]:
     sys.exit("incomplete: " + reason)`,
 
   mirror: ({ topic, hub, needsKey }) => `websub-hub mirror ${word(topic)} \\
