@@ -19,6 +19,8 @@ use crate::store::{self, Paging};
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// On top of two of the follower's polls.
 const PATIENCE: Duration = Duration::from_secs(15);
+/// Accepting a loss asks for resyncs, which can get here before the follower has ended its hold.
+const PATIENCE_WITH_HOLD: Duration = Duration::from_secs(3);
 
 /// Returns once the follower has found the publisher in order after a time, and at once for a topic
 /// that is not followed. For a feed, the topic is the one that it reads.
@@ -29,7 +31,7 @@ pub async fn until_checked(
 ) -> Result<(), HistoryError> {
     let publisher = core.settings.publishers.of(topic);
     let polls = publisher.map_or(Duration::ZERO, |it| it.following.poll_every * 2);
-    let deadline = Instant::now() + polls + PATIENCE;
+    let began = Instant::now();
     loop {
         let row = core.store.topics().get(topic).await?;
         let coverage = coverage::of_topics(core, row.as_slice()).await?.pop();
@@ -37,12 +39,12 @@ pub async fn until_checked(
             return Ok(());
         };
         if let Some(hold) = coverage.hold {
-            return Err(HistoryError::Unconfirmed(hold.to_string()));
-        }
-        if coverage.checked_through >= Some(time) {
+            if began.elapsed() >= PATIENCE_WITH_HOLD {
+                return Err(HistoryError::Unconfirmed(hold.to_string()));
+            }
+        } else if coverage.checked_through >= Some(time) {
             return Ok(());
-        }
-        if Instant::now() >= deadline {
+        } else if began.elapsed() >= polls + PATIENCE {
             let reason = coverage
                 .limitation
                 .unwrap_or_else(|| "it is still checking".to_owned());
