@@ -63,9 +63,14 @@ impl Incidents {
         Ok(None)
     }
 
-    /// The incidents so far need no more attention, on any subscription.
-    pub async fn acknowledge(&self, by: &Administrator) -> Result<(), StoreError> {
-        self.core.store.incidents().acknowledge().await?;
+    /// The incidents up to a time need no more attention, on any subscription.
+    pub async fn acknowledge(
+        &self,
+        by: &Administrator,
+        through: Timestamp,
+    ) -> Result<(), StoreError> {
+        let through = through.min(Timestamp::now());
+        self.core.store.incidents().acknowledge(through).await?;
         self.core
             .journal
             .note_of_hub(&by.sign("an operator marked every incident as seen"));

@@ -185,15 +185,15 @@ impl Incidents<'_> {
         rows.each(|row| Ok((row.optional_subscription_id()?, row.time("at")?)))
     }
 
-    /// Notes that an operator has seen every incident so far.
-    pub async fn acknowledge(self) -> Result<()> {
+    /// Notes that an operator has seen every incident up to a time.
+    pub async fn acknowledge(self, through: Timestamp) -> Result<()> {
+        if self.acknowledged_at().await? >= Some(through) {
+            return Ok(());
+        }
         let statement = sql("INSERT INTO hub_meta VALUES ('acknowledged_at', $1)
              ON CONFLICT (name) DO UPDATE SET value = excluded.value");
-        self.0
-            .lanes
-            .write
-            .execute(statement.bind(Timestamp::now().to_string()))
-            .await
+        let statement = statement.bind(through.to_string());
+        self.0.lanes.write.execute(statement).await
     }
 
     pub async fn acknowledged_at(self) -> Result<Option<Timestamp>> {

@@ -373,6 +373,11 @@ async fn the_overview_shows_a_loss_until_it_is_marked_as_seen() {
             .await
             .contains("no subscription is failing")
     );
+    let as_of_long_ago = r#"document.querySelector('[name=shown_at]').value = 1;
+        document.querySelector('[value=acknowledge]').click()"#;
+    browser.execute(as_of_long_ago).await;
+    browser.shows("marked the incidents until 1970").await;
+    browser.shows("Events were lost").await;
     browser.click_on("Mark as seen").await;
     browser.shows("no subscription is failing").await;
 }

@@ -37,6 +37,8 @@ struct OverviewPage {
     frame: Frame,
     done: Option<Done>,
     attention: Vec<Notice>,
+    /// What happens after this, its reader cannot mark as seen.
+    shown_at: Timestamp,
     unseen_loss_at: Option<Timestamp>,
     surveyed_at: Option<Timestamp>,
     period: Period,
@@ -84,6 +86,7 @@ pub async fn show(
 }
 
 async fn page(services: &Services, signed_in: &SignedIn, view: View, done: Option<Done>) -> Reply {
+    let shown_at = Timestamp::now();
     let observer = signed_in.observer();
     let period = view.period.unwrap_or(Period::Minutes);
     let publishers = services.health.publishers(observer).await?;
@@ -98,6 +101,7 @@ async fn page(services: &Services, signed_in: &SignedIn, view: View, done: Optio
         frame: signed_in.frame("Overview"),
         done,
         attention,
+        shown_at,
         unseen_loss_at: services.incidents.unseen_loss_at(observer).await?,
         surveyed_at: survey.map(|survey| survey.began_at),
         period,
@@ -129,8 +133,13 @@ pub async fn act(
 async fn try_act(services: &Services, by: &Administrator, form: &Form) -> Reply<Done> {
     match form.text("action")?.unwrap_or_default() {
         "acknowledge" => {
-            services.incidents.acknowledge(by).await?;
-            Ok(Done::ok("marked every incident so far as seen"))
+            let shown_at = form.text("shown_at")?.unwrap_or_default();
+            let shown_at = Timestamp(shown_at.parse().map_err(Problem::bad)?);
+            services.incidents.acknowledge(by, shown_at).await?;
+            let through = shown_at.readable();
+            Ok(Done::ok(format!(
+                "marked the incidents until {through} as seen"
+            )))
         }
         "accept-loss" if !is_confirmed(form) => Err(Problem::bad(
             "tick the box to confirm that the entities are gone for good",

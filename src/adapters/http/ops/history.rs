@@ -14,6 +14,7 @@ use crate::adapters::http::problem::Reply;
 use crate::model::incident::IncidentKind;
 use crate::model::request::RequestStatus;
 use crate::model::subscription::SubscriptionId;
+use crate::model::time::Timestamp;
 use crate::service::Services;
 use crate::service::access::{Administrator, Observer};
 use crate::service::incidents::{IncidentFilter, IncidentRecord};
@@ -120,6 +121,9 @@ pub async fn acknowledge(
     administrator: Administrator,
     State(services): State<Arc<Services>>,
 ) -> Reply<StatusCode> {
-    services.incidents.acknowledge(&administrator).await?;
+    services
+        .incidents
+        .acknowledge(&administrator, Timestamp::now())
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
