@@ -85,6 +85,8 @@ ALTER TABLE hub_subscriptions ADD COLUMN resync_asked_at BIGINT NOT NULL DEFAULT
 ALTER TABLE hub_subscriptions ADD COLUMN replay_through BIGINT NOT NULL DEFAULT 0;
 UPDATE hub_subscriptions SET replay_through = (SELECT head FROM hub_log)
 WHERE replays_started < replays_asked;
+-- Where it was when its last replay was asked for.
+ALTER TABLE hub_subscriptions ADD COLUMN rejoins_after BIGINT NOT NULL DEFAULT 0;
 -- What it had been through, and retention had taken, when a replay was asked for.
 ALTER TABLE hub_subscriptions ADD COLUMN beyond_replay_through BIGINT NOT NULL DEFAULT 0;
 -- When a renewal or an action last gave it a fresh start.

@@ -34,6 +34,7 @@ impl Packed {
             Standing::Active | Standing::Updated
         ) && subscription.pending_replay.is_none()
             && subscription.beyond_replay_through <= subscription.progress.cursor
+            && subscription.passed_over().is_none()
             && !subscription.retry_set_aside
             && subscription.shortfall.is_none()
             && subscription.progress.history.is_none()
@@ -93,6 +94,7 @@ impl Packed {
             pending_replay: None,
             paused: false,
             replay_through: Position::START,
+            rejoins_after: Position::START,
             beyond_replay_through: Position::START,
             resync_asked_at: 0,
             skipped_through: self.skipped_through,

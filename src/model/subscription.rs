@@ -274,6 +274,9 @@ pub struct Subscription {
     pub paused: bool,
     /// Where its latest replay ends.
     pub replay_through: Position,
+    /// How far it had got before that replay. What lies between the replay's end and here is not
+    /// sent again.
+    pub rejoins_after: Position,
     /// It had been through the events up to here, and retention had taken them, when a replay was
     /// asked for. The replay tells of that gap, but it is no loss, and nothing is sent in its place.
     pub beyond_replay_through: Position,
@@ -320,6 +323,14 @@ impl Subscription {
             now,
         };
         occasion.resync_if_asked(self.resync_asked_at)
+    }
+
+    /// The positions after its cursor that its replay passes over.
+    pub fn passed_over(&self) -> Option<Gap> {
+        Gap::between(
+            self.waiting_after().max(self.replay_through),
+            self.rejoins_after,
+        )
     }
 
     /// The part of a gap from retention that no incident has told of, and that it has not had.

@@ -113,6 +113,27 @@ on_both_stores!(
         subscriber.receives_numbers(0..5).await;
     }
 
+    async fn what_lies_past_a_replays_end_neither_waits_nor_comes_after_a_restart(world: World) {
+        let mut hub = world.start().await;
+        let subscriber = world.subscribe(TOPIC, &[]).await;
+        world.broker.publish(TOPIC, numbered(0..4)).await;
+        subscriber.receives(4).await;
+        world.shows(&subscriber, "lag", 0).await;
+        subscriber.answer(503);
+        let first_only = json!({"since": 0, "through": 1});
+        world.act(&subscriber, "replay", Some(first_only)).await;
+        world.shows(&subscriber, "state", "inactive").await;
+        world.broker.publish(TOPIC, numbered(4..5)).await;
+        world.shows(&subscriber, "lag", 2).await;
+        hub.stop().await;
+
+        subscriber.answer(200);
+        let _hub = world.start().await;
+        let posts = subscriber.receives(6).await;
+        let numbers = Vec::from_iter(posts.iter().map(|it| it.json()["n"].clone()));
+        assert_eq!(json!(numbers), json!([0, 1, 2, 3, 0, 4]));
+    }
+
     async fn set_aside_events_are_listed_retried_and_discarded(world: World) {
         let _hub = world.start().await;
         let subscriber = world.subscribe(TOPIC, &[]).await;

@@ -140,7 +140,7 @@ pub struct Machine {
     /// Waits until no POST is in flight, so that each outcome belongs to one generation.
     message: Option<Message>,
     replayed_after: Option<Position>,
-    /// How far it had got when its replay began. What lies between the replay's end and here is not sent again.
+    /// As the subscription has it, but exact if this worker has begun the replay.
     rejoins_after: Position,
     /// What a replay has delivered since the last checkpoint, and is thus no longer set aside.
     replayed: Vec<Position>,
@@ -154,6 +154,7 @@ impl Machine {
             backlog: first_backlog(&subscription),
             marks: VecDeque::new(),
             last_post: LastPost::of(&subscription.progress),
+            rejoins_after: subscription.rejoins_after,
             subscription,
             rules,
             in_flight: InFlight::default(),
@@ -161,7 +162,6 @@ impl Machine {
             split: None,
             message: None,
             replayed_after: None,
-            rejoins_after: Position::START,
             replayed: Vec::new(),
             trail: Trail::default(),
         }

@@ -379,6 +379,7 @@ fn subscription(now: Timestamp, lifetime: Duration) -> Subscription {
         pending_replay: None,
         paused: false,
         replay_through: Position::END,
+        rejoins_after: Position::START,
         beyond_replay_through: Position::START,
         resync_asked_at: 0,
         skipped_through: Position::START,

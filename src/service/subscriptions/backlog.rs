@@ -106,6 +106,7 @@ async fn of_topic(
             Some((like, backlog))
                 if after == through
                     && like.terms.options == subscription.terms.options
+                    && like.passed_over() == subscription.passed_over()
                     && like.beyond_replay_through == subscription.beyond_replay_through =>
             {
                 backlog
@@ -126,6 +127,17 @@ async fn of_topic(
                     oldest_at: due.first.map(|event| event.received_at),
                     gap: None,
                 };
+                if let Some(passed_over) = subscription.passed_over() {
+                    let span = Span {
+                        after: passed_over.first.previous(),
+                        through: passed_over.last,
+                    };
+                    let mut stored = EventCount::default();
+                    stored.add(&core.log, selector, span).await?;
+                    let not_due =
+                        waiting::count(core, subscription, span, stored, deadline).await?;
+                    backlog.lag.events = backlog.lag.events.saturating_sub(not_due.events.events);
+                }
                 let after = after.max(subscription.beyond_replay_through);
                 if let Some(gap) = Gap::between(after, lost_through) {
                     backlog.gap = Some(core.log.find_period_of(gap).await?);

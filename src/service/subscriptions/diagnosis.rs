@@ -387,8 +387,13 @@ fn of_losses(facts: &Facts, audience: Audience) -> Finding {
     ) {
         (Some(gap), ..) => {
             let (positions, period) = (gap.positions, gap.period());
+            let sent = if positions.last <= facts.replay_through {
+                "its replay had sent them"
+            } else {
+                "they were delivered"
+            };
             format!(
-                "Events among positions {positions} were lost before they were delivered. They are from {period}."
+                "Events among positions {positions} were lost before {sent}. They are from {period}."
             )
         }
         (None, Some(at), _) => format!(

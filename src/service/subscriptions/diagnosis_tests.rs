@@ -50,6 +50,7 @@ fn fine() -> Facts {
         shortfall: None,
         set_aside: 0,
         gap: None,
+        replay_through: Position::START,
         lost_at: None,
         has_made_up: false,
         missed_at: None,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::backlog::{self, Backlog, Effort};
 use crate::core::Core;
-use crate::model::event::Missed;
+use crate::model::event::{Missed, Position};
 use crate::model::history::History;
 use crate::model::incident::IncidentKind;
 use crate::model::state::{RetryFor, Standing};
@@ -70,6 +70,8 @@ pub struct Facts {
     pub set_aside: usize,
     /// One that it has yet to be told of, and that no resync has made up for.
     pub gap: Option<Missed>,
+    /// Where its latest replay ends.
+    pub replay_through: Position,
     /// The latest incident of each kind since it began, unless a resync has made up for it.
     pub lost_at: Option<Timestamp>,
     pub missed_at: Option<Timestamp>,
@@ -192,6 +194,7 @@ fn of_row(
             .gap
             .filter(|gap| subscription.resync_for(gap.positions).is_none())
             .or(subscription.pending_gap().map(|it| core.log.period_of(it))),
+        replay_through: subscription.replay_through,
         lost_at: None,
         missed_at: None,
         retracted_at: None,

@@ -82,6 +82,7 @@ impl Subscriptions<'_> {
                                  THEN replay_after ELSE $3 END",
             "replay_through = CASE WHEN replays_started < replays_asked AND replay_through > $4
                                    THEN replay_through ELSE $4 END",
+            "rejoins_after = position",
             "beyond_replay_through = CASE WHEN $5 < position THEN $5
                  WHEN beyond_replay_through < position THEN position ELSE beyond_replay_through END",
         ];
