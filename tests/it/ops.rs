@@ -51,11 +51,14 @@ on_both_stores!(
         world.shows(&subscriber, "state", "disabled").await;
         world.shows(&subscriber, "lag", 7).await;
 
-        let record = world
-            .ops(Method::GET, &world.path_of(&subscriber).await, None)
-            .await
-            .json();
-        assert_eq!(record, world.record(&subscriber).await);
+        // What the hub has checked can move on between the two requests.
+        let path = world.path_of(&subscriber).await;
+        let mut record = Value::Null;
+        until("the list has the same record", async || {
+            record = world.ops(Method::GET, &path, None).await.json();
+            record == world.record(&subscriber).await
+        })
+        .await;
         assert_eq!(
             fields(
                 &record,

@@ -87,6 +87,8 @@ on_both_stores!(
         let [announced, unannounced] = [1, 2].map(|result| frost.observe(&gauge, result));
         let _hub = world.start().await;
         let subscriber = world.subscribe(ALL, EVERY_CHANGE).await;
+        // Only the ledger can tell an old id of text, so its first reading must have got there.
+        world.holds(2, "hub_ledger_ids").await;
         let later = json!({"phenomenonTime": "2099-01-01T00:00:00Z"});
         frost.patch(&announced, later);
         frost.announce(&announced, &[ALL]).await;
