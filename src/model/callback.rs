@@ -118,6 +118,15 @@ impl fmt::Display for Callback {
     }
 }
 
+/// What a page has in a callback's place, given as much of its URL as the reader may see.
+pub fn receiver_of(callback: &str) -> &str {
+    if callback.is_empty() {
+        "a pull"
+    } else {
+        callback
+    }
+}
+
 fn authorization_in(url: &Url) -> Secret {
     let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
     let login: Vec<u8> = percent_decode_str(&login).collect();

@@ -9,6 +9,7 @@ use super::backlog::Effort;
 use super::diagnosis::{Concern, Health, diagnose};
 use super::facts::{self, Facts};
 use crate::core::Core;
+use crate::model::callback::receiver_of;
 use crate::model::change::Changes;
 use crate::model::doubt::Unjudged;
 use crate::model::event::{Gap, Missed, Position};
@@ -140,15 +141,6 @@ impl SubscriptionRecord {
             events: self.lag,
             is_capped: self.lag_capped,
         }
-    }
-}
-
-/// What lists have in the place of the callback.
-pub(super) fn receiver_of(callback: &str) -> &str {
-    if callback.is_empty() {
-        "a pull"
-    } else {
-        callback
     }
 }
 

@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 use crate::core::Core;
 use crate::log::ReadLimit;
 use crate::model::attempt::{Attempt, TaggedAttempt, TopicTag};
+use crate::model::callback::receiver_of;
 use crate::model::change::Changes;
 use crate::model::event::{Event, EventId};
 use crate::model::key::KeyId;
@@ -232,14 +233,7 @@ impl Tracer<'_> {
             let mut delivery = DeliveryTrace::of(subscription.id, attempts.map(|it| &it.attempt));
             let terms = &subscription.terms;
             let callback = self.view.show(&terms.callback, &terms.topic);
-            delivery.callback = Some(
-                if terms.options.is_pull {
-                    "a pull"
-                } else {
-                    callback
-                }
-                .to_owned(),
-            );
+            delivery.callback = Some(receiver_of(callback).to_owned());
             delivery.sent_as = sent_as
                 .filter(|id| *id != event.id)
                 .map(|id| id.to_string());

@@ -12,6 +12,7 @@ use super::key_form::KeyForm;
 use super::session::SignedIn;
 use crate::adapters::http::pages::{Frame, render};
 use crate::adapters::http::problem::{Problem, Reply};
+use crate::model::callback::receiver_of;
 use crate::model::key::{KeyId, Scope};
 use crate::model::time::parse_duration;
 use crate::service::Services;
@@ -162,11 +163,7 @@ async fn question(
             let ended = services.keys.ended_by(&administrator, id, change).await?;
             let ending = ended.into_iter().map(|it| Ending {
                 id: it.id,
-                receiver: if it.terms.options.is_pull {
-                    "a pull".to_owned()
-                } else {
-                    it.terms.callback.to_string()
-                },
+                receiver: receiver_of(it.terms.callback.as_str()).to_owned(),
                 topic: it.terms.topic_url,
             });
             let ending = Vec::from_iter(ending);
