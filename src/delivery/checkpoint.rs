@@ -12,6 +12,8 @@ use super::machine::{Machine, Urgency};
 use crate::cluster::Signal;
 use crate::core::Core;
 use crate::model::attempt::{TaggedAttempt, TopicTag};
+use crate::model::event::Gap;
+use crate::model::subscription::SubscriptionId;
 use crate::store::{self, retry_transient};
 
 /// Also how much a killed hub may deliver a second time. It stretches when many cursors move.
@@ -24,7 +26,14 @@ const AT_ONCE: usize = 2000;
 #[derive(Default)]
 struct Writing {
     workers: Vec<Arc<WorkerHandle>>,
+    taken: Taken,
+}
+
+/// What their machines no longer have.
+#[derive(Default)]
+struct Taken {
     attempts: Vec<TaggedAttempt>,
+    made_up: Vec<(SubscriptionId, Gap)>,
 }
 
 pub struct Checkpointer {
@@ -74,14 +83,14 @@ impl Checkpointer {
     }
 
     async fn write_queued(&self) -> store::Result<()> {
-        let Writing { workers, attempts } = &mut *self.writing.lock().await;
+        let Writing { workers, taken } = &mut *self.writing.lock().await;
         workers.append(&mut self.queued.lock());
         // After a failure a worker can be here twice.
         workers.sort_unstable_by_key(|worker| Arc::as_ptr(worker).addr());
         workers.dedup_by_key(|worker| Arc::as_ptr(worker).addr());
         while !workers.is_empty() {
             let rest = workers.len().saturating_sub(AT_ONCE);
-            self.write(&workers[rest..], attempts).await?;
+            self.write(&workers[rest..], taken).await?;
             workers.truncate(rest);
         }
         Ok(())
@@ -95,15 +104,11 @@ impl Checkpointer {
         Ok(())
     }
 
-    async fn write(
-        &self,
-        workers: &[Arc<WorkerHandle>],
-        attempts: &mut Vec<TaggedAttempt>,
-    ) -> store::Result<()> {
+    async fn write(&self, workers: &[Arc<WorkerHandle>], taken: &mut Taken) -> store::Result<()> {
+        let Taken { attempts, made_up } = taken;
         // Those of a failed try, so that no more pile up here while the store is away.
         self.store_attempts(attempts).await?;
         let mut checkpoints = Vec::with_capacity(workers.len());
-        let mut replayed = Vec::new();
         for worker in workers {
             // Cleared first, so that a change from here on queues the worker again.
             worker
@@ -113,18 +118,14 @@ impl Checkpointer {
             checkpoints.push((machine.checkpoint(), &worker.lease.fence));
             take_attempts(&mut machine, attempts);
             let id = machine.subscription().id;
-            replayed.extend(
-                machine
-                    .take_replayed()
-                    .into_iter()
-                    .map(|position| (id, position)),
-            );
+            made_up.extend(machine.take_made_up().into_iter().map(|span| (id, span)));
         }
         self.store_attempts(attempts).await?;
-        // If this fails, they stay set aside, which costs a second delivery at most.
-        for some in replayed.chunks(AT_ONCE) {
-            self.core.store.set_aside().note_delivered(some).await?;
+        let note = |some| self.core.store.set_aside().note_delivered(some);
+        for some in made_up.chunks(AT_ONCE) {
+            store::write_or_drop("noting what was made up for", some, note).await?;
         }
+        *made_up = Vec::new();
         // A cursor that is not stored only makes events come again.
         let write = |some| self.core.store.progress().checkpoint(some);
         store::write_or_drop("storing a cursor", &checkpoints, write).await?;

@@ -20,7 +20,7 @@ use super::target::Target;
 use crate::access::Withheld;
 use crate::core::Core;
 use crate::log::ReadLimit;
-use crate::model::event::Position;
+use crate::model::event::{Gap, Position};
 use crate::model::incident::Incident;
 use crate::model::subscription::SubscriptionId;
 use crate::model::time::Timestamp;
@@ -325,7 +325,7 @@ impl Worker {
                 Input::SetAsideToRetry(event.map(Arc::new))
             }
             StoreStep::ClearSetAside(position) => {
-                let sent = [(self.id, position)];
+                let sent = [(self.id, Gap::only(position))];
                 let remove = || set_aside.note_delivered(&sent);
                 retry_transient("clearing a set-aside event", remove).await;
                 Input::Nothing

@@ -162,6 +162,17 @@ pub struct Gap {
 }
 
 impl Gap {
+    pub fn only(position: Position) -> Self {
+        Self {
+            first: position,
+            last: position,
+        }
+    }
+
+    pub fn contains(self, position: Position) -> bool {
+        (self.first..=self.last).contains(&position)
+    }
+
     /// Its part after a position.
     pub fn after(self, position: Position) -> Option<Self> {
         Self::between(position.max(self.first.previous()), self.last)
@@ -271,7 +282,7 @@ impl Page {
     }
 
     /// Leaves out the other events, as not being for this reader.
-    pub fn keep(&mut self, is_wanted: impl Fn(&Event) -> bool) {
+    pub fn keep(&mut self, mut is_wanted: impl FnMut(&Event) -> bool) {
         let before = self.events.len();
         self.events.retain(|event| is_wanted(event));
         self.filtered |= self.events.len() < before;

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::change::{Change, Changes};
-use super::event::{NewEvent, Origin, Position, Since};
+use super::event::{Gap, NewEvent, Origin, Position, Since};
 use super::phenomenon_time::PhenomenonTime;
 use super::sensorthings::{EntityId, Stream};
 use super::time::Timestamp;
@@ -321,6 +321,14 @@ impl History {
         };
         let own = (makes_whole && self.is_sent).then_some(self.began_at);
         own.or(self.earlier_whole_at)
+    }
+
+    /// The positions whose events it stands for, if it is a catch-up.
+    pub fn caught_up(&self) -> Option<Gap> {
+        let Rows::Changed { after } = self.rows else {
+            return None;
+        };
+        Gap::between(after, self.settled.caught_up_through)
     }
 
     /// A replay meets the same causes again, and its reader wants the same answers.

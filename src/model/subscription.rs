@@ -274,8 +274,8 @@ pub struct Subscription {
     pub paused: bool,
     /// Where its latest replay ends.
     pub replay_through: Position,
-    /// How far it had got before that replay. What lies between the replay's end and here is not
-    /// sent again.
+    /// How far it had got before that replay. What lies between the replay's end and here is sent
+    /// again only if it may be a later version of what the replay has sent.
     pub rejoins_after: Position,
     /// It had been through the events up to here, and retention had taken them, when a replay was
     /// asked for. The replay tells of that gap, but it is no loss, and nothing is sent in its place.

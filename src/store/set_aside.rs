@@ -64,9 +64,10 @@ impl SetAsideEvents<'_> {
         rows.optional(read_event)
     }
 
-    /// These are no longer set aside, nor lost. An incident is closed with the last of its events.
-    pub async fn note_delivered(self, events: &[(SubscriptionId, Position)]) -> Result<()> {
-        let awaited = self.awaited_among(events).await?;
+    /// The events at these positions are no longer set aside, nor lost. An incident is closed with
+    /// the last of its events.
+    pub async fn note_delivered(self, spans: &[(SubscriptionId, Gap)]) -> Result<()> {
+        let awaited = self.awaited_among(spans).await?;
         if awaited.is_empty() {
             return Ok(());
         }
@@ -84,7 +85,7 @@ impl SetAsideEvents<'_> {
         let made_up = transaction.run(made_up).await?;
         let incidents: Vec<i64> = made_up.each(|row| row.get("incident_id"))?;
         let close = sql("UPDATE hub_incidents SET closed_at = {now},
-                 detail = detail || '; closed, since a replay has delivered all that was discarded'
+                 detail = detail || '; closed, since a replay has made up for all that was discarded'
              WHERE id IN ({rows}) AND closed_at IS NULL
                AND NOT EXISTS (SELECT 1 FROM hub_discarded WHERE incident_id = hub_incidents.id)");
         transaction.run(close.column(incidents)).await?;
@@ -94,30 +95,28 @@ impl SetAsideEvents<'_> {
     /// Those that are set aside or discarded. Nearly all that a replay sends are neither.
     async fn awaited_among(
         self,
-        events: &[(SubscriptionId, Position)],
+        spans: &[(SubscriptionId, Gap)],
     ) -> Result<Vec<(SubscriptionId, Position)>> {
-        let ids: HashSet<_> = events.iter().map(|(id, _)| *id).collect();
-        let positions = || events.iter().map(|(_, position)| *position);
+        let ids: HashSet<_> = spans.iter().map(|(id, _)| *id).collect();
         let statement = sql("WITH sent (id) AS ({rows})
              SELECT subscription_id, position FROM hub_set_aside
              WHERE subscription_id IN (SELECT id FROM sent) AND position BETWEEN $1 AND $2
              UNION
              SELECT subscription_id, position FROM hub_discarded
              WHERE subscription_id IN (SELECT id FROM sent) AND position BETWEEN $1 AND $2")
-        .bind(positions().min())
-        .bind(positions().max())
+        .bind(spans.iter().map(|(_, span)| span.first).min())
+        .bind(spans.iter().map(|(_, span)| span.last).max())
         .column(ids);
         let rows = self.0.lanes.read.run(statement).await?;
-        let known = rows.each(|row| {
+        let mut awaited = rows.each(|row| {
             let id = SubscriptionId(row.get("subscription_id")?);
             Ok((id, row.position("position")?))
         })?;
-        let known: HashSet<_> = known.into_iter().collect();
-        Ok(events
-            .iter()
-            .copied()
-            .filter(|event| known.contains(event))
-            .collect())
+        awaited.retain(|(id, position)| {
+            let has_it = |(of, span): &(_, Gap)| of == id && span.contains(*position);
+            spans.iter().any(has_it)
+        });
+        Ok(awaited)
     }
 
     /// Those of the subscriptions that have set the event at a position aside.

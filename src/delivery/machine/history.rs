@@ -63,11 +63,13 @@ impl Machine {
         self.update_mark();
         if let Some(history) = self.unsent_history_mut() {
             history.is_sent = true;
+            let caught_up = history.caught_up();
             let (what, count) = (history.rows.describe(), history.mark.rows());
             turn.record(
                 IncidentKind::History,
                 format!("{what} is sent, with {count} Observations"),
             );
+            self.made_up.extend(caught_up);
         }
         self.change_course(turn);
     }

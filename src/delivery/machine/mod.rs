@@ -25,6 +25,7 @@ mod mirror_test;
 mod model_test;
 mod pending_missed;
 mod protocol;
+mod replay;
 mod resting;
 mod retry;
 mod sending;
@@ -42,6 +43,8 @@ pub use protocol::{
     Decision, Input, Message, Note, Now, Removal, Rules, Step, StoreStep, Urgency, Wait,
 };
 use protocol::{FailedBatch, Turn};
+use replay::Replay;
+pub use replay::Unnamed;
 use resting::LastPost;
 use retry::RetryState;
 use trail::Trail;
@@ -50,7 +53,7 @@ use super::batch::Batch;
 use crate::log::{ReadLimit, WithoutRoom};
 use crate::memory::SMALL;
 use crate::model::attempt::Attempt;
-use crate::model::event::{GapCause, Page, Position};
+use crate::model::event::{Gap, GapCause, Page, Position};
 use crate::model::history::Mark;
 use crate::model::state::State;
 use crate::model::subscription::{Format, Progress, Subscription};
@@ -140,10 +143,10 @@ pub struct Machine {
     /// Waits until no POST is in flight, so that each outcome belongs to one generation.
     message: Option<Message>,
     replayed_after: Option<Position>,
-    /// As the subscription has it, but exact if this worker has begun the replay.
-    rejoins_after: Position,
-    /// What a replay has delivered since the last checkpoint, and is thus no longer set aside.
-    replayed: Vec<Position>,
+    replay: Option<Box<Replay>>,
+    /// What a replay or a catch-up has delivered since the last checkpoint, and is thus neither set
+    /// aside nor lost.
+    made_up: Vec<Gap>,
     trail: Trail,
 }
 
@@ -154,7 +157,7 @@ impl Machine {
             backlog: first_backlog(&subscription),
             marks: VecDeque::new(),
             last_post: LastPost::of(&subscription.progress),
-            rejoins_after: subscription.rejoins_after,
+            replay: Replay::resume(&subscription),
             subscription,
             rules,
             in_flight: InFlight::default(),
@@ -162,7 +165,7 @@ impl Machine {
             split: None,
             message: None,
             replayed_after: None,
-            replayed: Vec::new(),
+            made_up: Vec::new(),
             trail: Trail::default(),
         }
     }
@@ -185,6 +188,7 @@ impl Machine {
             Input::HistoryPage(page) => log = self.take_history_page(*page, &mut turn),
             // It waits for the events before it.
             Input::Detour(_) if !self.backlog.is_empty() => log = LogState::Exhausted,
+            Input::Detour(_) if self.replay.is_some() => self.stop_passing_over(),
             Input::Detour(history) => self.begin_history(history, &mut turn),
             Input::Delayed(reason) => {
                 self.note_obstacle(Some(reason), &mut turn);
@@ -294,12 +298,8 @@ impl Machine {
         if skipped_through > self.backlog.scanned() && !self.is_in_history() {
             page.keep(|event| event.position > skipped_through);
         }
-        let sent_before = self.subscription.replay_through..self.rejoins_after;
-        if !sent_before.is_empty()
-            && !self.is_in_history()
-            && self.backlog.scanned() < sent_before.end
-        {
-            page.keep(|event| !sent_before.contains(&event.position.previous()));
+        if !self.is_in_history() {
+            self.pass_over_what_was_sent(&mut page);
         }
         let gap_cause = page.gap_cause;
         match self.backlog.take(page) {
@@ -339,26 +339,6 @@ impl Machine {
         self.subscription = stored;
         self.rules = rules;
         turn.notes.push(Note::NewTerms);
-    }
-
-    fn start_replay(&mut self, turn: &mut Turn) {
-        let after = self.subscription.cursor();
-        self.subscription.pending_replay = None;
-        self.replayed_after = Some(after);
-        self.trail.close();
-        self.rejoins_after = self.subscription.progress.cursor;
-        self.subscription.progress.cursor = after;
-        if let Some(history) = &mut self.subscription.progress.history {
-            history.unsettle();
-            turn.notes.push(Note::NewHistory);
-        }
-        // A history goes on, and the replay follows it.
-        if !self.is_in_history() {
-            self.backlog = first_backlog(&self.subscription);
-            self.retry = None;
-            self.split = None;
-        }
-        turn.checkpoint(Urgency::Now);
     }
 
     fn update_cursor(&mut self, turn: &mut Turn) {
@@ -467,8 +447,8 @@ impl Machine {
         self.trail.take()
     }
 
-    pub fn take_replayed(&mut self) -> Vec<Position> {
-        std::mem::take(&mut self.replayed)
+    pub fn take_made_up(&mut self) -> Vec<Gap> {
+        std::mem::take(&mut self.made_up)
     }
 
     pub fn checkpoint(&self) -> Checkpoint {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::replay::Unnamed;
 use crate::delivery::batch::Batch;
 use crate::delivery::failure::Failure;
 use crate::log::ReadLimit;
@@ -24,6 +25,7 @@ pub struct Rules {
     pub batch_bytes: usize,
     pub retry_for: RetryFor,
     pub expiry_grace: Duration,
+    pub unnamed: Unnamed,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -5,7 +5,7 @@ use super::resting::LastPost;
 use super::{LogState, Machine, Phase};
 use crate::delivery::batch::Batch;
 use crate::delivery::failure::Failure;
-use crate::model::event::Position;
+use crate::model::event::{Gap, Position};
 use crate::model::incident::IncidentKind;
 use crate::model::outcome::Outcome;
 use crate::model::state::{Cause, State};
@@ -141,8 +141,8 @@ impl Machine {
         let replay = Position::START..=self.subscription.replay_through;
         self.trail.delivered(batch, turn.now.wall, &self.backlog);
         let positions = batch.events.iter().map(|event| event.position);
-        self.replayed
-            .extend(positions.filter(|it| replay.contains(it)));
+        let replayed = positions.filter(|it| replay.contains(it));
+        self.made_up.extend(replayed.map(Gap::only));
         let cursor = self.backlog.cursor();
         self.split.take_if(|split| split.through <= cursor);
         self.subscription.progress.last_delivery_at = Some(turn.now.wall);

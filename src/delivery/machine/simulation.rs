@@ -35,6 +35,7 @@ pub fn rules(max_in_flight: usize, batch_size: usize) -> Rules {
         batch_bytes: 1 << 20,
         retry_for: RetryFor::Duration(HOUR),
         expiry_grace: 24 * HOUR,
+        unnamed: super::Unnamed::Occurrence,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::detour;
+use super::detour::{self, Circumstances};
 use super::error::HistoryError;
 use super::overtaken::noted_through;
 use super::reader::{HistoryPage, HistoryReader, Interruption};
@@ -11,7 +11,7 @@ use crate::core::Core;
 use crate::log::ReadLimit;
 use crate::log::reading::Reader;
 use crate::model::change::Changes;
-use crate::model::event::{Gap, GapCause, Page, Position};
+use crate::model::event::{Gap, Page, Position};
 use crate::model::history::{History, Occasion};
 use crate::model::subscription::Options;
 use crate::model::time::Timestamp;
@@ -115,40 +115,30 @@ impl Course {
                 changes: self.reader.changes,
                 now: Timestamp::now(),
             };
-            let had_through = self.beyond_replay_through;
-            let unreplayed = page
-                .gap
-                .filter(|gap| page.gap_cause == GapCause::Retention && gap.first <= had_through);
-            if let Some(gap) = unreplayed {
-                page.gap = gap.after(had_through);
-            }
-            let mut noted = match page.gap {
-                Some(gap) => Box::pin(noted_through(&self.core, &self.topic, gap.last)).await?,
-                None => None,
-            };
-            if let Some(noted) = &mut noted {
-                noted.after = noted.after.max(had_through);
-            }
-            let head = self.core.log.seen_head();
-            if let Some(history) = detour::find(occasion, &mut page, noted, head) {
+            let circumstances = self.circumstances(page.gap).await?;
+            if let Some(history) = detour::find(occasion, &mut page, circumstances) {
                 return Ok(Next::Detour(history));
-            }
-            let has_alarm = || {
-                self.core
-                    .feed_of(&self.topic)
-                    .is_some_and(|(_, feed)| feed.alarm.is_some())
-            };
-            if let Some(history) = detour::standing(occasion, &page).filter(|_| has_alarm()) {
-                return Ok(Next::Detour(history));
-            }
-            if let Some(Gap { first, last }) = unreplayed {
-                let last = page.gap.map_or(last.min(had_through), |rest| rest.last);
-                page.gap = Some(Gap { first, last });
             }
         }
         if let Some(latest) = &mut self.latest {
             Box::pin(latest.repeats.remove_from(&mut page)).await?;
         }
         Ok(Next::Page(self.reader.pick(page, cursor, limit).await?))
+    }
+
+    /// Only a gap makes it worth asking the store or the settings.
+    async fn circumstances(&self, gap: Option<Gap>) -> store::Result<Circumstances> {
+        let (core, topic) = (&self.core, &self.topic);
+        let noted = match gap {
+            Some(gap) => Box::pin(noted_through(core, topic, gap.last)).await?,
+            None => None,
+        };
+        let feed = gap.and_then(|_| core.feed_of(topic));
+        Ok(Circumstances {
+            noted,
+            head: core.log.seen_head(),
+            beyond_replay_through: self.beyond_replay_through,
+            has_alarm: feed.is_some_and(|(_, feed)| feed.alarm.is_some()),
+        })
     }
 }

@@ -5,21 +5,48 @@
 
 use super::overtaken::remaining;
 use crate::model::change::Change;
-use crate::model::event::{GapCause, Page, Position};
+use crate::model::event::{Gap, GapCause, Page, Position};
 use crate::model::history::{History, Joined, Occasion, Rows, Settled};
 use crate::store::overtaken::Noted;
 
+/// What the page does not show.
+#[derive(Clone, Copy)]
+pub struct Circumstances {
+    /// It has to reach to the end of the page's gap.
+    pub noted: Option<Noted>,
+    pub head: Position,
+    /// As the subscription has it.
+    pub beyond_replay_through: Position,
+    pub has_alarm: bool,
+}
+
 /// Returns the history that comes before the page, or else makes the page ready to be sent.
-/// `noted` has to reach to the end of the page's gap.
 pub fn find(
     occasion: Occasion<'_>,
     page: &mut Page,
-    noted: Option<Noted>,
-    head: Position,
+    circumstances: Circumstances,
 ) -> Option<Box<History>> {
-    catch_up(occasion, page, noted)
-        .or_else(|| resync(occasion, page, head))
+    // A replay tells of the gap in what the subscriber has had, and sends nothing in its place.
+    let had_through = circumstances.beyond_replay_through;
+    let is_of_replay =
+        |gap: &Gap| page.gap_cause == GapCause::Retention && gap.first <= had_through;
+    let told = page.gap.filter(is_of_replay);
+    if let Some(gap) = told {
+        page.gap = gap.after(had_through);
+    }
+    let noted = circumstances.noted.map(|noted| Noted {
+        after: noted.after.max(had_through),
+        ..noted
+    });
+    let history = catch_up(occasion, page, noted)
+        .or_else(|| resync(occasion, page, circumstances.head))
         .or_else(|| joining(occasion, page))
+        .or_else(|| standing(occasion, page).filter(|_| circumstances.has_alarm));
+    if let Some(Gap { first, last }) = told {
+        let last = page.gap.map_or(last.min(had_through), |rest| rest.last);
+        page.gap = Some(Gap { first, last });
+    }
+    history
 }
 
 fn is_mirror(occasion: Occasion<'_>) -> bool {
@@ -88,7 +115,7 @@ fn resync(occasion: Occasion<'_>, page: &Page, head: Position) -> Option<Box<His
 }
 
 /// For an alarm feed, whose gap may have had a raise.
-pub fn standing(occasion: Occasion<'_>, page: &Page) -> Option<Box<History>> {
+fn standing(occasion: Occasion<'_>, page: &Page) -> Option<Box<History>> {
     let settled = occasion.settled();
     let gap = page.gap.filter(|gap| gap.last > settled.resynced_through)?;
     let settled = Settled {

@@ -1,5 +1,7 @@
 //! What the log cannot give a subscriber comes from the publisher.
 
+use http::Method;
+
 use super::*;
 use crate::support::checks::assert_mentions;
 
@@ -75,6 +77,63 @@ on_both_stores!(
         assert_eq!(world.count("hub_incidents WHERE kind = 'gap'").await, 0);
     }
 );
+
+on_both_stores!(
+    async fn a_catch_up_in_place_of_a_replay_makes_up_for_a_discarded_event(world: World) {
+        let frost = frost(&mut world, Options::default());
+        let gauge = frost.datastream("gauge");
+        let mut hub = world.start().await;
+        let subscriber = world.subscribe(ALL, &[]).await;
+        subscriber
+            .on_post(|post| Answer::status(if post.json()["result"] == 1 { 422 } else { 200 }));
+        for result in [1, 2] {
+            frost.announce(&frost.observe(&gauge, result), &[ALL]).await;
+        }
+        world.shows(&subscriber, "set_aside", 1).await;
+        world.shows(&subscriber, "lag", 0).await;
+        let set_aside = format!("{}/set-aside", world.path_of(&subscriber).await);
+        world.ops(Method::DELETE, &set_aside, None).await;
+        world.act(&subscriber, "pause", None).await;
+        world
+            .act(&subscriber, "replay", Some(json!({"since": 0})))
+            .await;
+        hub.stop().await;
+        world.set(&[("HUB_RETENTION_AGE", "1s")]);
+        let _hub = world.start().await;
+        world.holds_events(0).await;
+        assert!(world.record(&subscriber).await.to_string().contains("lost"));
+
+        subscriber.on_post(|_| Answer::status(200));
+        world.act(&subscriber, "resume", None).await;
+        until_equal(&subscriber, &frost, ALL).await;
+        world.holds(0, "hub_discarded").await;
+        let record = world.record(&subscriber).await;
+        assert!(!record.to_string().contains("lost"), "{record}");
+    }
+);
+
+#[tokio::test]
+async fn a_version_that_came_after_a_replays_count_follows_the_older_one_again() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::default());
+    let gauge = frost.datastream("gauge");
+    let _hub = world.start().await;
+    let subscriber = world.subscribe(ALL, &[]).await;
+    let corrected = frost.observe(&gauge, 1);
+    frost.announce(&corrected, &[ALL]).await;
+    let through = subscriber.receives(1).await[0].position();
+    frost.announce(&frost.observe(&gauge, 2), &[ALL]).await;
+    frost.patch(&corrected, json!({"result": 3}));
+    frost.announce(&corrected, &[ALL]).await;
+    subscriber.receives(3).await;
+    world.shows(&subscriber, "lag", 0).await;
+
+    let replay = json!({"since": 0, "through": through});
+    world.act(&subscriber, "replay", Some(replay)).await;
+    let again = subscriber.receives(5).await.split_off(3);
+    let results = again.iter().map(|it| it.json()["result"].clone());
+    assert_eq!(json!(Vec::from_iter(results)), json!([1, 3]));
+}
 
 #[tokio::test]
 async fn a_gap_that_remains_is_told_as_a_period_too() {

@@ -23,7 +23,7 @@ enum Move {
     Checkpoint,
     Restart,
     Resync,
-    Replay(usize),
+    Replay(usize, usize),
     BackUp,
     Restore,
 }
@@ -41,7 +41,7 @@ fn moves() -> impl Strategy<Value = Move> {
         12 => Just(Move::Checkpoint),
         3 => Just(Move::Restart),
         1 => Just(Move::Resync),
-        1 => (0..8_usize).prop_map(Move::Replay),
+        3 => (0..8_usize, 0..4_usize).prop_map(|(events, later)| Move::Replay(events, later)),
         2 => Just(Move::BackUp),
         1 => Just(Move::Restore),
     ]
@@ -63,7 +63,7 @@ fn make(world: &mut World, next: Move) {
         Move::Checkpoint => world.checkpoint(),
         Move::Restart => world.restart(),
         Move::Resync => world.ask_for_resync(),
-        Move::Replay(events) => world.replay(events),
+        Move::Replay(events, since_count) => world.replay(events, since_count),
         Move::BackUp => world.back_up(),
         Move::Restore => world.restore(),
     }

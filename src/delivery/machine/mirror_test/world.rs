@@ -206,16 +206,25 @@ impl World {
         self.hub.dispatch();
     }
 
-    pub fn replay(&mut self, events: usize) {
-        let after = self
-            .log
-            .events
-            .iter()
-            .rev()
-            .nth(events)
-            .map(|it| it.position);
+    /// `since_count` events have come between its count and its start.
+    pub fn replay(&mut self, events: usize, since_count: usize) {
+        let before_last = |count| {
+            let event = self.log.events.iter().rev().nth(count);
+            event.map(|it| it.position).unwrap_or_default()
+        };
+        let (after, mut through) = (before_last(events + since_count), before_last(since_count));
         let stored = &mut self.hub.stored;
-        stored.pending_replay = Some(after.unwrap_or_default().min(stored.cursor()));
+        if stored.pending_replay.is_some() {
+            through = through.max(stored.replay_through);
+        }
+        stored.pending_replay = Some(after.min(stored.cursor()));
+        stored.replay_through = through;
+        let cursor = stored.progress.cursor;
+        stored.rejoins_after = cursor;
+        stored.beyond_replay_through = match self.log.trimmed_through {
+            trimmed if trimmed < cursor => trimmed,
+            _ => cursor.max(stored.beyond_replay_through),
+        };
         stored.replays += 1;
         stored.generation += 1;
         self.hub.dispatch();
@@ -311,12 +320,13 @@ impl World {
         }
         let reaches =
             |it: &Noted| it.through >= log.trimmed_through && it.after < log.trimmed_through;
-        match detour::find(
-            occasion(&self.hub, after),
-            &mut page,
-            log.noted.filter(reaches),
-            log.head,
-        ) {
+        let circumstances = detour::Circumstances {
+            noted: log.noted.filter(reaches),
+            head: log.head,
+            beyond_replay_through: self.hub.machine.subscription().beyond_replay_through,
+            has_alarm: false,
+        };
+        match detour::find(occasion(&self.hub, after), &mut page, circumstances) {
             Some(history) => Input::Detour(history),
             None => {
                 page.keep(|event| Joined::of(event).is_none());
