@@ -9,10 +9,11 @@ use std::collections::{HashMap, HashSet};
 use super::tables::{FoundSent, Lookup, Tables};
 use crate::model::change::Change;
 use crate::model::event::{EventId, NewEvent, Origin};
-use crate::model::sensorthings::{Entity, Stream, Version};
-use crate::model::sent::{IfUnsent, LedgerLookup, Novelty, Sent};
+use crate::model::sensorthings::{Entity, EntityId, Stream, Version};
+use crate::model::sent::{CollectionId, IfUnsent, LedgerLookup, Novelty, Sent};
 use crate::model::time::Timestamp;
-use crate::store::retry_transient;
+use crate::sensorthings::follow::{Block, Key};
+use crate::store::{self, retry_transient};
 
 /// Each may lie in a block of its own.
 const LOOKED_UP_AT_ONCE: usize = 100;
@@ -119,31 +120,15 @@ async fn ask_ledgers(
         .chunk_by_mut(|a, b| a.0.collection == b.0.collection)
         .flat_map(|it| it.chunks_mut(LOOKED_UP_AT_ONCE))
     {
-        let (collection, lane) = (some[0].0.collection, &tables.store.lanes.append);
-        let id_of = |event: &NewEvent| Some(event.seen_entity.as_ref()?.key.entity.clone());
-        let movable = some.iter().filter(|(lookup, _)| lookup.may_have_moved);
-        let ids: Vec<_> = movable.filter_map(|(_, event)| id_of(event)).collect();
-        let find = || tables.keys_of(collection, ids.iter(), lane);
-        let places = retry_transient("reading the ledger", find).await;
-        let mut to_read = Vec::new();
+        let collection = some[0].0.collection;
+        let read = || blocks_for(tables, collection, some);
+        let (places, blocks) = retry_transient("reading the ledger", read).await;
         for (lookup, event) in some {
-            match id_of(event).and_then(|id| places.get(&id)) {
-                Some(key) => lookup.key = *key,
-                // Nearly every message is of such a one, which spares reading its block.
-                None if lookup.may_have_moved && lookup.level == 0 => {
-                    event.change = lookup.if_lacking;
-                    continue;
-                }
-                None => {}
-            }
-            to_read.push((lookup, event));
-        }
-        let keys = to_read.iter().map(|(lookup, _)| lookup.key).collect();
-        let read = || tables.blocks(collection, &keys, lane);
-        let blocks = retry_transient("reading the ledger", read)
-            .await
-            .unwrap_or_default();
-        for (lookup, event) in to_read {
+            let Some(key) = key_to_read(lookup, event, &places) else {
+                event.change = lookup.if_lacking;
+                continue;
+            };
+            lookup.key = key;
             let block = blocks
                 .iter()
                 .find(|it| it.summary.range.contains(lookup.key));
@@ -164,4 +149,46 @@ async fn ask_ledgers(
                 .and_then(|(block, it)| block.kind_of(&it.key.entity, it.phenomenon_time, lookup));
         }
     }
+}
+
+/// The keys of entities that are keyed by their times.
+type Places = HashMap<EntityId, Key>;
+
+async fn blocks_for(
+    tables: Tables<'_>,
+    collection: CollectionId,
+    lookups: &[(LedgerLookup, &mut NewEvent)],
+) -> store::Result<(Places, Vec<Block>)> {
+    let lane = &tables.store.lanes.append;
+    let movable = lookups.iter().filter(|(lookup, _)| lookup.may_have_moved);
+    let ids: Vec<_> = movable.filter_map(|(_, event)| id_of(event)).collect();
+    let find = || tables.keys_of(collection, ids.iter().copied(), lane);
+    let mut places = find().await?;
+    loop {
+        let keys = lookups
+            .iter()
+            .filter_map(|(lookup, event)| key_to_read(lookup, event, &places));
+        let keys = keys.collect();
+        let blocks = tables.blocks(collection, &keys, lane).await?;
+        // The follower may have found the same correction, and moved the entry between the two reads.
+        let now = match places.is_empty() {
+            true => Places::new(),
+            false => find().await?,
+        };
+        if now == places {
+            return Ok((places, blocks.unwrap_or_default()));
+        }
+        places = now;
+    }
+}
+
+fn id_of(event: &NewEvent) -> Option<&EntityId> {
+    Some(&event.seen_entity.as_ref()?.key.entity)
+}
+
+/// `None` where the index shows that the ledger lacks it, as for nearly every message.
+fn key_to_read(lookup: &LedgerLookup, event: &NewEvent, places: &Places) -> Option<Key> {
+    let place = id_of(event).and_then(|id| places.get(id)).copied();
+    let is_above_all = lookup.may_have_moved && lookup.level == 0;
+    place.or((!is_above_all).then_some(lookup.key))
 }

@@ -102,6 +102,7 @@ impl Audit<'_> {
             revision: NOW,
             confirms: Some(NOW),
             may_be_old_through: None,
+            can_tell_new_for: self.progress.can_tell_new_for(),
         };
         let mut audited = self.count(&excerpt, &rows, &sent);
         merge.apply(&mut excerpt, &rows);

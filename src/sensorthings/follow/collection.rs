@@ -170,7 +170,7 @@ impl Collection {
     }
 
     /// The job that has waited longest for a routine turn, and since when.
-    pub fn next_routine(&self, step: &mut Step) -> Option<(Tick, Job)> {
+    pub fn next_routine(&self, step: &mut Step, trust: Trust) -> Option<(Tick, Job)> {
         if !self.has_looked() {
             return None;
         }
@@ -179,6 +179,7 @@ impl Collection {
             let due = match job {
                 _ if slot.asked.is_some() => None,
                 Job::Poll => self.routine_poll_at(step),
+                Job::Newest | Job::Deep if !self.may_compare(trust) => None,
                 Job::Deep | Job::Old => self.has_older_entities(job).then_some(Tick::ZERO),
                 Job::Witness => self.needs_witness().then_some(Tick::ZERO),
                 _ => Some(Tick::ZERO),
@@ -320,6 +321,7 @@ impl Collection {
         self.unvouched.get_or_insert((through, step.now.tick));
         if let Some((through, _)) = self.unvouched.take_if(|(_, at)| trust.has_account_at(*at)) {
             self.checked.through = through.map(Moment::seen_through);
+            self.credit_inventory(through);
         }
         self.credit_comparisons();
     }

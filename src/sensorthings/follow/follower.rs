@@ -333,6 +333,7 @@ impl Follower {
 
     /// Subscribers' own collections get every other turn at most, however many there are.
     fn give_routine_turn(&mut self, step: &mut Step) {
+        let trust = self.trust(step);
         while self.routine.is_free(step) {
             let has_room = |is_custom: bool| {
                 let urgency = if is_custom {
@@ -351,7 +352,7 @@ impl Follower {
             let waiting = collections
                 .filter(|it| has_room[usize::from(it.spec.is_custom)])
                 .filter_map(|it| {
-                    let (since, job) = it.next_routine(step)?;
+                    let (since, job) = it.next_routine(step, trust)?;
                     Some((it.spec.is_custom == self.was_custom, since, it.spec.id, job))
                 });
             let Some((_, _, id, job)) = waiting.min() else {

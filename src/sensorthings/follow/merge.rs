@@ -29,6 +29,7 @@ pub struct Merge<'m> {
     pub confirms: Option<Revision>,
     /// An entity up to this key may be an old one that has only joined the collection.
     pub may_be_old_through: Option<Key>,
+    pub can_tell_new_for: Level,
 }
 
 /// An entity that the ledger had before the listing.
@@ -91,6 +92,8 @@ impl Merge<'_> {
         seen: Level,
         findings: &mut Findings,
     ) {
+        let is_new = Some(key) > self.may_be_old_through
+            && self.scope.covers(self.can_tell_new_for, &row.parents);
         let mut new = Entry {
             id: row.id.clone(),
             key,
@@ -100,7 +103,7 @@ impl Merge<'_> {
             parents: row.parents.clone(),
             former_parents: Vec::new(),
             created: self.revision,
-            kind: (Some(key) > self.may_be_old_through).then_some(Change::Create),
+            kind: is_new.then_some(Change::Create),
             changed: self.revision,
             touched: self.revision,
         };

@@ -164,6 +164,9 @@ pub struct CollectionProgress {
     pub scope: Scope,
     /// Whose newest entities have been read, so that their topics can start.
     pub opened: Level,
+    /// Whose entities it has all of, as far back as it reaches.
+    #[serde(default)]
+    pub complete: Level,
     /// Where a poll begins: some entities below the newest, so that it notices if those vanish.
     pub anchor: Key,
     /// No entity has been seen above it.
@@ -192,6 +195,7 @@ impl CollectionProgress {
             keying: Keying::Id,
             scope: Scope::default(),
             opened: Level::UNSEEN,
+            complete: Level::UNSEEN,
             anchor: Key::MAX,
             highest: None,
             canary: None,
@@ -202,6 +206,15 @@ impl CollectionProgress {
             old: None,
             aging: None,
             committed_through: None,
+        }
+    }
+
+    /// Whose entities are new if the ledger lacks them at their keys. A time can be corrected, so
+    /// one that is keyed by it may have come from a range that has yet to be read.
+    pub fn can_tell_new_for(&self) -> Level {
+        match self.keying {
+            Keying::Time => self.complete,
+            Keying::Id | Keying::Same => Level::ALL,
         }
     }
 }

@@ -48,6 +48,7 @@ pub struct Knowledge {
     keying: Keying,
     highest: Option<Key>,
     may_be_old_through: Option<Key>,
+    can_tell_new_for: Level,
     passed_on: Revision,
 }
 
@@ -72,7 +73,8 @@ impl Knowledge {
             // The first id of text in a collection that was empty.
             return IfUnsent::Is(self.highest.is_none().then_some(Change::Create));
         };
-        let if_lacking = (Some(key) > self.may_be_old_through).then_some(Change::Create);
+        let is_new = Some(key) > self.may_be_old_through && topic.level <= self.can_tell_new_for;
+        let if_lacking = is_new.then_some(Change::Create);
         let may_have_moved = self.keying == Keying::Time;
         let is_newest = Some(key) > self.highest;
         if is_newest && !may_have_moved {
@@ -137,6 +139,7 @@ impl Follower {
                     keying: collection.progress.keying,
                     highest: collection.progress.highest,
                     may_be_old_through: collection.may_be_old_through(),
+                    can_tell_new_for: collection.progress.can_tell_new_for(),
                     passed_on: view.passed_on,
                 };
                 (*id, knowledge)

@@ -87,8 +87,6 @@ on_both_stores!(
         let [announced, unannounced] = [1, 2].map(|result| frost.observe(&gauge, result));
         let _hub = world.start().await;
         let subscriber = world.subscribe(ALL, EVERY_CHANGE).await;
-        // Only the ledger can tell an old id of text, so its first reading must have got there.
-        world.holds(2, "hub_ledger_ids").await;
         let later = json!({"phenomenonTime": "2099-01-01T00:00:00Z"});
         frost.patch(&announced, later);
         frost.announce(&announced, &[ALL]).await;
@@ -101,6 +99,35 @@ on_both_stores!(
         world.holds(2, "hub_ledger_ids").await;
     }
 );
+
+#[tokio::test]
+async fn an_id_of_text_is_not_called_new_while_the_past_is_unread() {
+    let mut world = World::new(Store::Sqlite).await;
+    let options = Options {
+        ids: Ids::Uuids,
+        ..Options::default()
+    };
+    let frost = frost(&mut world, options);
+    let gauge = frost.datastream("gauge");
+    let oldest = frost.observe_at(&gauge, 0, "2020-01-01T00:00:00Z");
+    for second in 0..30 {
+        frost.observe_at(&gauge, 1, &format!("2021-01-01T00:00:{second:02}Z"));
+    }
+    // The topic starts after the newest ten, and no request for those below is answered.
+    world.set(&[("STA_COMPARE_DEPTH", "10")]);
+    frost.interfere(
+        |request, answer| match request.target.contains("2021-01-01T00") {
+            true => Answer::status(503),
+            false => answer,
+        },
+    );
+    let _hub = world.start().await;
+    let subscriber = world.subscribe(ALL, EVERY_CHANGE).await;
+    frost.patch(&oldest, json!({"phenomenonTime": "2099-01-01T00:00:00Z"}));
+    frost.announce(&oldest, &[ALL]).await;
+    let post = &subscriber.receives(1).await[0];
+    assert_eq!(post.header("x-hub-change"), "");
+}
 
 #[tokio::test]
 async fn an_entity_that_moves_leaves_one_topic_and_joins_another() {

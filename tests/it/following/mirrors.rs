@@ -140,7 +140,6 @@ async fn a_corrected_time_is_an_update_where_ids_are_text() {
     let _hub = world.start().await;
     let mirror = world.subscribe(ALL, FROM_THE_BEGINNING).await;
     mirror.receives(2).await;
-    world.holds(2, "hub_ledger_ids").await;
     for (count, observation) in (3..).zip(&old) {
         frost.patch(observation, json!({"phenomenonTime": now()}));
         if count == 3 {

@@ -13,7 +13,9 @@ use crate::sensorthings::follow::keys::{Key, KeyRange, KeyRanges, Keying};
 use crate::sensorthings::follow::ledger::{Block, Revision, Summary};
 use crate::sensorthings::follow::pace::{REST_FACTOR, Step};
 use crate::sensorthings::follow::progress::{Compared, Pass};
-use crate::sensorthings::follow::protocol::{Depth, Job, Listing, Moment, Tick, Urgency};
+use crate::sensorthings::follow::protocol::{
+    API_SETTLES, Depth, Job, Listing, Moment, Tick, Urgency,
+};
 use crate::sensorthings::follow::scope::Level;
 use crate::sensorthings::follow::view::View;
 use crate::sensorthings::odata::Direction;
@@ -41,8 +43,8 @@ pub struct Comparisons {
     /// A message may be of an entity that is gone again. Only a poll after this shows that.
     awaits_poll_after: Option<Tick>,
     has_ended_one: bool,
-    /// The ledger is known to need no more of its first reading.
-    is_inventoried: Option<Level>,
+    /// For whom the ledger is known to need no more of its first reading, and since when.
+    inventoried: Option<(Level, Tick)>,
 }
 
 impl Collection {
@@ -56,7 +58,17 @@ impl Collection {
     }
 
     pub fn is_inventoried(&self) -> bool {
-        self.comparisons.is_inventoried == Some(self.progress.scope.level())
+        let level = self.comparisons.inventoried.map(|(level, _)| level);
+        level == Some(self.progress.scope.level())
+    }
+
+    /// An entity can move behind the first reading, and only a later search for inserts finds it.
+    pub(super) fn credit_inventory(&mut self, inserts_found_through: Option<Moment>) {
+        if let Some((level, ended_at)) = self.comparisons.inventoried
+            && inserts_found_through.is_some_and(|it| it.tick >= ended_at + API_SETTLES)
+        {
+            self.progress.complete = self.progress.complete.max(level);
+        }
     }
 
     pub(super) fn catch_up(&mut self) {
@@ -72,7 +84,16 @@ impl Collection {
         comparisons.has_deeper && (job == Job::Deep || comparisons.old_from.is_some())
     }
 
+    /// A comparison is also a first reading of what it comes upon, and what an account cannot see
+    /// would come as new once it can.
+    pub(super) fn may_compare(&self, trust: Trust) -> bool {
+        !trust.is_account_lost || self.progress.complete == self.progress.scope.level()
+    }
+
     pub(super) fn plan_comparisons(&mut self, step: &mut Step, trust: Trust) {
+        if !self.may_compare(trust) {
+            return;
+        }
         let is_searching = step.now.tick < step.searches_until && !self.spec.is_custom;
         if (self.comparisons.is_catching_up || is_searching) && self.is_ready(step, Job::Newest) {
             self.compare(step, Job::Newest, Urgency::Repair);
@@ -86,13 +107,9 @@ impl Collection {
                 self.compare(step, Job::Deep, Urgency::Background);
             }
         }
-        // What an account cannot see would come as new once it can.
         let level = self.progress.scope.level();
         let may_read = !trust.is_account_lost && self.progress.opened == level;
-        if may_read
-            && self.comparisons.is_inventoried != Some(level)
-            && self.is_ready(step, Job::Inventory)
-        {
+        if may_read && !self.is_inventoried() && self.is_ready(step, Job::Inventory) {
             self.take_inventory(step, level);
         }
     }
@@ -109,7 +126,7 @@ impl Collection {
             .find(|block| block.level < level)
             .map(|it| it.range.last)
         else {
-            self.comparisons.is_inventoried = Some(level);
+            self.comparisons.inventoried = Some((level, step.now.tick));
             return;
         };
         let limit = step.config.sizes.page.min(remembered);

@@ -367,6 +367,9 @@ impl Collection {
             }
             _ => {
                 self.progress.opened = opening.level;
+                if !opening.is_halfway && outcome.next_below().is_none() {
+                    self.progress.complete = opening.level;
+                }
                 if is_first {
                     self.polls.polled_arrivals = opening.arrivals;
                     self.polls.began_at = step.now.tick;

@@ -360,6 +360,7 @@ impl Collection {
             revision: self.progress.revision + 1,
             confirms: self.confirms(job, has_proof),
             may_be_old_through: self.may_be_old_through(),
+            can_tell_new_for: self.progress.can_tell_new_for(),
         };
         let findings = merge.apply(&mut excerpt, &rows);
         self.progress.revision += u64::from(findings.is_changed);

@@ -105,10 +105,13 @@ impl World {
                     ..old
                 };
                 self.change(&new.id, Some(new.clone()));
-                // A number with another time may be a new entity's, and so may an id that the ledger lacks.
+                // A number with another time may be a new entity's. What changes before a topic has
+                // started may be new to it.
                 let is_known = self.store.present().any(|(id, _)| *id == new.id);
+                let have_started = self.topics.iter().all(|it| it.has_started);
                 let life = self.oracle.lives.entry(new.id.clone()).or_default();
-                life.has_wandered |= is_retimed && !(self.has_text_ids && is_known);
+                life.has_wandered |=
+                    is_retimed && !(self.has_text_ids && (is_known || have_started));
                 self.announce(&new);
             }
             (3..=5, Some(old)) => self.change(&old.id, None),
