@@ -62,9 +62,8 @@ impl Incident {
 
     pub fn of_trim(topic: &TopicKey, lost: Missed) -> Self {
         let (gap, period) = (lost.positions, lost.period());
-        let detail = format!(
-            "retention trimmed undelivered events among positions {gap}, received in {period}"
-        );
+        let detail =
+            format!("retention trimmed waiting events among positions {gap}, received in {period}");
         Self::new(IncidentKind::Gap, topic, &detail)
     }
 

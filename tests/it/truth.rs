@@ -38,6 +38,12 @@ on_both_stores!(
         assert_eq!(world.ops(Method::DELETE, &event, None).await.status, 200);
         has_concern(&world, &subscriber, "lost").await;
 
+        let as_of_long_ago = "acknowledge?through=2020-01-01T00:00:00Z";
+        assert_eq!(
+            world.act(&subscriber, as_of_long_ago, None).await.status,
+            200
+        );
+        assert_eq!(world.record(&subscriber).await["health"], "warning");
         world.act(&subscriber, "acknowledge", None).await;
         let record = world.record(&subscriber).await;
         assert_ne!(record["health"], "warning");

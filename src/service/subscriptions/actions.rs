@@ -34,8 +34,8 @@ pub enum Action {
     /// The event at a position, or all.
     RetrySetAside(Option<Position>),
     DiscardSetAside(Option<Position>),
-    /// Its losses so far need no more attention.
-    Acknowledge,
+    /// Its losses up to that time need no more attention.
+    Acknowledge(Timestamp),
     Test,
     Remove(Notice),
 }
@@ -125,9 +125,13 @@ pub async fn perform(
         }
         Action::RetrySetAside(only) => retry(core, subscription, only, actor).await?,
         Action::DiscardSetAside(only) => discard(core, subscription, only, actor).await?,
-        Action::Acknowledge => {
-            store.subscriptions().acknowledge(id).await?;
-            Done::ok(format!("{actor} marked its losses as seen"))
+        Action::Acknowledge(through) => {
+            let through = through.min(Timestamp::now());
+            store.subscriptions().acknowledge(id, through).await?;
+            let through = through.readable();
+            Done::ok(format!(
+                "{actor} marked its losses as seen, up to {through}"
+            ))
         }
         Action::Test | Action::Skip(_) if subscription.terms.options.is_pull => {
             return Err(not_now("it is a pull, and has no callback"));

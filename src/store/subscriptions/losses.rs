@@ -53,12 +53,14 @@ impl Subscriptions<'_> {
             .await
     }
 
-    pub async fn acknowledge(self, id: SubscriptionId) -> Result<()> {
-        let statement = sql("UPDATE hub_subscriptions SET acknowledged_at = $2 WHERE id = $1");
+    pub async fn acknowledge(self, id: SubscriptionId, through: Timestamp) -> Result<()> {
+        let statement = sql(
+            "UPDATE hub_subscriptions SET acknowledged_at = $2 WHERE id = $1 AND acknowledged_at < $2",
+        );
         self.0
             .lanes
             .write
-            .execute(statement.bind(id).bind(Timestamp::now()))
+            .execute(statement.bind(id).bind(through))
             .await
     }
 }

@@ -3,6 +3,7 @@
 use super::confirmation::{Ending, Question};
 use crate::adapters::http::problem::{Problem, Reply};
 use crate::model::event::{Position, Since};
+use crate::model::time::Timestamp;
 use crate::service::subscriptions::{Action, Notice, SubscriptionRecord};
 use crate::websub::form::Form;
 
@@ -13,7 +14,7 @@ pub fn read(form: &Form, notice: Notice) -> Reply<Action> {
         ("resume", _) => Action::Resume,
         ("resync", _) => Action::Resync,
         ("test", _) => Action::Test,
-        ("acknowledge", _) => Action::Acknowledge,
+        ("acknowledge", _) => Action::Acknowledge(shown_at(form)?),
         ("skip", _) => Action::Skip(position),
         ("retry", _) => Action::RetrySetAside(position),
         ("discard", _) => Action::DiscardSetAside(position),
@@ -24,6 +25,12 @@ pub fn read(form: &Form, notice: Notice) -> Reply<Action> {
         },
         _ => return Err(Problem::bad("there is no such action")),
     })
+}
+
+/// A click says nothing of what has happened since its page was made.
+pub fn shown_at(form: &Form) -> Reply<Timestamp> {
+    let millis = form.parsed("shown_at")?;
+    Ok(millis.map_or_else(Timestamp::now, Timestamp))
 }
 
 /// What to ask first, if the action cannot be undone.

@@ -133,8 +133,7 @@ pub async fn act(
 async fn try_act(services: &Services, by: &Administrator, form: &Form) -> Reply<Done> {
     match form.text("action")?.unwrap_or_default() {
         "acknowledge" => {
-            let shown_at = form.text("shown_at")?.unwrap_or_default();
-            let shown_at = Timestamp(shown_at.parse().map_err(Problem::bad)?);
+            let shown_at = super::action::shown_at(form)?;
             services.incidents.acknowledge(by, shown_at).await?;
             let through = shown_at.readable();
             Ok(Done::ok(format!(

@@ -17,6 +17,7 @@ use crate::adapters::http::problem::{Problem, Reply};
 use crate::model::event::{Position, Since};
 use crate::model::moment::parse_since;
 use crate::model::subscription::SubscriptionId;
+use crate::model::time::Timestamp;
 use crate::service::Services;
 use crate::service::access::{Inspector, Manager};
 use crate::service::subscriptions::{Action, Done, Notice, ReplayPlan};
@@ -129,19 +130,27 @@ pub async fn skip(
     Ok(Json(done))
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Seen {
+    /// Later losses are left unmarked. It is now by default.
+    through: Option<Timestamp>,
+}
+
 /// Mark its losses so far as seen, so that they need no more attention.
 #[utoipa::path(
     post,
     path = "/ops/subscriptions/{id}/acknowledge",
-    params(("id" = i64, Path)),
+    params(("id" = i64, Path), Seen),
     responses((status = 200, body = Done), (status = 404)),
 )]
 pub async fn acknowledge(
     manager: Manager,
     State(services): State<Arc<Services>>,
     Path(id): Path<SubscriptionId>,
+    Query(seen): Query<Seen>,
 ) -> Reply<Json<Done>> {
-    let action = Action::Acknowledge;
+    let action = Action::Acknowledge(seen.through.unwrap_or_else(Timestamp::now));
     Ok(Json(
         services.subscriptions.act(&manager, id, action).await?,
     ))
@@ -152,7 +161,8 @@ pub struct Replay {
     /// A position (exclusive) as a number or as text, a time (in UTC without an offset), or a span
     /// such as `2h`.
     since: Value,
-    /// The `through` of a dry run. What has been delivered since that is then not sent again.
+    /// The `through` of a dry run. What has been delivered since that is then not sent again,
+    /// unless it may be a later version of what the replay sends.
     through: Option<Position>,
 }
 

@@ -29,6 +29,7 @@ pub struct Frame {
     pub operator: Option<Operator>,
     /// Tells the forms of this page from the same ones of another.
     pub nonce: String,
+    pub shown_at: Timestamp,
 }
 
 /// Who is signed in to the console.
@@ -54,6 +55,7 @@ impl Frame {
             path: path.to_owned(),
             operator: None,
             nonce: random_token(),
+            shown_at: Timestamp::now(),
         }
     }
 

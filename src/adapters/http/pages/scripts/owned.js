@@ -28,6 +28,8 @@ const dialog = find("#removal", HTMLDialogElement);
 const cards = new Map();
 let limit = PAGE;
 let listedFor = "";
+/** When the hub made the list, by its own clock. */
+let listedAt = 0;
 
 /**
  * @param {HTMLFormElement} card
@@ -90,7 +92,8 @@ async function perform(card, id, action) {
   }
   buttonFor(card, "replay").disabled = true;
   const body = action === "replay" ? card.dataset.replay : null;
-  const done = await (await ask(`${path}/${action}`, { method: "POST", body })).json();
+  const query = action === "acknowledge" ? `?through=${new Date(listedAt).toISOString()}` : "";
+  const done = await (await ask(`${path}/${action}${query}`, { method: "POST", body })).json();
   await refreshOwned();
   setTimeout(refreshOwned, AFTERMATH_MS);
   return done;
@@ -164,9 +167,12 @@ export async function refreshOwned() {
   }
   const state = find("#owned-state", HTMLElement);
   try {
+    const reply = key ? await ask(`api/subscriptions?limit=${limit}`) : null;
     /** @type {{items: Subscription[], next: string | null, total: number} | null} */
-    const page = key ? await (await ask(`api/subscriptions?limit=${limit}`)).json() : null;
+    const page = reply && (await reply.json());
     if (page && key === currentKey()) {
+      // The header has whole seconds.
+      listedAt = Date.parse(reply?.headers.get("date") ?? "") + 999 || Date.now();
       section.hidden = false;
       more.hidden = !page.next;
       write(state, `This key has ${page.total} ${page.total === 1 ? "subscription" : "subscriptions"}, as of ${clock(Date.now())}.`);
