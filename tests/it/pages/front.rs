@@ -137,6 +137,39 @@ async fn the_map_moves_ignores_a_stray_and_counts_those_without_a_place() {
 }
 
 #[tokio::test]
+async fn two_fingers_move_the_map_and_one_scrolls_the_page() {
+    let town = town().await;
+    let browser = town.visit("").await;
+    browser.emulate(360, "light").await;
+    browser.shows("3 sensors match").await;
+    let centre =
+        "const map = document.querySelector('#map'); map.scrollIntoView({block: 'center'});
+        const box = map.getBoundingClientRect(); return Math.round(box.y + box.height / 2)";
+    let y = browser.execute(centre).await.as_i64().unwrap();
+    let place = || {
+        let script = "const dot = document.querySelector('#map circle'); return [dot.cx, dot.cy].map((it) => it.baseVal.value)";
+        browser.execute(script)
+    };
+    let scale = || browser.text_of("#map .scale");
+
+    let before = place().await;
+    browser
+        .swipe(&[[[100, y], [120, y]], [[140, y], [160, y]]])
+        .await;
+    assert_ne!(place().await, before);
+    let before = scale().await;
+    browser
+        .swipe(&[[[60, y], [140, y]], [[240, y], [160, y]]])
+        .await;
+    assert_ne!(scale().await, before);
+
+    let (before, top) = (place().await, browser.execute("return scrollY").await);
+    browser.swipe(&[[[150, y], [150, y - 100]]]).await;
+    browser.reaches(&format!("scrollY > {top}")).await;
+    assert_eq!(place().await, before);
+}
+
+#[tokio::test]
 async fn a_search_forgives_and_its_question_survives_back() {
     let town = town().await;
     let browser = town.visit("").await;

@@ -2,6 +2,7 @@
 
 use super::town::Town;
 use crate::support::browser::Browser;
+use crate::support::checks::assert_mentions;
 use crate::support::shell::Shell;
 use crate::support::*;
 
@@ -79,4 +80,33 @@ async fn every_snippet_runs_as_it_is_copied() {
         mirror.output().contains("has (4242.5,)\n")
     })
     .await;
+}
+
+#[tokio::test]
+async fn the_pull_fails_after_a_gap() {
+    let mut world = World::new(Store::Sqlite).await;
+    world.allow_publishing();
+    let mut town = Town::new(world).await;
+    let topic = town.world.hosted("/plain");
+    let browser = town.visit(&format!("?topic={topic}")).await;
+    browser.shows_in("#snippet", "plain").await;
+    let code = snippet(&browser, "pull").await;
+    let folder = town.world.folder.path().to_str().unwrap().to_owned();
+    let pull = async || {
+        let script = r#"cd "$FOLDER" && python3 -c "$CODE" 2>&1; echo "exit $?.""#;
+        let shell = Shell::run(script, &[("CODE", &code), ("FOLDER", &folder)]);
+        until("it has ended", async || shell.output().contains("exit ")).await;
+        shell.output()
+    };
+    assert_mentions(pull().await, "exit 0.");
+
+    town.world.send("/plain", 0..2).await;
+    town.world.set(&[("HUB_RETENTION_AGE", "1s")]);
+    town.restart().await;
+    town.world.holds_events(0).await;
+    // A read would otherwise leave the pull only a second to live.
+    town.world.set(&[("HUB_RETENTION_AGE", "1h")]);
+    town.restart().await;
+    assert_mentions(pull().await, "incomplete: some events are missing\nexit 1.");
+    assert_mentions(pull().await, "exit 0.");
 }

@@ -140,6 +140,26 @@ impl Browser {
             .await;
     }
 
+    /// Moves each finger from one point of the window to another, all at once.
+    pub async fn swipe(&self, fingers: &[[[i64; 2]; 2]]) {
+        const STEPS: i64 = 10;
+        let points_at = |step: i64| {
+            let points = fingers.iter().zip(0..).map(|([from, to], id)| {
+                let [x, y] = [0, 1].map(|axis| from[axis] + (to[axis] - from[axis]) * step / STEPS);
+                json!({"id": id, "x": x, "y": y})
+            });
+            Vec::from_iter(points)
+        };
+        let moves = (1..=STEPS).map(|step| ("touchMove", points_at(step)));
+        let events = [("touchStart", points_at(0))].into_iter().chain(moves);
+        for (kind, points) in events.chain([("touchEnd", Vec::new())]) {
+            let event = json!({"type": kind, "touchPoints": points});
+            self.session
+                .devtools("Input.dispatchTouchEvent", event)
+                .await;
+        }
+    }
+
     /// Clicks twice at one spot, whatever lies there by the second time.
     pub async fn double_click(&self, selector: &str) {
         let search = json!({"using": "css selector", "value": selector});
