@@ -58,7 +58,7 @@ impl Worker {
             seed: subscription.seed(),
         };
         let mut course = Course::new(core, &terms.topic, &terms.options, kind);
-        course.beyond_replay_through = subscription.beyond_replay_through;
+        course.note_replay(subscription);
         course.follow(
             subscription.progress.history.as_deref(),
             terms.options.changes,
@@ -195,7 +195,7 @@ impl Worker {
                     self.target = None;
                     let terms = &subscription.terms;
                     self.pass = Pass::of(&self.core, terms.admission, &terms.topic);
-                    self.course.beyond_replay_through = subscription.beyond_replay_through;
+                    self.course.note_replay(subscription);
                     self.course.follow(
                         subscription.progress.history.as_deref(),
                         terms.options.changes,
@@ -321,6 +321,8 @@ impl Worker {
                 }
             }
             StoreStep::LoadSetAside => {
+                // So that the replay which follows the retries outlasts a restart.
+                self.checkpointer.flush().await;
                 let event = set_aside.next_to_retry(self.id).await?;
                 Input::SetAsideToRetry(event.map(Arc::new))
             }

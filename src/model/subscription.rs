@@ -333,6 +333,11 @@ impl Subscription {
         )
     }
 
+    /// Up to here, its latest replay may send events that it has been through.
+    pub fn sent_again_through(&self) -> Position {
+        self.replay_through.max(self.rejoins_after)
+    }
+
     /// The part of a gap from retention that no incident has told of, and that it has not had.
     pub fn new_loss_in(&self, gap: Gap) -> Option<Gap> {
         gap.after(self.gap_noted_through.max(self.beyond_replay_through))

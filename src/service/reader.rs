@@ -47,7 +47,7 @@ impl EventReader {
             history: None,
             page_bytes,
         };
-        reader.course.beyond_replay_through = pull.beyond_replay_through;
+        reader.course.note_replay(pull);
         reader.follow(progress.history.clone());
         reader
     }

@@ -8,13 +8,18 @@ use super::sql::{Rows, sql};
 use crate::model::event::Position;
 use crate::model::topic::TopicKey;
 
+/// As `Subscription::cursor`. A pull's replay is pending until it has acknowledged a part of it.
+pub(super) const CURSOR: &str =
+    "CASE WHEN replays_started < replays_asked AND replay_after < position
+     THEN replay_after ELSE position END";
+
 impl WorkerProgress<'_> {
     /// The topics that have a subscription before a position, each with its oldest cursor.
     pub async fn behind(self, position: Position) -> Result<Vec<(TopicKey, Position)>> {
-        let statement = sql(
-            "SELECT topic, min(position) AS position FROM hub_subscriptions
-             WHERE position < $1 AND topic NOT LIKE '/%' GROUP BY topic",
-        );
+        let statement = sql(format!(
+            "SELECT topic, min({CURSOR}) AS position FROM hub_subscriptions
+             WHERE {CURSOR} < $1 AND topic NOT LIKE '/%' GROUP BY topic",
+        ));
         let rows = self.0.lanes.report.run(statement.bind(position)).await?;
         rows.each(|row| Ok((row.topic()?, row.position("position")?)))
     }
@@ -24,10 +29,10 @@ impl WorkerProgress<'_> {
         self,
         topics: impl Iterator<Item = &TopicKey>,
     ) -> Result<HashMap<TopicKey, Position>> {
-        let statement = sql(
-            "SELECT topic, min(position) AS position FROM hub_subscriptions
-             WHERE topic_hash IN ({rows}) GROUP BY topic",
-        )
+        let statement = sql(format!(
+            "SELECT topic, min({CURSOR}) AS position FROM hub_subscriptions
+             WHERE topic_hash IN ({{rows}}) GROUP BY topic",
+        ))
         .column(topics.map(TopicKey::hash64));
         let mut cursors = HashMap::new();
         for row in self.0.lanes.report.run(statement).await? {

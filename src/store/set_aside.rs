@@ -56,10 +56,13 @@ impl SetAsideEvents<'_> {
         Ok(!self.0.lanes.write.run(statement).await?.is_empty())
     }
 
-    /// The oldest that an operator has asked to retry.
+    /// The oldest that an operator has asked to retry. None while the replay that follows it is not
+    /// stored as started, since a new worker would take that replay to have sent nothing.
     pub async fn next_to_retry(self, id: SubscriptionId) -> Result<Option<Event>> {
         let statement = sql("SELECT * FROM hub_set_aside
-             WHERE subscription_id = $1 AND retry ORDER BY position LIMIT 1");
+             WHERE subscription_id = $1 AND retry
+               AND (SELECT replays_started = replays_asked FROM hub_subscriptions WHERE id = $1)
+             ORDER BY position LIMIT 1");
         let rows = self.0.lanes.read.run(statement.bind(id)).await?;
         rows.optional(read_event)
     }

@@ -88,6 +88,11 @@ impl Backlog {
             .any(|it| it.is_resync_mark())
     }
 
+    pub fn before(&self, position: Position) -> impl Iterator<Item = &Event> {
+        let events = self.queue.iter().map(Arc::as_ref);
+        events.take_while(move |it| it.position < position)
+    }
+
     pub fn has_after(&self, position: Position) -> bool {
         self.queue.back().is_some_and(|it| it.position > position)
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::protocol::{FailedBatch, Note, Now, Removal, Step, StoreStep, Turn, Urgency};
 use super::retry::{Remedy, RetryState};
+use super::versions::Versions;
 use super::{LogState, Machine, Phase, Split};
 use crate::delivery::batch::Batch;
 use crate::delivery::failure::Failure;
@@ -105,6 +106,11 @@ impl Machine {
             retry.probed(&result, turn.now.wall);
         }
         match result {
+            // It stays in the backlog, and is sent again in its turn.
+            Ok(()) if self.has_overtaken_older_version(&batch.events[0]) => {
+                self.delivered_out_of_turn(&batch, turn);
+                self.change_state(Cause::Delivered, turn);
+            }
             Ok(()) => self.delivered(&batch, turn),
             Err(failure) if failure.outcome == Outcome::Gone => {
                 return Some(self.remove(Removal::Gone(failure.error)));
@@ -112,6 +118,17 @@ impl Machine {
             Err(failure) => self.back_off(FailedBatch { batch, failure }, turn),
         }
         None
+    }
+
+    fn has_overtaken_older_version(&self, event: &Event) -> bool {
+        let overtaken = Versions::from_iter(self.backlog.before(event.position));
+        overtaken.may_be_superseded_by(event, self.rules.unnamed)
+    }
+
+    fn delivered_out_of_turn(&mut self, batch: &Batch, turn: &mut Turn) {
+        self.trail.single(batch, turn.now.wall, None);
+        self.subscription.progress.last_delivery_at = Some(turn.now.wall);
+        turn.checkpoint(Urgency::Soon);
     }
 
     fn back_off(&mut self, failed: FailedBatch, turn: &mut Turn) {
@@ -196,9 +213,14 @@ impl Machine {
         self.back_off(failed, turn);
     }
 
-    pub(super) fn retry_set_aside(&mut self, event: Option<Arc<Event>>) -> Option<Step> {
+    pub(super) fn retry_set_aside(
+        &mut self,
+        event: Option<Arc<Event>>,
+        turn: &mut Turn,
+    ) -> Option<Step> {
         let Some(event) = event else {
             self.subscription.retry_set_aside = false;
+            self.end_needless_replay(turn);
             return None;
         };
         Some(self.post(Batch::of(event), CallClass::Failing))
@@ -211,10 +233,16 @@ impl Machine {
         result: Result<(), Failure>,
         turn: &mut Turn,
     ) -> Step {
+        // A callback that has not answered in time may have taken it.
+        if result
+            .as_ref()
+            .err()
+            .is_none_or(|it| it.outcome == Outcome::Timeout)
+        {
+            self.note_retried(&batch.events[0]);
+        }
         let Err(failure) = result else {
-            self.trail.single(&batch, turn.now.wall, None);
-            self.subscription.progress.last_delivery_at = Some(turn.now.wall);
-            turn.checkpoint(Urgency::Soon);
+            self.delivered_out_of_turn(&batch, turn);
             return StoreStep::ClearSetAside(batch.first()).into();
         };
         if failure.outcome == Outcome::Gone {

@@ -34,6 +34,7 @@ mod simulation;
 #[cfg(test)]
 mod tests;
 mod trail;
+mod versions;
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -44,10 +45,10 @@ pub use protocol::{
 };
 use protocol::{FailedBatch, Turn};
 use replay::Replay;
-pub use replay::Unnamed;
 use resting::LastPost;
 use retry::RetryState;
 use trail::Trail;
+pub use versions::Unnamed;
 
 use super::batch::Batch;
 use crate::log::{ReadLimit, WithoutRoom};
@@ -197,7 +198,7 @@ impl Machine {
             Input::Posted { batch, result } => forced_step = self.posted(batch, result, &mut turn),
             Input::WasSetAside => self.was_set_aside(&mut turn),
             Input::NoRoomToSetAside => self.no_room_to_set_aside(&mut turn),
-            Input::SetAsideToRetry(event) => forced_step = self.retry_set_aside(event),
+            Input::SetAsideToRetry(event) => forced_step = self.retry_set_aside(event, &mut turn),
             Input::Unfinished(unfinished) => forced_step = self.expire(unfinished, &mut turn),
         }
         let step = forced_step.unwrap_or_else(|| self.next_step(log, &mut turn));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::replay::Unnamed;
+use super::versions::Unnamed;
 use crate::delivery::batch::Batch;
 use crate::delivery::failure::Failure;
 use crate::log::ReadLimit;

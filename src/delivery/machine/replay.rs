@@ -2,68 +2,43 @@
 //!
 //! A replay ends where it was counted, and passes over what the subscriber has had since. But it
 //! puts older versions back, so the later ones among those events have to follow them again.
-
-use std::collections::HashSet;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+//!
+//! A retry of set-aside events puts older versions back too. It therefore comes with a replay that
+//! has no events of its own.
 
 use super::protocol::{Note, Turn, Urgency};
+use super::versions::{Unnamed, Versions};
 use super::{Machine, first_backlog};
-use crate::model::change::Change;
 use crate::model::event::{Event, Gap, Page, Position};
-use crate::model::sensorthings::{Entity, EntityId, Version};
 use crate::model::subscription::Subscription;
-
-/// Further ones count as unnamed.
-const MOST_ENTITIES: usize = 20_000;
-
-/// What an event is that names no entity and no change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unnamed {
-    /// The topic is one thing, such as a property, a document or the state of alarms.
-    Version,
-    /// It takes the place of no other.
-    Occurrence,
-}
 
 /// A replay that has events to pass over.
 pub struct Replay {
     after_end: Gap,
-    /// Hashes of the ids of those that it has sent.
-    entities: HashSet<u64>,
-    has_sent_unnamed: bool,
-    has_sent_delete: bool,
+    sent: Versions,
 }
 
 impl Replay {
-    fn begin(through: Position, rejoins_after: Position) -> Option<Box<Self>> {
-        Some(Box::new(Self {
-            after_end: Gap::between(through, rejoins_after)?,
-            entities: HashSet::new(),
-            has_sent_unnamed: false,
-            has_sent_delete: false,
-        }))
+    fn begin(through: Position, rejoins_after: Position, sent: Versions) -> Option<Box<Self>> {
+        let after_end = Gap::between(through, rejoins_after)?;
+        Some(Box::new(Self { after_end, sent }))
     }
 
     /// For one that another worker began, which may have sent anything.
     pub fn resume(subscription: &Subscription) -> Option<Box<Self>> {
-        let mut replay = Self::begin(subscription.replay_through, subscription.rejoins_after)?;
-        replay.has_sent_unnamed = true;
-        let changes = subscription.terms.options.changes;
-        replay.has_sent_delete = changes.includes(Some(Change::Delete));
-        Some(replay)
+        if subscription.pending_replay.is_some() {
+            return None;
+        }
+        let sent = Versions::unknown(subscription.terms.options.changes);
+        Self::begin(
+            subscription.replay_through,
+            subscription.rejoins_after,
+            sent,
+        )
     }
 
-    fn may_supersede(&self, event: &Event, entity: Option<u64>, unnamed: Unnamed) -> bool {
-        if entity.is_some_and(|it| self.entities.contains(&it)) {
-            return true;
-        }
-        let may_be_same = entity.is_none() || self.has_sent_unnamed;
-        may_be_same
-            && match event.change {
-                Some(Change::Create) => self.has_sent_delete,
-                Some(_) => true,
-                None => entity.is_some() || unnamed == Unnamed::Version,
-            }
+    fn is_passing_over_after(&self, cursor: Position) -> bool {
+        self.after_end.contains(cursor.next())
     }
 
     /// Notes it, unless it is to be passed over.
@@ -71,25 +46,13 @@ impl Replay {
         if event.position > self.after_end.last {
             return true;
         }
-        let entity = entity_of(event);
-        if event.position >= self.after_end.first && !self.may_supersede(event, entity, unnamed) {
+        let is_counted = event.position < self.after_end.first;
+        if !is_counted && !self.sent.may_be_superseded_by(event, unnamed) {
             return false;
         }
-        self.has_sent_delete |= event.is_delete();
-        match entity.filter(|_| self.entities.len() < MOST_ENTITIES) {
-            Some(entity) => self.entities.extend([entity]),
-            None => self.has_sent_unnamed = true,
-        }
+        self.sent.add(event);
         true
     }
-}
-
-fn entity_of(event: &Event) -> Option<u64> {
-    let entity = Entity::parse(Version::V1_1, &event.payload)?;
-    let mut id_members = Version::ALL.into_iter().map(Version::id_member);
-    let id = id_members.find_map(|name| EntityId::from_json(entity.member(name)?));
-    let id = id.filter(|_| !event.topic.is_hosted())?;
-    Some(BuildHasherDefault::<DefaultHasher>::new().hash_one(id))
 }
 
 impl Machine {
@@ -99,7 +62,12 @@ impl Machine {
         self.replayed_after = Some(after);
         self.trail.close();
         let through = self.subscription.replay_through;
-        self.replay = Replay::begin(through, self.subscription.progress.cursor);
+        let cursor = self.subscription.progress.cursor;
+        let earlier = self.replay.take();
+        self.replay = match earlier.filter(|it| it.is_passing_over_after(cursor)) {
+            Some(earlier) => Replay::begin(through, earlier.after_end.last, earlier.sent),
+            None => Replay::begin(through, cursor, Versions::default()),
+        };
         self.subscription.progress.cursor = after;
         if let Some(history) = &mut self.subscription.progress.history {
             history.unsettle();
@@ -121,57 +89,34 @@ impl Machine {
         self.backlog = first_backlog(&self.subscription);
     }
 
+    pub(super) fn note_retried(&mut self, event: &Event) {
+        if let Some(replay) = &mut self.replay {
+            replay.sent.add(event);
+        }
+    }
+
+    /// Once the retries are over. If none got through, nothing has to follow them.
+    pub(super) fn end_needless_replay(&mut self, turn: &mut Turn) {
+        let cursor = self.subscription.progress.cursor;
+        let needless = self
+            .replay
+            .take_if(|it| it.sent.is_empty() && it.is_passing_over_after(cursor));
+        let Some(replay) = needless else {
+            return;
+        };
+        self.subscription.progress.cursor = replay.after_end.last;
+        if !self.is_in_history() {
+            self.backlog = first_backlog(&self.subscription);
+        }
+        turn.checkpoint(Urgency::Now);
+    }
+
     /// For a page of the log.
     pub(super) fn pass_over_what_was_sent(&mut self, page: &mut Page) {
         let cursor = self.subscription.progress.cursor;
         self.replay.take_if(|it| it.after_end.last <= cursor);
         if let Some(replay) = &mut self.replay {
             page.keep(|event| replay.sends(event, self.rules.unnamed));
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::model::event::NewEvent;
-    use crate::model::topic::TopicKey;
-
-    const CREATE: Option<Change> = Some(Change::Create);
-    const UPDATE: Option<Change> = Some(Change::Update);
-    const DELETE: Option<Change> = Some(Change::Delete);
-    const SEVEN: &str = r#"{"@iot.id":7}"#;
-    const EIGHT: &str = r#"{"@iot.id":8}"#;
-    const NO_ID: &str = r#"{"name":"a"}"#;
-
-    #[test]
-    fn only_what_may_be_a_later_version_follows_again() {
-        use Unnamed::{Occurrence, Version};
-        for (replayed, later, unnamed, follows) in [
-            ((CREATE, SEVEN), (UPDATE, SEVEN), Occurrence, true),
-            ((DELETE, SEVEN), (CREATE, SEVEN), Occurrence, true),
-            (
-                (None, r#"{"id":"a"}"#),
-                (None, r#"{"id": "a"}"#),
-                Occurrence,
-                true,
-            ),
-            ((CREATE, SEVEN), (UPDATE, EIGHT), Occurrence, false),
-            ((DELETE, SEVEN), (CREATE, EIGHT), Occurrence, false),
-            ((CREATE, NO_ID), (DELETE, SEVEN), Occurrence, true),
-            ((CREATE, NO_ID), (CREATE, NO_ID), Version, false),
-            ((DELETE, SEVEN), (CREATE, NO_ID), Occurrence, true),
-            ((None, NO_ID), (None, NO_ID), Version, true),
-            ((None, NO_ID), (None, NO_ID), Occurrence, false),
-        ] {
-            let event = |position, (change, json): (_, &'static str)| {
-                let event = NewEvent::new(TopicKey::from_stored("http://a/b"), json.into());
-                NewEvent { change, ..event }.committed_at(Position(position))
-            };
-            let mut replay = Replay::begin(Position(1), Position(2)).unwrap();
-            assert!(replay.sends(&event(1, replayed), unnamed));
-            let is_sent = replay.sends(&event(2, later), unnamed);
-            assert_eq!(is_sent, follows, "{later:?} after {replayed:?}");
         }
     }
 }

@@ -138,7 +138,7 @@ impl Machine {
 
     pub(super) fn delivered(&mut self, batch: &Batch, turn: &mut Turn) {
         self.backlog.remove(batch);
-        let replay = Position::START..=self.subscription.replay_through;
+        let replay = Position::START..=self.subscription.sent_again_through();
         self.trail.delivered(batch, turn.now.wall, &self.backlog);
         let positions = batch.events.iter().map(|event| event.position);
         let replayed = positions.filter(|it| replay.contains(it));

@@ -58,7 +58,7 @@ pub struct Simulation {
     filtered: BTreeSet<Position>,
     trimmed_through: Position,
     /// Each with whether it is to be retried.
-    set_aside: BTreeMap<Position, (Arc<Event>, bool)>,
+    pub set_aside: BTreeMap<Position, (Arc<Event>, bool)>,
     /// The events that have not been delivered, set aside or told as a gap since they were
     /// published or last asked for.
     pub owed: BTreeSet<Position>,
@@ -244,7 +244,10 @@ impl Simulation {
                 return Input::WasSetAside;
             }
             StoreStep::LoadSetAside => {
+                self.begin_checkpoint();
+                self.finish_checkpoint();
                 let to_retry = self.set_aside.values().find(|(_, retry)| *retry);
+                let to_retry = to_retry.filter(|_| self.stored.pending_replay.is_none());
                 return Input::SetAsideToRetry(to_retry.map(|(event, _)| Arc::clone(event)));
             }
             StoreStep::FindUnfinished => {

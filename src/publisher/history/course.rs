@@ -13,7 +13,7 @@ use crate::log::reading::Reader;
 use crate::model::change::Changes;
 use crate::model::event::{Gap, Page, Position};
 use crate::model::history::{History, Occasion};
-use crate::model::subscription::Options;
+use crate::model::subscription::{Options, Subscription};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::store;
@@ -37,8 +37,9 @@ pub struct Course {
     topic: TopicKey,
     kind: ReaderKind,
     pub reader: Reader,
-    /// As its subscription has it.
-    pub beyond_replay_through: Position,
+    /// These two are as its subscription has them.
+    beyond_replay_through: Position,
+    rejoins_after: Position,
     latest: Option<Box<Latest>>,
 }
 
@@ -50,8 +51,14 @@ impl Course {
             kind,
             reader: core.reader(topic, options),
             beyond_replay_through: Position::START,
+            rejoins_after: Position::START,
             latest: None,
         }
+    }
+
+    pub fn note_replay(&mut self, subscription: &Subscription) {
+        self.beyond_replay_through = subscription.beyond_replay_through;
+        self.rejoins_after = subscription.rejoins_after;
     }
 
     /// Call it with the reader's latest history, and again when that is sent or is another.
@@ -121,7 +128,7 @@ impl Course {
             }
         }
         if let Some(latest) = &mut self.latest {
-            Box::pin(latest.repeats.remove_from(&mut page)).await?;
+            Box::pin(latest.repeats.remove_from(&mut page, self.rejoins_after)).await?;
         }
         Ok(Next::Page(self.reader.pick(page, cursor, limit).await?))
     }

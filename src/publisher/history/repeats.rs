@@ -66,13 +66,20 @@ impl Repeats {
         }
     }
 
-    /// For once the history is sent.
-    pub async fn remove_from(&mut self, page: &mut Page) -> store::Result<()> {
+    /// For once the history is sent. Before a replay rejoins, it may have put an older version in
+    /// place of the history's.
+    pub async fn remove_from(
+        &mut self,
+        page: &mut Page,
+        rejoins_after: Position,
+    ) -> store::Result<()> {
         if !page.events.is_empty()
             && let Some(extent) = self.extent().await?
         {
             let repeats = self.find(&page.events, extent).await?;
-            page.keep(|event| !repeats.contains(&event.position));
+            page.keep(|event| {
+                event.position <= rejoins_after || !repeats.contains(&event.position)
+            });
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::replay::ReplayPlan;
+use super::replay::{self, ReplayPlan};
 use super::{SubscriptionError, outcome, waiting};
 use crate::cluster::Signal;
 use crate::core::Core;
@@ -222,7 +222,7 @@ async fn replay(
     through: Option<Position>,
 ) -> Result<ReplayPlan, SubscriptionError> {
     let id = subscription.id;
-    let asked = core.log.cursor_at(Some(since)).await?;
+    let asked = replay::start(core, subscription, since).await?;
     let head = core.log.head().await?;
     let trimmed = core
         .log
@@ -273,18 +273,29 @@ async fn retry(
     only: Option<Position>,
     actor: &str,
 ) -> Result<Done, SubscriptionError> {
+    let later_versions_after = replay::start_of_later_versions(core, subscription, only).await?;
+    let selector = Selector::of(&subscription.terms.topic);
+    let trimmed = core.log.dropped(&selector).await?;
     let marked = core
         .store
         .subscriptions()
-        .retry_set_aside(subscription.id, only)
+        .retry_set_aside(subscription.id, only, later_versions_after)
         .await?;
     if let (Some(position), []) = (only, marked.as_slice()) {
         return Err(SubscriptionError::NotSetAside(position));
     }
     core.signals.raise(Signal::Subscriptions);
     let retried = outcome::of_retry(core, subscription, &marked).await?;
+    let may_leave_older_version =
+        retried.refused < marked.len() && later_versions_after.is_some_and(|it| it < trimmed);
+    let gap = match may_leave_older_version {
+        true => {
+            "; retention has taken events that followed, and may be later versions, so they count as a gap"
+        }
+        false => "",
+    };
     let detail = format!(
-        "{actor} had {} set-aside event(s) retried: {}{}",
+        "{actor} had {} set-aside event(s) retried: {}{gap}{}",
         marked.len(),
         retried.describe(),
         delay_of(subscription)

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::backlog::{self, Backlog, Effort};
 use crate::core::Core;
-use crate::model::event::{Missed, Position};
+use crate::model::event::{Gap, Missed, Position};
 use crate::model::history::History;
 use crate::model::incident::IncidentKind;
 use crate::model::state::{RetryFor, Standing};
@@ -186,7 +186,10 @@ fn of_row(
         last_delivery_at: progress.last_delivery_at,
         last_failure: progress.failures.last().cloned(),
         failing_since: progress.health.failing_since,
-        history: progress.unsent_history().cloned(),
+        history: subscription
+            .resync_if_asked(progress.cursor, now)
+            .map(|resync| *resync)
+            .or_else(|| progress.unsent_history().cloned()),
         obstacle: progress.obstacle.clone(),
         shortfall: subscription.shortfall.as_ref().map(ToString::to_string),
         set_aside: row.set_aside,
@@ -322,6 +325,11 @@ impl Losses {
             if !publisher.backfill {
                 facts.missed_at = facts.missed_at.max(latest(&root, IncidentKind::Missed));
             }
+        }
+        // A pull's only losses are trims, and those are noted as they happen, also during its resync.
+        let trimmed = Gap::only(subscription.gap_noted_through);
+        if facts.is_pull && subscription.resync_for(trimmed).is_some() {
+            facts.has_made_up |= facts.lost_at.take().is_some();
         }
         for loss in [&mut facts.lost_at, &mut facts.missed_at] {
             let made_up = loss.take_if(|at| subscription.has_made_up_for(*at));

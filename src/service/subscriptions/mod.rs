@@ -417,7 +417,7 @@ impl Subscriptions {
     ) -> Result<ReplayPlan, SubscriptionError> {
         let stored = self.load_granted(inspector, id).await?;
         let _turn = self.turn_of(inspector).await?;
-        let after = self.core.log.cursor_at(Some(since)).await?;
+        let after = replay::start(&self.core, &stored.subscription, since).await?;
         Ok(ReplayPlan::of(&self.core, &stored.subscription, Span::after(after)).await?)
     }
 

@@ -1,4 +1,4 @@
-//! What a replay would send.
+//! Where a replay starts, and what it would send.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -6,11 +6,14 @@ use utoipa::ToSchema;
 use super::waiting;
 use crate::core::Core;
 use crate::log::{Selector, Span};
-use crate::model::event::{Gap, Position};
+use crate::model::event::{Gap, Position, Since};
+use crate::model::shortfall::Shortfall;
 use crate::model::subscription::Subscription;
 use crate::model::time::Timestamp;
+use crate::publisher::history::not_collected;
 use crate::service::count::EventCount;
 use crate::store::StoreError;
+use crate::store::paging::Paging;
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct ReplayPlan {
@@ -28,6 +31,58 @@ pub struct ReplayPlan {
     pub before_subscription: bool,
     /// Positions in its range whose events have been trimmed.
     pub gap: Option<Gap>,
+}
+
+/// The position after which a replay starts. That is never before a time when the topic had no
+/// reader: it would put back versions whose successors the log lacks.
+pub(super) async fn start(
+    core: &Core,
+    subscription: &Subscription,
+    since: Since,
+) -> Result<Position, StoreError> {
+    let asked = core.log.cursor_at(Some(since)).await?;
+    // It began that early, and was told of the gap.
+    if let Some(Shortfall::NotCollected { .. }) = subscription.shortfall.as_deref() {
+        return Ok(asked);
+    }
+    let topic = &subscription.terms.topic;
+    Ok(match not_collected(core, topic, since, asked).await? {
+        Some(Shortfall::NotCollected { gap: Some(gap), .. }) => gap.last,
+        _ => asked,
+    })
+}
+
+/// The position after which the log may have later versions of a set-aside event, or of any.
+pub(super) async fn start_of_later_versions(
+    core: &Core,
+    subscription: &Subscription,
+    only: Option<Position>,
+) -> Result<Option<Position>, StoreError> {
+    if subscription.terms.topic.is_hosted() {
+        return Ok(None);
+    }
+    let all = Paging {
+        past: None,
+        limit: usize::MAX,
+    };
+    let rows = core.store.set_aside().list(subscription.id, 0, all).await?;
+    let events = rows.into_iter().map(|row| row.event);
+    let (of_histories, of_log): (Vec<_>, Vec<_>) = events
+        .filter(|event| only.is_none_or(|it| it == event.position))
+        .partition(|event| event.position.is_in_history());
+    let progress = &subscription.progress;
+    // Those that were skipped after it are not to be sent on the way.
+    let past_skipped = |position: Position| match position > progress.cursor {
+        true => position.max(subscription.skipped_through),
+        false => position,
+    };
+    let mut starts = Vec::from_iter(of_log.first().map(|it| past_skipped(it.position)));
+    if let Some(row) = of_histories.first() {
+        let began = Since::Time(row.received_at);
+        starts.push(core.log.cursor_at(Some(began)).await?);
+        starts.extend(progress.history.as_ref().map(|it| it.live_after));
+    }
+    Ok(starts.into_iter().min())
 }
 
 impl ReplayPlan {

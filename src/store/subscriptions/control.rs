@@ -43,6 +43,33 @@ fn revive(id: SubscriptionId, assignments: &[&str]) -> Sql {
     .bind(Health::RENEWED.state.as_str())
 }
 
+/// Leaves a message for the worker, which alone knows how far it has got. If an earlier one is still
+/// waiting, the replay covers both. `assignments` can use `$3` for `after`.
+fn replay(id: SubscriptionId, after: Position, through: Position, assignments: &[&str]) -> Sql {
+    let go_back = [
+        "replays_asked = replays_asked + 1",
+        "skipped_through = CASE WHEN skipped_through < $3 THEN skipped_through ELSE $3 END",
+        "replay_after = CASE WHEN replays_started < replays_asked AND replay_after < $3
+                             THEN replay_after ELSE $3 END",
+        "replay_through = CASE WHEN replays_started < replays_asked AND replay_through > $4
+                               THEN replay_through ELSE $4 END",
+        "rejoins_after = position",
+    ];
+    revive(id, &[&go_back, assignments].concat())
+        .bind(after)
+        .bind(through)
+}
+
+/// A replay with no events of its own. What retention has taken from it is a loss, since a later
+/// version may have been among that.
+fn replay_later_versions(id: SubscriptionId, after: Position) -> Sql {
+    let is_a_loss = [
+        "beyond_replay_through = CASE WHEN beyond_replay_through < $3 THEN beyond_replay_through ELSE $3 END",
+        "gap_noted_through = CASE WHEN gap_noted_through < $3 THEN gap_noted_through ELSE $3 END",
+    ];
+    replay(id, after, Position::START, &is_a_loss)
+}
+
 impl Subscriptions<'_> {
     pub async fn pause(self, id: SubscriptionId, by: Pauser) -> Result<()> {
         let statement = sql("UPDATE hub_subscriptions SET generation = generation + 1,
@@ -66,8 +93,6 @@ impl Subscriptions<'_> {
         self.0.lanes.write.execute(statement).await
     }
 
-    /// Leaves a message for the worker, which alone knows how far it has got. If an earlier one is
-    /// still waiting, the replay covers both.
     pub async fn request_replay(
         self,
         id: SubscriptionId,
@@ -75,21 +100,9 @@ impl Subscriptions<'_> {
         through: Position,
         trimmed_through: Position,
     ) -> Result<()> {
-        let assignments = [
-            "replays_asked = replays_asked + 1",
-            "skipped_through = CASE WHEN skipped_through < $3 THEN skipped_through ELSE $3 END",
-            "replay_after = CASE WHEN replays_started < replays_asked AND replay_after < $3
-                                 THEN replay_after ELSE $3 END",
-            "replay_through = CASE WHEN replays_started < replays_asked AND replay_through > $4
-                                   THEN replay_through ELSE $4 END",
-            "rejoins_after = position",
-            "beyond_replay_through = CASE WHEN $5 < position THEN $5
-                 WHEN beyond_replay_through < position THEN position ELSE beyond_replay_through END",
-        ];
-        let statement = revive(id, &assignments)
-            .bind(after)
-            .bind(through)
-            .bind(trimmed_through);
+        let is_no_loss = "beyond_replay_through = CASE WHEN $5 < position THEN $5
+             WHEN beyond_replay_through < position THEN position ELSE beyond_replay_through END";
+        let statement = replay(id, after, through, &[is_no_loss]).bind(trimmed_through);
         self.0.lanes.write.execute(statement).await
     }
 
@@ -127,11 +140,16 @@ impl Subscriptions<'_> {
         self,
         id: SubscriptionId,
         only: Option<Position>,
+        later_versions_after: Option<Position>,
     ) -> Result<Vec<Position>> {
         let mark = sql("UPDATE hub_set_aside SET retry = TRUE
              WHERE subscription_id = $1 AND ($2 IS NULL OR position = $2) RETURNING position");
+        let tell_worker = match later_versions_after {
+            Some(after) => replay_later_versions(id, after),
+            None => revive(id, &[]),
+        };
         let mut transaction = self.0.lanes.write.begin().await?;
-        transaction.run(revive(id, &[])).await?;
+        transaction.run(tell_worker).await?;
         let marked = transaction.run(mark.bind(id).bind(only)).await?;
         transaction.commit().await?;
         marked.each(|row| row.position("position"))

@@ -6,6 +6,7 @@ use crate::model::event::Position;
 use crate::model::subscription::SubscriptionId;
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
+use crate::store::cursors::CURSOR;
 use crate::store::error::Result;
 use crate::store::sql::{Rows, sql};
 
@@ -19,12 +20,13 @@ pub struct Halted {
 
 impl Subscriptions<'_> {
     pub async fn halted(self) -> Result<Vec<Halted>> {
-        let statement = sql(
-            "SELECT id, topic, position, skipped_through, gap_noted_through, beyond_replay_through
+        let statement = sql(format!(
+            "SELECT id, topic, {CURSOR} AS position, skipped_through, gap_noted_through,
+                    beyond_replay_through
              FROM hub_subscriptions
              WHERE paused OR state = 'disabled' OR unreadable IS NOT NULL OR expires_at <= $1
                 OR kind = 'pull'",
-        );
+        ));
         let rows = self
             .0
             .lanes

@@ -1,4 +1,4 @@
-//! Puts a mirror through random orders of writes, outages, trims, restores and resyncs.
+//! Puts a mirror through random orders of writes, outages, refusals, trims, restores and resyncs.
 
 mod world;
 
@@ -23,6 +23,7 @@ enum Move {
     Checkpoint,
     Restart,
     Resync,
+    RetrySetAside,
     Replay(usize, usize),
     BackUp,
     Restore,
@@ -35,6 +36,8 @@ fn moves() -> impl Strategy<Value = Move> {
         4 => (0..STREAMS).prop_map(Move::JoinOrLeave),
         20 => (1..20_usize).prop_map(|count| Move::Steps(count, Callback::Up)),
         3 => Just(Move::Steps(2, Callback::Down)),
+        6 => (1..40_usize).prop_map(|count| Move::Steps(count, Callback::Picky)),
+        3 => Just(Move::RetrySetAside),
         2 => Just(Move::Weekend),
         8 => (1..10_usize).prop_map(Move::Trim),
         1 => Just(Move::ForgetOvertakenRows),
@@ -63,10 +66,15 @@ fn make(world: &mut World, next: Move) {
         Move::Checkpoint => world.checkpoint(),
         Move::Restart => world.restart(),
         Move::Resync => world.ask_for_resync(),
+        Move::RetrySetAside => world.retry_set_aside(),
         Move::Replay(events, since_count) => world.replay(events, since_count),
         Move::BackUp => world.back_up(),
         Move::Restore => world.restore(),
     }
+}
+
+fn comes_to_rest(world: &mut World) -> bool {
+    (0..5000).any(|_| !world.step(Callback::Up))
 }
 
 #[test]
@@ -85,10 +93,9 @@ fn no_order_of_things_leaves_a_copy_that_differs_from_the_publisher() {
         for next in moves {
             make(&mut world, next);
         }
-        prop_assert!(
-            (0..5000).any(|_| !world.step(Callback::Up)),
-            "it comes to rest"
-        );
+        prop_assert!(comes_to_rest(&mut world));
+        world.retry_set_aside();
+        prop_assert!(comes_to_rest(&mut world));
         prop_assert_eq!(world.copy(), world.published());
         histories_seen.borrow_mut().extend(world.histories_seen);
         Ok(())

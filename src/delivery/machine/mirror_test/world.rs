@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::super::simulation::{HOUR, Simulation, rules};
-use super::super::{Input, Phase, Step};
+use super::super::{Input, Step};
 use crate::model::change::Change;
 use crate::model::event::{Event, Gap, GapCause, NewEvent, Page, Position};
 use crate::model::history::{History, Joined, Key, Mark, Occasion, Rows, Settled, Wanted};
@@ -38,6 +38,8 @@ struct Log {
     overtaken: BTreeMap<i64, Arc<Event>>,
     /// What the hub takes the feed to have.
     ledger: Table,
+    /// For the positions of histories.
+    heads_at_listing: BTreeMap<Position, Position>,
 }
 
 pub struct World {
@@ -212,22 +214,41 @@ impl World {
             let event = self.log.events.iter().rev().nth(count);
             event.map(|it| it.position).unwrap_or_default()
         };
-        let (after, mut through) = (before_last(events + since_count), before_last(since_count));
+        self.go_back(before_last(events + since_count), before_last(since_count));
         let stored = &mut self.hub.stored;
-        if stored.pending_replay.is_some() {
-            through = through.max(stored.replay_through);
-        }
-        stored.pending_replay = Some(after.min(stored.cursor()));
-        stored.replay_through = through;
         let cursor = stored.progress.cursor;
-        stored.rejoins_after = cursor;
         stored.beyond_replay_through = match self.log.trimmed_through {
             trimmed if trimmed < cursor => trimmed,
             _ => cursor.max(stored.beyond_replay_through),
         };
+        self.hub.dispatch();
+    }
+
+    pub fn retry_set_aside(&mut self) {
+        let starts = self.hub.set_aside.keys().map(|position| {
+            let of_history = self.log.heads_at_listing.get(position);
+            *of_history.unwrap_or(position)
+        });
+        let Some(after) = starts.min() else {
+            return;
+        };
+        self.go_back(after, Position::START);
+        let stored = &mut self.hub.stored;
+        stored.beyond_replay_through = stored.beyond_replay_through.min(after);
+        self.hub.retry_set_aside();
+        self.hub.dispatch();
+    }
+
+    fn go_back(&mut self, after: Position, mut through: Position) {
+        let stored = &mut self.hub.stored;
+        if stored.pending_replay.is_some() {
+            through = through.max(stored.replay_through);
+        }
+        stored.pending_replay = Some(stored.pending_replay.map_or(after, |it| it.min(after)));
+        stored.replay_through = through;
+        stored.rejoins_after = stored.progress.cursor;
         stored.replays += 1;
         stored.generation += 1;
-        self.hub.dispatch();
     }
 
     pub fn back_up(&mut self) {
@@ -239,6 +260,8 @@ impl World {
         (self.log, self.hub.stored) = self.backup.clone();
         self.log.holes.extend(Gap::between(self.log.head, by_clock));
         self.log.head = by_clock;
+        // The resync stands for them.
+        self.hub.set_aside.clear();
         self.restart();
         self.ask_for_resync();
         self.follow();
@@ -265,11 +288,9 @@ impl World {
             Step::Wait(wait) if wait.for_events => return false,
             Step::Wait(_) => self.hub.pass_wait(),
             Step::Store(_) => return self.hub.serve(),
-            // A trial that is accepted comes early, which is the one exception to the log's order.
-            _ if callback == Callback::Down
-                || matches!(self.hub.machine.phase(), Phase::Probing) =>
-            {
-                self.hub.answer(0, 502);
+            _ if callback == Callback::Down => self.hub.answer(0, 502),
+            _ if callback == Callback::Picky && self.is_sending_odd_version() => {
+                self.hub.answer(0, 400)
             }
             _ => {
                 for event in self.hub.in_flight[0].events.clone() {
@@ -279,6 +300,12 @@ impl World {
             }
         }
         true
+    }
+
+    fn is_sending_odd_version(&self) -> bool {
+        let events = self.hub.in_flight[0].events.iter();
+        let mut versions = events.filter_map(|it| payload_of(it)["version"].as_i64());
+        versions.any(|version| version % 2 == 1)
     }
 
     /// As docs/history.md tells a subscriber to.
@@ -356,6 +383,8 @@ impl World {
                 ..last.clone()
             };
             let event = Arc::new(event.committed_at(mark.position()));
+            let heads = &mut self.log.heads_at_listing;
+            heads.entry(mark.position()).or_insert(self.log.head);
             self.listed.push((mark, Some(event)));
         }
         let next = self.listed.iter().find(|(mark, _)| mark.position() > after);
@@ -410,6 +439,8 @@ impl World {
 pub enum Callback {
     Up,
     Down,
+    /// It refuses odd versions.
+    Picky,
 }
 
 fn occasion(hub: &Simulation, cursor: Position) -> Occasion<'_> {

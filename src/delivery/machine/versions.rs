@@ -1,0 +1,132 @@
+//! Tells which events have to follow others that are sent out of log order, so that a subscriber is
+//! never left with an older version.
+
+use std::collections::HashSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use crate::model::change::{Change, Changes};
+use crate::model::event::Event;
+use crate::model::sensorthings::{Entity, EntityId, Version};
+
+/// Further ones count as unnamed.
+const MOST_ENTITIES: usize = 20_000;
+
+/// What an event is that names no entity and no change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unnamed {
+    /// The topic is one thing, such as a property, a document or the state of alarms.
+    Version,
+    /// It takes the place of no other.
+    Occurrence,
+}
+
+/// What some events are about.
+#[derive(Default)]
+pub struct Versions {
+    /// Hashes of their ids.
+    entities: HashSet<u64>,
+    has_unnamed: bool,
+    has_delete: bool,
+}
+
+impl Versions {
+    /// Of whatever a reader of these changes may have been sent.
+    pub fn unknown(changes: Changes) -> Self {
+        Self {
+            entities: HashSet::new(),
+            has_unnamed: true,
+            has_delete: changes.includes(Some(Change::Delete)),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entities.is_empty() && !self.has_unnamed
+    }
+
+    pub fn add(&mut self, event: &Event) {
+        self.has_delete |= event.is_delete();
+        match entity_of(event).filter(|_| self.entities.len() < MOST_ENTITIES) {
+            Some(entity) => self.entities.extend([entity]),
+            None => self.has_unnamed = true,
+        }
+    }
+
+    pub fn may_be_superseded_by(&self, later: &Event, unnamed: Unnamed) -> bool {
+        if self.is_empty() {
+            return false;
+        }
+        let entity = entity_of(later);
+        if entity.is_some_and(|it| self.entities.contains(&it)) {
+            return true;
+        }
+        let may_be_same = entity.is_none() || self.has_unnamed;
+        may_be_same
+            && match later.change {
+                Some(Change::Create) => self.has_delete,
+                Some(_) => true,
+                None => entity.is_some() || unnamed == Unnamed::Version,
+            }
+    }
+}
+
+impl<'e> FromIterator<&'e Event> for Versions {
+    fn from_iter<I: IntoIterator<Item = &'e Event>>(events: I) -> Self {
+        let mut versions = Self::default();
+        for event in events {
+            versions.add(event);
+        }
+        versions
+    }
+}
+
+fn entity_of(event: &Event) -> Option<u64> {
+    let entity = Entity::parse(Version::V1_1, &event.payload)?;
+    let mut id_members = Version::ALL.into_iter().map(Version::id_member);
+    let id = id_members.find_map(|name| EntityId::from_json(entity.member(name)?));
+    let id = id.filter(|_| !event.topic.is_hosted())?;
+    Some(BuildHasherDefault::<DefaultHasher>::new().hash_one(id))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::event::{NewEvent, Position};
+    use crate::model::topic::TopicKey;
+
+    const CREATE: Option<Change> = Some(Change::Create);
+    const UPDATE: Option<Change> = Some(Change::Update);
+    const DELETE: Option<Change> = Some(Change::Delete);
+    const SEVEN: &str = r#"{"@iot.id":7}"#;
+    const EIGHT: &str = r#"{"@iot.id":8}"#;
+    const NO_ID: &str = r#"{"name":"a"}"#;
+
+    #[test]
+    fn only_what_may_be_a_later_version_follows_again() {
+        use Unnamed::{Occurrence, Version};
+        for (earlier, later, unnamed, follows) in [
+            ((CREATE, SEVEN), (UPDATE, SEVEN), Occurrence, true),
+            ((DELETE, SEVEN), (CREATE, SEVEN), Occurrence, true),
+            (
+                (None, r#"{"id":"a"}"#),
+                (None, r#"{"id": "a"}"#),
+                Occurrence,
+                true,
+            ),
+            ((CREATE, SEVEN), (UPDATE, EIGHT), Occurrence, false),
+            ((DELETE, SEVEN), (CREATE, EIGHT), Occurrence, false),
+            ((CREATE, NO_ID), (DELETE, SEVEN), Occurrence, true),
+            ((CREATE, NO_ID), (CREATE, NO_ID), Version, false),
+            ((DELETE, SEVEN), (CREATE, NO_ID), Occurrence, true),
+            ((None, NO_ID), (None, NO_ID), Version, true),
+            ((None, NO_ID), (None, NO_ID), Occurrence, false),
+        ] {
+            let event = |position, (change, json): (_, &'static str)| {
+                let event = NewEvent::new(TopicKey::from_stored("http://a/b"), json.into());
+                NewEvent { change, ..event }.committed_at(Position(position))
+            };
+            let sent = Versions::from_iter([&event(1, earlier)]);
+            let is_sent = sent.may_be_superseded_by(&event(2, later), unnamed);
+            assert_eq!(is_sent, follows, "{later:?} after {earlier:?}");
+        }
+    }
+}
