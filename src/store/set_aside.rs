@@ -135,18 +135,22 @@ impl SetAsideEvents<'_> {
         rows.each(|row| row.get("subscription_id").map(SubscriptionId))
     }
 
-    /// Gives up the event at a position, or all, and returns their positions. `loss_of` gets their
-    /// number and their span, and its incident is part of the same commit.
+    /// Gives up the event at a position, or all that were set aside by a time, and returns their
+    /// positions. `loss_of` gets their number and their span, and its incident is in the same commit.
     pub async fn discard(
         self,
         id: SubscriptionId,
         only: Option<Position>,
+        until: Option<Timestamp>,
         loss_of: impl FnOnce(usize, Gap) -> Incident,
     ) -> Result<Vec<Position>> {
         let delete = sql("DELETE FROM hub_set_aside
-             WHERE subscription_id = $1 AND ($2 IS NULL OR position = $2) RETURNING position");
+             WHERE subscription_id = $1 AND ($2 IS NULL OR position = $2)
+               AND ($3 IS NULL OR set_aside_at <= $3) RETURNING position");
         let mut transaction = self.0.lanes.write.begin().await?;
-        let rows = transaction.run(delete.bind(id).bind(only)).await?;
+        let rows = transaction
+            .run(delete.bind(id).bind(only).bind(until))
+            .await?;
         let positions = rows.each(|row| row.position("position"))?;
         if let Some((&first, &last)) = positions.iter().min().zip(positions.iter().max()) {
             let loss = loss_of(positions.len(), Gap { first, last });

@@ -151,6 +151,7 @@ fn summarise(follower: &Follower, views: &[ViewStatus], unchecked_topics: usize)
     let compared = started
         .clone()
         .filter_map(|it| compared(&it.progress.checked, it.spec));
+    let hold = follower.hold().or(views.iter().find_map(|view| view.hold));
     Summary {
         checked_through: started.clone().filter_map(through).min(),
         compared: compared.min_by_key(|it| (it.is_whole, it.at)),
@@ -158,6 +159,7 @@ fn summarise(follower: &Follower, views: &[ViewStatus], unchecked_topics: usize)
         problem: started
             .filter_map(|it| Some(it.problem.as_ref()?.reason.clone()))
             .next(),
-        hold: follower.hold().or(views.iter().find_map(|view| view.hold)),
+        hold,
+        missing: hold.map(|_| follower.missing()),
     }
 }

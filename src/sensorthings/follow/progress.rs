@@ -141,6 +141,29 @@ impl fmt::Display for Hold {
     }
 }
 
+/// Entities that the hub knew and no longer finds, and whose deletes it has not sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Missing {
+    pub observations: usize,
+    pub others: usize,
+}
+
+impl Missing {
+    pub fn total(self) -> usize {
+        self.observations + self.others
+    }
+}
+
+impl fmt::Display for Missing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} Observations", self.observations)?;
+        match self.others {
+            0 => Ok(()),
+            others => write!(f, " and {others} other entities"),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RequestProblem {
     pub reason: String,
@@ -287,6 +310,8 @@ pub struct PublisherSummary {
     pub unchecked_topics: usize,
     pub problem: Option<String>,
     pub hold: Option<Hold>,
+    /// While there is a hold.
+    pub missing: Option<Missing>,
 }
 
 #[derive(Serialize, Deserialize)]

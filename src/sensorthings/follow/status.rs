@@ -5,7 +5,7 @@ use super::follower::Follower;
 use super::keys::{Key, Keying};
 use super::ledger::Revision;
 use super::progress::{
-    Absence, CollectionProgress, Hold, RequestProblem, ServedBy, Start, ViewProgress,
+    Absence, CollectionProgress, Hold, Missing, RequestProblem, ServedBy, Start, ViewProgress,
 };
 use super::protocol::ViewSpec;
 use super::scope::{Level, Parent};
@@ -157,6 +157,24 @@ impl Follower {
         self.collections
             .iter()
             .map(|(id, it)| (*id, it.stored_progress()))
+    }
+
+    /// Subscribers' own collections overlap with others, so of those only the largest loss counts.
+    pub fn missing(&self) -> Missing {
+        let count = |is_observations| {
+            let collections = self.collections.values();
+            let (own, shared): (Vec<_>, Vec<_>) = collections
+                .filter(|it| it.spec.is_observations == is_observations)
+                .partition(|it| it.spec.is_custom);
+            let in_shared = shared.iter().map(|it| it.directory.missing).sum();
+            own.iter()
+                .map(|it| it.directory.missing)
+                .fold(in_shared, usize::max)
+        };
+        Missing {
+            observations: count(true),
+            others: count(false),
+        }
     }
 
     pub fn views(&self) -> impl Iterator<Item = ViewStatus> {

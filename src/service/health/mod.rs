@@ -25,7 +25,7 @@ use crate::log::Unwritable;
 use crate::model::time::Timestamp;
 use crate::publisher::follow::{Summary, coverage};
 use crate::publisher::{PublisherConnection, Sources};
-use crate::sensorthings::follow::Compared;
+use crate::sensorthings::follow::{Compared, Missing};
 use crate::settings::Discovery;
 use crate::settings::Source;
 use crate::store::StoreError;
@@ -56,6 +56,8 @@ pub struct PublisherRecord {
     pub problem: Option<String>,
     /// Why the hub sends no deletes. It ends when the entities are back, or the loss is accepted.
     pub deletes_held: Option<String>,
+    /// While deletes are held, those that the hub has found missing so far.
+    pub missing: Option<Missing>,
 }
 
 impl PublisherRecord {
@@ -79,6 +81,7 @@ impl PublisherRecord {
             unchecked_topics: summary.unchecked_topics,
             problem: summary.problem,
             deletes_held: summary.hold.map(|hold| hold.to_string()),
+            missing: summary.missing,
         }
     }
 }

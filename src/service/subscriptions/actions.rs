@@ -33,7 +33,11 @@ pub enum Action {
     Skip(Option<Position>),
     /// The event at a position, or all.
     RetrySetAside(Option<Position>),
-    DiscardSetAside(Option<Position>),
+    DiscardSetAside {
+        only: Option<Position>,
+        /// Those that are set aside later stay.
+        until: Option<Timestamp>,
+    },
     /// Its losses up to that time need no more attention.
     Acknowledge(Timestamp),
     Test,
@@ -124,7 +128,9 @@ pub async fn perform(
             ))
         }
         Action::RetrySetAside(only) => retry(core, subscription, only, actor).await?,
-        Action::DiscardSetAside(only) => discard(core, subscription, only, actor).await?,
+        Action::DiscardSetAside { only, until } => {
+            discard(core, subscription, only, until, actor).await?
+        }
         Action::Acknowledge(through) => {
             let through = through.min(Timestamp::now());
             store.subscriptions().acknowledge(id, through).await?;
@@ -222,7 +228,8 @@ async fn replay(
     through: Option<Position>,
 ) -> Result<ReplayPlan, SubscriptionError> {
     let id = subscription.id;
-    let asked = replay::start(core, subscription, since).await?;
+    let start = replay::start(core, subscription, since).await?;
+    let asked = start.after;
     let head = core.log.head().await?;
     let trimmed = core
         .log
@@ -243,7 +250,7 @@ async fn replay(
         let started = delivery::replay(core, id, asked, span.through, trimmed).await?;
         span.after = started.ok_or(SubscriptionError::NotFound(id))?;
     }
-    Ok(ReplayPlan::of(core, subscription, span).await?)
+    Ok(ReplayPlan::of(core, subscription, start, span).await?)
 }
 
 pub async fn ask_for_resync(
@@ -310,6 +317,7 @@ async fn discard(
     core: &Core,
     subscription: &Subscription,
     only: Option<Position>,
+    until: Option<Timestamp>,
     actor: &str,
 ) -> Result<Done, SubscriptionError> {
     let describe = |count: usize| format!("{actor} discarded {count} set-aside event(s)");
@@ -323,7 +331,9 @@ async fn discard(
         Incident::new(IncidentKind::Gap, &subscription.terms.topic, &line).about(subscription.id)
     };
     let set_aside = core.store.set_aside();
-    let discarded = set_aside.discard(subscription.id, only, loss_of).await?;
+    let discarded = set_aside
+        .discard(subscription.id, only, until, loss_of)
+        .await?;
     if let (Some(position), []) = (only, discarded.as_slice()) {
         return Err(SubscriptionError::NotSetAside(position));
     }

@@ -417,8 +417,14 @@ impl Subscriptions {
     ) -> Result<ReplayPlan, SubscriptionError> {
         let stored = self.load_granted(inspector, id).await?;
         let _turn = self.turn_of(inspector).await?;
-        let after = replay::start(&self.core, &stored.subscription, since).await?;
-        Ok(ReplayPlan::of(&self.core, &stored.subscription, Span::after(after)).await?)
+        let start = replay::start(&self.core, &stored.subscription, since).await?;
+        Ok(ReplayPlan::of(
+            &self.core,
+            &stored.subscription,
+            start,
+            Span::after(start.after),
+        )
+        .await?)
     }
 
     pub async fn act(

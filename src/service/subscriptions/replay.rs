@@ -31,25 +31,37 @@ pub struct ReplayPlan {
     pub before_subscription: bool,
     /// Positions in its range whose events have been trimmed.
     pub gap: Option<Gap>,
+    /// Whether it starts later than was asked, since its topic had no reader until then.
+    pub starts_later: bool,
 }
 
-/// The position after which a replay starts. That is never before a time when the topic had no
-/// reader: it would put back versions whose successors the log lacks.
+#[derive(Clone, Copy)]
+pub(super) struct Start {
+    pub after: Position,
+    asked: Position,
+}
+
+/// A replay never starts before a time when the topic had no reader: it would put back versions
+/// whose successors the log lacks.
 pub(super) async fn start(
     core: &Core,
     subscription: &Subscription,
     since: Since,
-) -> Result<Position, StoreError> {
+) -> Result<Start, StoreError> {
     let asked = core.log.cursor_at(Some(since)).await?;
     // It began that early, and was told of the gap.
     if let Some(Shortfall::NotCollected { .. }) = subscription.shortfall.as_deref() {
-        return Ok(asked);
+        return Ok(Start {
+            after: asked,
+            asked,
+        });
     }
     let topic = &subscription.terms.topic;
-    Ok(match not_collected(core, topic, since, asked).await? {
+    let after = match not_collected(core, topic, since, asked).await? {
         Some(Shortfall::NotCollected { gap: Some(gap), .. }) => gap.last,
         _ => asked,
-    })
+    };
+    Ok(Start { after, asked })
 }
 
 /// The position after which the log may have later versions of a set-aside event, or of any.
@@ -89,6 +101,7 @@ impl ReplayPlan {
     pub(super) async fn of(
         core: &Core,
         subscription: &Subscription,
+        start: Start,
         span: Span,
     ) -> Result<Self, StoreError> {
         let through = span.through.min(subscription.waiting_after());
@@ -105,6 +118,7 @@ impl ReplayPlan {
             from,
             before_subscription: from.is_some_and(|from| from < subscription.created_at),
             gap: lost.and_then(|it| Gap::between(it.first.previous(), it.last.min(through))),
+            starts_later: start.asked < start.after,
         })
     }
 
@@ -132,6 +146,9 @@ impl ReplayPlan {
         }
         if self.before_subscription {
             text.push_str("; some are from before the subscription began");
+        }
+        if self.starts_later {
+            text.push_str("; it goes no further back, since the topic had no reader before");
         }
         if let Some(gap) = self.gap {
             text.push_str(&format!("; those among positions {gap} have been trimmed"));

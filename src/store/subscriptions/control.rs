@@ -5,6 +5,7 @@ use super::Subscriptions;
 use crate::model::event::Position;
 use crate::model::state::Health;
 use crate::model::subscription::SubscriptionId;
+use crate::store::cursors::CURSOR;
 use crate::store::error::Result;
 use crate::store::sql::{Rows, Sql, sql};
 
@@ -100,9 +101,11 @@ impl Subscriptions<'_> {
         through: Position,
         trimmed_through: Position,
     ) -> Result<()> {
-        let is_no_loss = "beyond_replay_through = CASE WHEN $5 < position THEN $5
-             WHEN beyond_replay_through < position THEN position ELSE beyond_replay_through END";
-        let statement = replay(id, after, through, &[is_no_loss]).bind(trimmed_through);
+        let is_no_loss = format!(
+            "beyond_replay_through = CASE WHEN $5 < {CURSOR} THEN $5
+             WHEN beyond_replay_through < {CURSOR} THEN {CURSOR} ELSE beyond_replay_through END"
+        );
+        let statement = replay(id, after, through, &[&is_no_loss]).bind(trimmed_through);
         self.0.lanes.write.execute(statement).await
     }
 

@@ -113,29 +113,6 @@ on_both_stores!(
 );
 
 #[tokio::test]
-async fn a_version_that_came_after_a_replays_count_follows_the_older_one_again() {
-    let mut world = World::new(Store::Sqlite).await;
-    let frost = frost(&mut world, Options::default());
-    let gauge = frost.datastream("gauge");
-    let _hub = world.start().await;
-    let subscriber = world.subscribe(ALL, &[]).await;
-    let corrected = frost.observe(&gauge, 1);
-    frost.announce(&corrected, &[ALL]).await;
-    let through = subscriber.receives(1).await[0].position();
-    frost.announce(&frost.observe(&gauge, 2), &[ALL]).await;
-    frost.patch(&corrected, json!({"result": 3}));
-    frost.announce(&corrected, &[ALL]).await;
-    subscriber.receives(3).await;
-    world.shows(&subscriber, "lag", 0).await;
-
-    let replay = json!({"since": 0, "through": through});
-    world.act(&subscriber, "replay", Some(replay)).await;
-    let again = subscriber.receives(5).await.split_off(3);
-    let results = again.iter().map(|it| it.json()["result"].clone());
-    assert_eq!(json!(Vec::from_iter(results)), json!([1, 3]));
-}
-
-#[tokio::test]
 async fn a_gap_that_remains_is_told_as_a_period_too() {
     let mut world = World::new(Store::Sqlite).await;
     world.set(&[("HUB_RETENTION_AGE", "1s")]);

@@ -3,6 +3,7 @@
 mod catching_up;
 mod mirror;
 mod moves;
+mod older_versions;
 mod pulls;
 mod resync;
 

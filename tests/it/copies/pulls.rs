@@ -223,3 +223,48 @@ async fn a_resync_that_has_waited_for_a_catch_up_follows_it_at_once() {
     let again = pull.read_after(&caught_up).await;
     assert_eq!(each(&again, "result"), json!([0, 1]));
 }
+
+on_both_stores!(
+    async fn a_replay_that_is_trimmed_before_it_is_acknowledged_is_caught_up(world: World) {
+        let frost = frost(&mut world, Options::default());
+        let mut hub = world.start().await;
+        let pull = Pull::new(&world, json!({"topic": world.topic(ALL)})).await;
+        let observation = frost.observe(&frost.datastream("gauge"), 1);
+        pull.lags_by(1).await;
+        frost.patch(&observation, json!({"result": 2}));
+        frost.announce(&observation, &[ALL]).await;
+        pull.lags_by(2).await;
+        read_all(&pull).await;
+        let replay = format!("{}/replay", pull.path);
+        world
+            .ops(Method::POST, &replay, Some(json!({"since": 0})))
+            .await;
+        assert_eq!(each(&pull.read(&[]).await, "result"), json!([1, 2]));
+
+        let Pull { url, path, .. } = pull;
+        hub.stop().await;
+        world.set(&[("HUB_RETENTION_AGE", "1s")]);
+        let _hub = world.start().await;
+        let pull = Pull {
+            world: &world,
+            url,
+            path,
+        };
+        world.holds_events(0).await;
+        assert_eq!(each(&pull.read(&[]).await, "result"), json!([2]));
+    }
+);
+
+#[tokio::test]
+async fn a_resync_shows_as_soon_as_it_is_asked_for() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::default());
+    frost.observe(&frost.datastream("gauge"), 0);
+    let _hub = world.start().await;
+    let pull = Pull::new(&world, json!({"topic": world.topic(ALL), "history": "all"})).await;
+    read_all(&pull).await;
+    let resync = format!("{}/resync", pull.path);
+    world.ops(Method::POST, &resync, None).await;
+    let record = world.ops(Method::GET, &pull.path, None).await.json();
+    assert_mentions(&record["diagnosis"], "resync");
+}

@@ -101,8 +101,9 @@ async fn the_console_accepts_a_loss_once_that_is_confirmed() {
 
     let browser = Browser::signed_in(&world, OPS_TOKEN).await;
     browser.shows("No deletes of default are sent").await;
-    browser.click("[name=confirmed]").await;
+    browser.shows("misses 60 Observations").await;
     browser.click_on("Accept the loss").await;
+    browser.click_on("Yes, accept the loss of 60").await;
     browser.shows("accepted the loss at default").await;
     mirror.receives(130).await;
 }

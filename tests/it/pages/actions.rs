@@ -129,6 +129,15 @@ async fn the_blocking_event_is_shown_whole_and_set_aside_events_go_singly() {
     browser.click_on("Yes, discard").await;
     reports(&browser, "discarded 1").await;
     assert_eq!(world.record(&subscriber).await["set_aside"], 24);
+
+    browser.click_on("Discard all").await;
+    browser.shows("Nothing has been done yet").await;
+    world.broker.publish(TOPIC, numbered(25..26)).await;
+    world.shows(&subscriber, "lag", 1).await;
+    world.act(&subscriber, "skip", None).await;
+    browser.click_on("Yes, discard 24").await;
+    reports(&browser, "discarded 24").await;
+    assert_eq!(world.record(&subscriber).await["set_aside"], 1);
 }
 
 #[tokio::test]

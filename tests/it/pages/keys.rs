@@ -49,8 +49,13 @@ async fn a_stale_edit_is_refused_and_narrowing_first_shows_what_ends() {
     browser.shows("Nothing has been done yet").await;
     browser.shows(&subscriber.url).await;
     assert_eq!(topics().await, narrowed["topics"]);
+    let later = world.subscribe("a", &[key.field()]).await;
     browser.click_on("Yes, narrow").await;
-    browser.shows("that ends 1 subscription(s)").await;
+    browser.shows("Things have changed").await;
+    browser.shows(&later.url).await;
+    assert_eq!(topics().await, narrowed["topics"]);
+    browser.click_on("Yes, narrow").await;
+    browser.shows("that ends 2 subscription(s)").await;
     subscriber.is_denied().await;
 }
 

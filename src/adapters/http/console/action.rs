@@ -1,6 +1,6 @@
 //! The action that a form asks for.
 
-use super::confirmation::{Ending, Question};
+use super::confirmation::{Ending, Question, asked_at};
 use crate::adapters::http::problem::{Problem, Reply};
 use crate::model::event::{Position, Since};
 use crate::model::time::Timestamp;
@@ -17,7 +17,10 @@ pub fn read(form: &Form, notice: Notice) -> Reply<Action> {
         ("acknowledge", _) => Action::Acknowledge(shown_at(form)?),
         ("skip", _) => Action::Skip(position),
         ("retry", _) => Action::RetrySetAside(position),
-        ("discard", _) => Action::DiscardSetAside(position),
+        ("discard", _) => Action::DiscardSetAside {
+            only: position,
+            until: asked_at(form)?,
+        },
         ("remove", _) => Action::Remove(notice),
         ("replay", Some(after)) => Action::Replay {
             since: Since::Position(after),
@@ -39,11 +42,15 @@ pub fn question(action: Action, records: &[SubscriptionRecord]) -> Option<Questi
     let no_copy =
         "The callback will never get what is discarded, unless the log still has it for a replay.";
     match action {
-        Action::DiscardSetAside(Some(position)) => Some(Question::new(
+        Action::DiscardSetAside {
+            only: Some(position),
+            ..
+        } => Some(Question::new(
             format!("Discard the event at position {position}"),
             no_copy,
         )),
-        Action::DiscardSetAside(None) => Some(Question::new(
+        // More may be set aside all the time, so its yes stands for those until then.
+        Action::DiscardSetAside { until: None, .. } => Some(Question::new(
             format!("Discard {set_aside} set-aside event(s)"),
             no_copy,
         )),

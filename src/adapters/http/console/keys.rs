@@ -7,7 +7,7 @@ use axum::body::Body;
 use axum::extract::{Path, State};
 use http::{HeaderMap, StatusCode};
 
-use super::confirmation::{Ending, Question, is_confirmed};
+use super::confirmation::{Ending, Question};
 use super::key_form::KeyForm;
 use super::session::SignedIn;
 use crate::adapters::http::pages::{Frame, render};
@@ -128,8 +128,13 @@ pub async fn act(
 ) -> Reply {
     let form = signed_in.read_form(&services, &headers, body).await?;
     let outcome = match question(&services, &signed_in, id, &form).await {
-        Ok(Some(question)) => return question.ask(&signed_in, &form),
-        Ok(None) => try_act(&services, &signed_in, id, &form).await,
+        Ok(Some(question)) if !question.is_answered_by(&form) => {
+            return question.ask(&signed_in, &form);
+        }
+        Ok(answered) => {
+            let ending = answered.map_or(0, |it| it.ending.len());
+            try_act(&services, &signed_in, id, &form, ending).await
+        }
         Err(problem) => Err(problem),
     };
     let outcome = match outcome {
@@ -152,9 +157,6 @@ async fn question(
     id: KeyId,
     form: &Form,
 ) -> Reply<Option<Question>> {
-    if is_confirmed(form) {
-        return Ok(None);
-    }
     let administrator = signed_in.administrator()?;
     let key = services.keys.show(&administrator, id).await?;
     Ok(match form.text("action")?.unwrap_or_default() {
@@ -200,21 +202,17 @@ async fn try_act(
     signed_in: &SignedIn,
     id: KeyId,
     form: &Form,
+    ending: usize,
 ) -> Reply<Outcome> {
     let administrator = signed_in.administrator()?;
     let keys = &services.keys;
     match form.text("action")?.unwrap_or_default() {
         "change" => {
-            let change = || KeyForm::read(form)?.change();
-            let mut ended = Vec::new();
-            // One that ends nothing is not asked about.
-            if is_confirmed(form) {
-                ended = keys.ended_by(&administrator, id, change()?).await?;
-            }
-            let key = keys.change(&administrator, id, change()?).await?;
+            let change = KeyForm::read(form)?.change()?;
+            let key = keys.change(&administrator, id, change).await?;
             let mut outcome = Outcome::of("changed", key);
-            if let Some(done) = outcome.done.as_mut().filter(|_| !ended.is_empty()) {
-                done.detail += &format!("; that ends {} subscription(s)", ended.len());
+            if let Some(done) = outcome.done.as_mut().filter(|_| ending > 0) {
+                done.detail += &format!("; that ends {ending} subscription(s)");
             }
             Ok(outcome)
         }

@@ -11,7 +11,7 @@ use http::HeaderMap;
 use serde::Deserialize;
 
 use super::charts::{Chart, charts};
-use super::confirmation::is_confirmed;
+use super::confirmation::Question;
 use super::session::SignedIn;
 use crate::adapters::http::pages::{Frame, render};
 use crate::adapters::http::problem::{Problem, Reply};
@@ -125,9 +125,36 @@ pub async fn act(
     body: Body,
 ) -> Reply {
     let form = signed_in.read_form(&services, &headers, body).await?;
-    let done = try_act(&services, &signed_in.administrator()?, &form).await;
+    let administrator = signed_in.administrator()?;
+    if let Some(question) = question(&services, &signed_in, &form).await?
+        && !question.is_answered_by(&form)
+    {
+        return question.ask(&signed_in, &form);
+    }
+    let done = try_act(&services, &administrator, &form).await;
     let done = done.unwrap_or_else(|problem| Done::failed(problem.text));
     page(&services, &signed_in, view, Some(done)).await
+}
+
+async fn question(
+    services: &Services,
+    signed_in: &SignedIn,
+    form: &Form,
+) -> Reply<Option<Question>> {
+    if form.text("action")? != Some("accept-loss") {
+        return Ok(None);
+    }
+    let name = form.text("publisher")?.unwrap_or_default();
+    let publishers = services.health.publishers(signed_in.observer()).await?;
+    let publisher = publishers.into_iter().find(|it| it.name == name);
+    Ok(publisher.and_then(|it| it.missing).map(|missing| {
+        let consequence = format!(
+            "So far the hub misses {missing} at {name}. It will send a delete for each, and for any \
+             others that have vanished with them, and mirrors will drop them."
+        );
+        let title = format!("Accept the loss of {} entities", missing.total());
+        Question::new(title, consequence)
+    }))
 }
 
 async fn try_act(services: &Services, by: &Administrator, form: &Form) -> Reply<Done> {
@@ -140,9 +167,6 @@ async fn try_act(services: &Services, by: &Administrator, form: &Form) -> Reply<
                 "marked the incidents until {through} as seen"
             )))
         }
-        "accept-loss" if !is_confirmed(form) => Err(Problem::bad(
-            "tick the box to confirm that the entities are gone for good",
-        )),
         "accept-loss" => {
             let name = form.text("publisher")?.unwrap_or_default();
             services.health.accept_loss(by, name).await?;

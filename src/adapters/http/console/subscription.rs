@@ -9,7 +9,6 @@ use http::HeaderMap;
 use serde::Deserialize;
 
 use super::action;
-use super::confirmation::is_confirmed;
 use super::replay::ReplayForm;
 use super::session::SignedIn;
 use crate::adapters::http::pages::{Frame, render};
@@ -83,15 +82,14 @@ pub async fn act(
 ) -> Reply {
     let form = signed_in.read_form(&services, &headers, body).await?;
     let action = action::read(&form, Notice::Await)?;
-    if !is_confirmed(&form)
-        && let Some(record) = if_there(
-            services
-                .subscriptions
-                .show(&signed_in.inspector(), id)
-                .await,
-        )?
-        && record.offers(Offer::Remove)
+    if let Some(record) = if_there(
+        services
+            .subscriptions
+            .show(&signed_in.inspector(), id)
+            .await,
+    )? && record.offers(Offer::Remove)
         && let Some(question) = action::question(action, &[record])
+        && !question.is_answered_by(&form)
     {
         return question.ask(&signed_in, &form);
     }

@@ -9,7 +9,6 @@ use futures_util::{StreamExt, stream};
 use http::HeaderMap;
 
 use super::action;
-use super::confirmation::is_confirmed;
 use super::session::SignedIn;
 use crate::adapters::http::ops::paging::{Page, Pager};
 use crate::adapters::http::ops::subscriptions::SubscriptionQuery;
@@ -55,12 +54,15 @@ pub async fn act(
     let form = signed_in.read_form(&services, &headers, body).await?;
     let action = action::read(&form, Notice::InBackground)?;
     let ids = ticked(&form)?;
-    if matches!(action, Action::Remove(_)) && !ids.is_empty() && !is_confirmed(&form) {
+    if matches!(action, Action::Remove(_)) && !ids.is_empty() {
         let records = services
             .subscriptions
             .show_many(signed_in.observer(), &ids)
             .await?;
-        if let Some(question) = action::question(action, &records) {
+        if let Some(question) = action::question(action, &records)
+            && !records.is_empty()
+            && !question.is_answered_by(&form)
+        {
             return question.ask(&signed_in, &form);
         }
     }

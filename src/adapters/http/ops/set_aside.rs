@@ -70,7 +70,10 @@ pub async fn discard_all(
     State(services): State<Arc<Services>>,
     Path(id): Path<SubscriptionId>,
 ) -> Reply<Json<Done>> {
-    let action = Action::DiscardSetAside(None);
+    let action = Action::DiscardSetAside {
+        only: None,
+        until: None,
+    };
     Ok(Json(
         services.subscriptions.act(&manager, id, action).await?,
     ))
@@ -127,7 +130,10 @@ pub async fn discard(
     State(services): State<Arc<Services>>,
     Path((id, position)): Path<(SubscriptionId, Position)>,
 ) -> Reply<Json<Done>> {
-    let action = Action::DiscardSetAside(Some(position));
+    let action = Action::DiscardSetAside {
+        only: Some(position),
+        until: None,
+    };
     Ok(Json(
         services.subscriptions.act(&manager, id, action).await?,
     ))

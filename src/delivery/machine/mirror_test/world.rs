@@ -214,9 +214,9 @@ impl World {
             let event = self.log.events.iter().rev().nth(count);
             event.map(|it| it.position).unwrap_or_default()
         };
+        let cursor = self.hub.stored.cursor();
         self.go_back(before_last(events + since_count), before_last(since_count));
         let stored = &mut self.hub.stored;
-        let cursor = stored.progress.cursor;
         stored.beyond_replay_through = match self.log.trimmed_through {
             trimmed if trimmed < cursor => trimmed,
             _ => cursor.max(stored.beyond_replay_through),
