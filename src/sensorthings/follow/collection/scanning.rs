@@ -388,6 +388,12 @@ impl Collection {
             self.progress.canary = None;
         }
         let keying = self.progress.keying;
+        // Its time may have been corrected.
+        if let Some((key, id)) = &mut self.progress.canary
+            && let Some(row) = rows.iter().find(|row| row.id == *id)
+        {
+            *key = keying.key_of(id, row.time).unwrap_or(*key);
+        }
         let present = rows.iter().filter(|row| is_present(&row.id) == Some(true));
         let newest = present
             .filter_map(|row| Some((keying.key_of(&row.id, row.time)?, &row.id)))
