@@ -15,7 +15,7 @@ use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::outbound::sensorthings::{Api, ApiError};
 use crate::sensorthings::feed::alarm::{
-    Alarm, Disturbance, Input, Level, Mark, Point, Taken, Terms, Transition, Turn,
+    Alarm, CLOCK_SLACK, Disturbance, Input, Level, Mark, Point, Taken, Terms, Transition, Turn,
 };
 use crate::sensorthings::feed::notice::{Cause, Notice, NoticeKind};
 use crate::sensorthings::feed::rules::Watched;
@@ -335,10 +335,17 @@ impl Watch {
     }
 }
 
-/// A wrong date in the future would hide where the series stands, unless it has nothing else.
+/// A wrong date in the future would hide where the series stands, unless it has nothing else. As
+/// in a running feed, a value from the future has given way to a present one that was stored later.
 fn without_strays(mut series: Vec<Sample>) -> Vec<Sample> {
-    let furthest = Timestamp::now().plus(FURTHEST_AHEAD);
-    let is_credible = |it: &Sample| it.observed.start <= furthest;
+    let now = Timestamp::now();
+    let is_present = |it: &Sample| it.observed.start <= now.plus(CLOCK_SLACK);
+    let present = series.iter().filter(|it| is_present(it));
+    let last_present = present.filter_map(|it| it.observed.id.number()).max();
+    let is_credible = |it: &Sample| {
+        let has_given_way = !is_present(it) && it.observed.id.number() < last_present;
+        it.observed.start <= now.plus(FURTHEST_AHEAD) && !has_given_way
+    };
     if series.iter().any(is_credible) {
         series.retain(is_credible);
     }
