@@ -28,6 +28,7 @@ use crate::model::history::{Bookmark, BookmarkSeal, Mark, Wanted};
 use crate::model::incident::{Incident, IncidentKind};
 use crate::model::shortfall::Shortfall;
 use crate::model::subscription::Subscription;
+use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::publisher::Sources;
 use crate::publisher::admission::{Evidence, Pass};
@@ -166,7 +167,11 @@ impl Streams {
         if let Some(history) = history {
             stream.reader.start_with(history).await?;
         }
-        if let Some(since) = since {
+        if let Some(mut since) = since {
+            // Such a position is of another store, as when a container has lost its volume.
+            if matches!(since, Since::Position(it) if it > cursor) {
+                since = Since::Time(Timestamp(0));
+            }
             stream.shortfall = history::not_collected(core, topic, since, cursor).await?;
         }
         if let Some(shortfall) = stream.shortfall {
