@@ -29,6 +29,8 @@ pub struct About {
     feeds: Vec<FeedRoot>,
     /// Those that the caller may read.
     readable_feeds: Vec<ReadableFeed>,
+    /// The URL prefixes of the caller's key. Null without a valid one.
+    key_topics: Option<Vec<String>>,
     token_required: bool,
     default_lease_seconds: u64,
     max_lease_seconds: u64,
@@ -75,6 +77,12 @@ pub async fn show(
         topic_roots: settings.topic_roots(),
         feeds: feed_roots(settings),
         readable_feeds: services.topics.feeds_for(&who),
+        key_topics: who.key().map(|key| {
+            key.prefixes()
+                .iter()
+                .map(|it| settings.url_of(it))
+                .collect()
+        }),
         token_required: !settings.is_open() || settings.publishers.iter().any(|it| it.has_login()),
         default_lease_seconds: granted_lifetime(None, &settings.limits),
         max_lease_seconds: settings.limits.max_lease_seconds,

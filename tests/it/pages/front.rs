@@ -69,10 +69,17 @@ async fn the_value_that_is_shown_is_the_one_that_is_judged_whatever_its_date() {
     let ahead = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(1);
     let of_fast_clock = town.frost.observe_at(&town.east, 7, &ahead.to_string());
     town.frost.announce(&of_fast_clock, &[SOURCE]).await;
-    browser.shows_in("#sensors", "7 m (matches)").await;
+    browser
+        .shows_in("#sensors", "7 m (matches, dated ahead)")
+        .await;
     town.observe(&town.east, 2).await;
     browser.shows_in("#sensors", "2 m").await;
     browser.shows_in("#watching", "1 known to meet").await;
+    let by_another_feed = town.visit("?send=when&limit=4").await;
+    by_another_feed.shows_in("#sensors", "2 m").await;
+    by_another_feed
+        .shows_in("#watching", "1 known to meet")
+        .await;
 
     town.observe(&town.west, "error").await;
     browser
@@ -445,4 +452,75 @@ async fn the_alarms_are_read_anew_after_a_gap() {
     browser
         .shows_in("#watching", "1 known to be in alarm")
         .await;
+}
+
+#[tokio::test]
+async fn no_alarm_outlasts_a_hub_that_has_lost_its_store() {
+    let mut town = town().await;
+    let browser = town.visit("?send=alarm&limit=3").await;
+    browser
+        .shows_in("#watching", "0 known to be in alarm")
+        .await;
+    town.observe(&town.west, 6).await;
+    browser.shows_in("#sensors", "6 m (in alarm)").await;
+    browser.execute(GO_OFFLINE).await;
+    town.restart_with_empty_store().await;
+    town.frost.observe(&town.west, 1);
+    browser.execute("window.fetch = online").await;
+    browser.shows_in("#sensors", "1 m").await;
+    browser
+        .shows_in("#watching", "0 known to be in alarm")
+        .await;
+    browser.shows_in("#watching", "events are missing").await;
+}
+
+#[tokio::test]
+async fn an_alarm_that_outlasts_its_limit_says_so() {
+    let town = town().await;
+    let set_limit = |limit| {
+        town.frost
+            .patch(&town.west, json!({"properties": {"limit": limit}}))
+    };
+    set_limit(3);
+    town.frost.observe(&town.west, 5);
+    let browser = town
+        .visit("?send=alarm&limit=Datastream/properties/limit")
+        .await;
+    browser.shows_in("#sensors", "5 m (in alarm)").await;
+    set_limit(20);
+    until("the page has the new limit", async || {
+        browser.execute("dispatchEvent(new Event('focus'))").await;
+        browser
+            .text_of("#sensors")
+            .await
+            .contains("by its earlier limit")
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_key_for_a_part_of_the_values_or_for_no_sensor_is_told_so() {
+    let mut world = World::new(Store::Sqlite).await;
+    world.close();
+    let town = Town::new(world).await;
+    let world = &town.world;
+    let browser = town.visit("").await;
+    let enter = async |topic: String| {
+        let key = world
+            .key(&format!("of {}", topic.len()), json!({"topics": [topic]}))
+            .await;
+        browser.click_on("Forget it").await;
+        browser.click("[name=key]").await;
+        browser.press(&format!("{}{ENTER}", key.token)).await;
+    };
+    enter(world.topic("v1.1/Observations")).await;
+    browser.shows("This key is valid").await;
+    topic_ends_with(&browser, "v1.1/Observations").await;
+
+    enter(world.url("/feeds/default?when=gt(result,3)")).await;
+    browser
+        .shows_in("#watching", "Live. This feed has when=gt(result,3)")
+        .await;
+    town.observe(&town.west, 9).await;
+    browser.shows_in("#sensors", "9 m (in this feed)").await;
 }

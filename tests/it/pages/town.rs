@@ -52,6 +52,12 @@ impl Town {
         self.hub = self.world.start().await;
     }
 
+    pub async fn restart_with_empty_store(&mut self) {
+        self.hub.stop().await;
+        self.world.set(&[("HUB_DATA_DIR", "empty")]);
+        self.hub = self.world.start().await;
+    }
+
     pub async fn visit(&self, query: &str) -> Browser {
         let browser = Browser::new().await;
         browser.emulate(1200, "light").await;

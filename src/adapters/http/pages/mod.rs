@@ -173,6 +173,7 @@ pub fn assets<S: Clone + Send + Sync + 'static>() -> Router<S> {
         ("places", include_str!("scripts/places.js")),
         ("plot", include_str!("scripts/plot.js")),
         ("question", include_str!("scripts/question.js")),
+        ("reading", include_str!("scripts/reading.js")),
         ("sensor", include_str!("scripts/sensor.js")),
         ("snippets", include_str!("scripts/snippets.js")),
         ("subscribe", include_str!("scripts/subscribe.js")),

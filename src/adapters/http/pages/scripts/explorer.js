@@ -4,8 +4,9 @@ import { Refusal, currentKey, preview } from "./hub.js";
 import { SensorMap } from "./map.js";
 import { clock, find, html, messageOf, write } from "./page.js";
 import { plotOf } from "./plot.js";
-import { Mistake, Question, hasStem, literal, stemsOf, withOptions } from "./question.js";
-import { MOST_VALUES, OLDEST_JUDGED_MS, Sensor, keyOf, numberOf } from "./sensor.js";
+import { Question, hasStem, literal, stemsOf, unlessMistaken, withOptions } from "./question.js";
+import { fixedRulesOf, readingOf } from "./reading.js";
+import { MOST_VALUES, Sensor, keyOf } from "./sensor.js";
 import { Watch } from "./watch.js";
 
 /** The most that a preview has. Of a feed with more, only the plotted sensors are streamed. */
@@ -18,22 +19,6 @@ const REDRAW_MS = 250;
 const SETTLE_MS = 700;
 const RETRY_MS = 10000;
 const SEARCH_AGAIN_MS = 3000;
-
-/**
- * @template T
- * @param {() => T} read
- * @returns {T | null} Null if that part of the question has a mistake, which the form shows.
- */
-function unlessMistaken(read) {
-  try {
-    return read();
-  } catch (error) {
-    if (error instanceof Mistake) {
-      return null;
-    }
-    throw error;
-  }
-}
 
 /**
  * @param {string[]} names
@@ -78,8 +63,9 @@ export class Explorer {
   constructor(onRefine, onWithdrawn) {
     this.#onRefine = onRefine;
     const onEvent = this.#take.bind(this);
-    this.#values = new Watch({ onEvent, onWithdrawn, onChange: () => this.#loadPast(), onDoubt: () => this.#searchAgain() });
-    this.#alarms = new Watch({ onEvent, onWithdrawn, onChange: () => this.#drawSoon(), onDoubt: () => {} });
+    const onReturn = this.#readAnew.bind(this);
+    this.#values = new Watch({ onEvent, onWithdrawn, onReturn, onChange: () => this.#loadPast(), onDoubt: () => this.#searchAgain() });
+    this.#alarms = new Watch({ onEvent, onWithdrawn, onReturn, onChange: () => this.#drawSoon(), onDoubt: () => {} });
     find("#more-sensors", HTMLElement).addEventListener("click", () => this.#showMore());
     find("#use-view", HTMLElement).addEventListener("click", () => {
       const { west, south, east, north } = this.#map.view();
@@ -204,6 +190,9 @@ export class Explorer {
     // What the stream has brought may be newer than the preview.
     const isNew = (/** @type {any} */ observation) => sensor.values.every(({ id }) => id !== observation["@iot.id"]);
     [...earlier, latest].filter((observation) => observation && isNew(observation)).forEach((observation) => sensor.add(observation));
+    if (earlier.length > 0) {
+      sensor.goByIds();
+    }
     return sensor;
   }
 
@@ -247,10 +236,7 @@ export class Explorer {
   #take(name, data) {
     const stream = data.Datastream ?? data.MultiDatastream;
     if (name === "gap") {
-      // It may have had a raise or an all-clear, and only a new stream says which alarms hold.
-      this.#sensors.forEach((sensor) => (sensor.isRaised = sensor.isSilent = false));
-      this.#alarms.turnTo(null);
-      this.#searchAgain();
+      this.#readAnew();
     } else if (name === "delete") {
       this.#sensors.forEach((sensor) => sensor.id === stream?.["@iot.id"] && sensor.remove(data["@iot.id"]));
     } else if (name === "message" && stream && data.event) {
@@ -274,6 +260,14 @@ export class Explorer {
         this.#searchAgainSoon();
       }
     }
+    this.#drawSoon();
+  }
+
+  /** A raise or an all-clear may have gone unheard, and only a new stream says which alarms hold. */
+  #readAnew() {
+    this.#sensors.forEach((sensor) => (sensor.isRaised = sensor.isSilent = false));
+    this.#alarms.turnTo(null);
+    this.#searchAgain();
     this.#drawSoon();
   }
 
@@ -440,7 +434,10 @@ export class Explorer {
     this.#redraw = 0;
     const ranked = this.#ranked();
     const plotted = ranked.slice(0, PLOTS);
-    find("#plots", HTMLElement).replaceChildren(...plotted.map((sensor) => plotOf(sensor, this.#viewOf(sensor))));
+    const views = plotted.map((sensor) => this.#readingOf(sensor));
+    const titles = plotted.map((sensor, index) => JSON.stringify([sensor.station(), sensor.measures()[views[index].component]]));
+    const hasTwin = (/** @type {number} */ index) => titles.indexOf(titles[index]) !== titles.lastIndexOf(titles[index]);
+    find("#plots", HTMLElement).replaceChildren(...plotted.map((sensor, index) => plotOf(sensor, { ...views[index], hasTwin: hasTwin(index) })));
     this.#drawMap(ranked, plotted);
     this.#drawList(ranked);
     this.#turnStreams();
@@ -452,48 +449,10 @@ export class Explorer {
 
   /**
    * @param {Sensor} sensor
-   * @returns {{component: number, limit: number, badge: string, doubt: string}}
+   * @returns {import("./reading.js").Reading}
    */
-  #viewOf(sensor) {
-    const limit = unlessMistaken(() => this.#question.limit());
-    const own = limit?.path?.reduce((/** @type {any} */ part, name) => part?.[name], sensor.stream);
-    const { measure, q } = this.#question.fields;
-    const isSought = (/** @type {string} */ name) => (measure ? name === measure : stemsOf(q).some((stem) => hasStem(name, stem)));
-    const component = Math.max(0, sensor.measures().findIndex(isSought));
-    const doubt = limit ? this.#doubtOf(sensor, component, limit.path ? own : true) : "";
-    const raised = this.#question.fields.send !== "when" ? "in alarm" : doubt ? "matched earlier" : "matches";
-    return {
-      component,
-      limit: limit?.number ?? numberOf(own),
-      badge: [sensor.isRaised ? raised : "", sensor.isSilent ? "silent" : "", doubt && "not judged"].filter(Boolean).join(", "),
-      doubt,
-    };
-  }
-
-  /**
-   * @param {Sensor} sensor
-   * @param {number} component
-   * @param {unknown} limit What the condition's path leads to, if it has one.
-   * @returns {string} Why the condition says nothing of its latest value, if so.
-   */
-  #doubtOf(sensor, component, limit) {
-    const { measure, is } = this.#question.fields;
-    const latest = sensor.present().at(-1);
-    const result = latest && sensor.resultOf(latest, component);
-    if (sensor.measures().length > 1 && !measure) {
-      return "several measures in one sensor, of which you must choose one below the search";
-    }
-    if (limit === undefined || limit === null) {
-      return "no limit at that path";
-    }
-    if (!latest || latest.time < Date.now() - OLDEST_JUDGED_MS) {
-      return "no recent value";
-    }
-    if ([undefined, null, "", "NaN"].some((none) => none === result)) {
-      return "an empty latest value";
-    }
-    const hasNumber = [result].flat().some((item) => !Number.isNaN(numberOf(item)));
-    return ["gt", "lt"].includes(is) && !hasNumber ? "a value that is no number" : "";
+  #readingOf(sensor) {
+    return readingOf(sensor, this.#question, this.#source);
   }
 
   /**
@@ -530,7 +489,7 @@ export class Explorer {
     // Rows are filled in place, so that the focus stays.
     shown.forEach((sensor, index) => {
       const [station, name, latest, time] = (body.rows[index] ?? body.appendChild(this.#newRow())).cells;
-      const { badge } = this.#viewOf(sensor);
+      const { badge } = this.#readingOf(sensor);
       const last = sensor.present().at(-1);
       write(find("button", HTMLElement, station), sensor.station());
       write(name, sensor.stream.name);
@@ -575,18 +534,22 @@ export class Explorer {
     } else if (alarms.topic && !alarms.isConnecting && !values.problem) {
       // An alarm holds through a value that cannot be judged, and a condition does not.
       const isAlarm = this.#question.fields.send !== "when";
-      const raised = ranked.filter((sensor) => sensor.isRaised && (isAlarm || !this.#viewOf(sensor).doubt)).length;
+      const raised = ranked.filter((sensor) => sensor.isRaised && (isAlarm || !this.#readingOf(sensor).doubt)).length;
       text += ` ${raised} known to ${isAlarm ? "be in alarm" : "meet the condition"}.`;
       const silent = ranked.filter((sensor) => sensor.isSilent).length;
       if (silent > 0) {
         text += ` ${silent} silent.`;
         mood = mood === "live" ? "warning" : mood;
       }
-      const doubts = ranked.map((sensor) => this.#viewOf(sensor).doubt).filter(Boolean);
+      const doubts = ranked.map((sensor) => this.#readingOf(sensor).doubt).filter(Boolean);
       if (doubts.length > 0) {
         text += ` ${doubts.length} cannot be judged: ${[...new Set(doubts)].join("; ")}.`;
         mood = mood === "live" ? "warning" : mood;
       }
+    }
+    const rules = fixedRulesOf(this.#source);
+    if (rules) {
+      text += ` This feed has ${rules}, so a sensor may have later values than it shows.`;
     }
     status.className = mood;
     write(status, this.#listing && ranked.length > 0 ? text : "");

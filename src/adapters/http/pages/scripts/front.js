@@ -23,6 +23,8 @@ let question = new Question(new URLSearchParams(location.search));
 /** @type {import("./question.js").Source[]} */
 let sources = [];
 let isPublic = !access.hasAttribute("data-required");
+/** @type {string | undefined} For a key that covers no sensors. */
+let keyTopic;
 let typing = 0;
 let idling = 0;
 let isIdle = false;
@@ -89,7 +91,7 @@ function showQuestion() {
     mistake = error.message;
   }
   write(find("#mistake", HTMLElement), mistake);
-  const usual = sources.length > 0 ? feed : (topicField.dataset.example ?? null);
+  const usual = sources.length > 0 ? feed : (keyTopic ?? topicField.dataset.example ?? null);
   if (document.activeElement !== topicField) {
     topicField.value = topic || (usual ?? "");
   }
@@ -145,10 +147,23 @@ addEventListener("popstate", () => {
   explore();
 });
 
+/**
+ * @param {string[] | null} topics Those of the key, if it is valid.
+ * @returns {string}
+ */
+function whyNoSensors(topics) {
+  if (!topics) {
+    return "The hub shows no sensors for this key. It may be mistyped, revoked or expired.";
+  }
+  const offer = topics.length > 0 ? ` Below, you can subscribe to ${topics.join(", ")}.` : "";
+  return `This key is valid, but it may read no Datastream, so there are no sensors to show.${offer}`;
+}
+
 /** Asks the hub what the visitor may read, with the key that the tab has now. */
 async function enter() {
   const key = currentKey();
   sources = [];
+  keyTopic = undefined;
   explorer.forget();
   refreshOwned();
   let problem = "";
@@ -159,8 +174,9 @@ async function enter() {
     }
     sources = about.readable_feeds;
     isPublic ||= !key && sources.length > 0;
+    keyTopic = about.key_topics?.[0];
     if (sources.length === 0 && about.feeds.length > 0) {
-      problem = key ? "The hub shows no sensors for this key. It may be mistyped, revoked or expired, or cover only other topics." : "Give your key to see the sensors.";
+      problem = key ? whyNoSensors(about.key_topics) : "Give your key to see the sensors.";
     }
   } catch (error) {
     problem = `The hub cannot be asked${key ? " with this key" : ""}: ${messageOf(error)}.`;

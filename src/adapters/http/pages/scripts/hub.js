@@ -57,6 +57,9 @@ export function useKey(key) {
 export async function ask(path, request = {}) {
   /** @type {Record<string, string>} */
   const headers = { ...request.headers };
+  if (/[^ -~]/.test(currentKey())) {
+    throw new Refusal(401, "the key has a character that no key has");
+  }
   if (currentKey()) {
     headers.Authorization = `Bearer ${currentKey()}`;
   }

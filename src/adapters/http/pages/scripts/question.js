@@ -20,6 +20,22 @@ const OPPOSITES = { gt: "lt", lt: "gt" };
 export class Mistake extends Error {}
 
 /**
+ * @template T
+ * @param {() => T} read
+ * @returns {T | null} Null if that part of the question has a mistake, which the form shows.
+ */
+export function unlessMistaken(read) {
+  try {
+    return read();
+  } catch (error) {
+    if (error instanceof Mistake) {
+      return null;
+    }
+    throw error;
+  }
+}
+
+/**
  * Without what hyphens and plurals add.
  * @param {string} text
  * @returns {string[]}

@@ -49,7 +49,7 @@ export function keyOf(stream) {
  * @param {Value} value
  * @returns {boolean}
  */
-function isAhead({ start }) {
+export function isAhead({ start }) {
   return start > Date.now() + CLOCK_SLACK_MS;
 }
 
@@ -95,6 +95,12 @@ export class Sensor {
     const others = this.values.filter((other) => id === undefined || other.id !== id);
     const all = Number.isNaN(start + time) ? others : [...others, value];
     this.values = all.sort((one, other) => one.start - other.start).slice(-MOST_VALUES);
+  }
+
+  /** For values that were read and not heard. As for a feed that begins, their ids tell which came last. */
+  goByIds() {
+    const last = Math.max(...this.values.filter((value) => !isAhead(value)).map(({ id }) => (typeof id === "number" ? id : -Infinity)));
+    this.values.filter((value) => isAhead(value) && Number(value.id) < last).forEach((value) => (value.isStray = true));
   }
 
   /**

@@ -8,6 +8,7 @@ import { clock, messageOf } from "./page.js";
  * @property {(name: string, data: any) => void} onEvent
  * @property {() => void} onChange
  * @property {() => void} onWithdrawn The hub has let it read, and no longer does.
+ * @property {() => void} onReturn The connection stands again, perhaps with a hub that has forgotten.
  * @property {() => void} onDoubt What the visitor may read may have changed unheard.
  */
 
@@ -80,7 +81,7 @@ export class Watch {
       if (problem) {
         tell(`${problem}; trying again`);
       } else if (this.problem && !signal.aborted) {
-        this.#watcher.onDoubt();
+        this.#watcher.onReturn();
       }
     };
     try {
