@@ -31,6 +31,10 @@ use crate::publisher::history::{Course, Interruption, Next, ReaderKind};
 use crate::store::{self, retry_transient};
 use crate::telemetry::warn_store_failed;
 
+const EVENTS_FOR_PROBE: usize = 8;
+/// A filter may pass few of the events.
+const PAGES_FOR_PROBE: usize = 1000;
+
 /// Longer than a checkpoint takes. Starting a worker again costs about as much as one POST.
 const RETIRE_AFTER: Duration = Duration::from_secs(2);
 
@@ -285,6 +289,27 @@ impl Worker {
         Input::Page(page)
     }
 
+    async fn load_live_events(&mut self, mut after: Position, probe: usize) -> Input {
+        let mut events = Vec::new();
+        for _ in 0..PAGES_FOR_PROBE {
+            match self
+                .read_log(after, ReadLimit::events(EVENTS_FOR_PROBE))
+                .await
+            {
+                Input::Page(page) if page.scanned > after => {
+                    after = page.scanned;
+                    events.extend(page.events);
+                }
+                Input::Page(_) | Input::Detour(_) => break,
+                other => return other,
+            }
+            if events.len() >= EVENTS_FOR_PROBE {
+                break;
+            }
+        }
+        Input::LiveEvents { events, probe }
+    }
+
     /// What the machine gets in place of events that may not go out. A message for it cuts the wait
     /// for the publisher short.
     async fn check_pass(&mut self, evidence: Evidence) -> Option<Input> {
@@ -307,7 +332,7 @@ impl Worker {
         Some(Input::Delayed(withheld.to_string()))
     }
 
-    async fn use_store(&self, step: StoreStep) -> store::Result<Input> {
+    async fn use_store(&mut self, step: StoreStep) -> store::Result<Input> {
         let store = &self.core.store;
         let set_aside = store.set_aside();
         Ok(match step {
@@ -320,6 +345,7 @@ impl Worker {
                     Input::NoRoomToSetAside
                 }
             }
+            StoreStep::LoadLiveEvents { after, probe } => self.load_live_events(after, probe).await,
             StoreStep::LoadSetAside => {
                 // So that the replay which follows the retries outlasts a restart.
                 self.checkpointer.flush().await;

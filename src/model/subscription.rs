@@ -338,6 +338,12 @@ impl Subscription {
         self.replay_through.max(self.rejoins_after)
     }
 
+    /// Its cursor can lie before this, while a gap has yet to be told.
+    pub fn caught_up_through(&self) -> Position {
+        let sent = self.progress.history.as_ref().filter(|it| it.is_sent);
+        sent.map_or(Position::START, |it| it.settled.caught_up_through)
+    }
+
     /// The part of a gap from retention that no incident has told of, and that it has not had.
     pub fn new_loss_in(&self, gap: Gap) -> Option<Gap> {
         gap.after(self.gap_noted_through.max(self.beyond_replay_through))

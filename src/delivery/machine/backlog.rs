@@ -79,13 +79,9 @@ impl Backlog {
         self.queue.get(index)
     }
 
-    /// Whether an event could go ahead of those before it. None passes the mark of a resync.
-    pub fn may_overtake(&self, index: usize) -> bool {
-        !self
-            .queue
-            .iter()
-            .take(index + 1)
-            .any(|it| it.is_resync_mark())
+    /// Those that could go ahead of the ones before them. None passes the mark of a resync.
+    pub fn overtaking(&self) -> impl Iterator<Item = &Arc<Event>> {
+        self.queue.iter().take_while(|it| !it.is_resync_mark())
     }
 
     pub fn before(&self, position: Position) -> impl Iterator<Item = &Event> {

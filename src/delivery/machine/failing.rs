@@ -27,13 +27,10 @@ impl Machine {
         let health = self.subscription.progress.health;
         let retry_for = self.rules.retry_for;
         let after_failure = health.after(Cause::Failed(now.wall, retry_for));
-        let Some(retry) = &mut self.retry else {
+        let length = self.retry_length(now);
+        let Some(retry) = &self.retry else {
             return self.next_batch(log, now);
         };
-        let mut length = retry.batch_length.min(self.rules.pace.batch_size);
-        if now.memory_is_tight {
-            length = length.min(self.backlog.len());
-        }
         let is_last_chance = health.state != State::Disabled
             && (after_failure.state == State::Disabled || retry.is_overdue(retry_for, now.wall));
         let probe = retry.probe_distance(is_last_chance).map(|it| length + it);
@@ -42,22 +39,56 @@ impl Machine {
         if self.backlog.get(needed).is_none() && log != LogState::Exhausted {
             return self.read(log, now);
         }
-        retry.attempt_started_at = Some(now.wall);
-        if let Some(mut index) = probe {
-            if self.backlog.get(index).is_none() {
+        let is_past_history =
+            self.is_in_history() && self.backlog.overtaking().nth(needed).is_none();
+        let may_be_overtaken = self.backlog.overtaking().nth(length - 1).is_some();
+        // A replay might pass over the live event, and over the versions that follow it.
+        if probe.is_some() && is_past_history && may_be_overtaken && self.replay.is_none() {
+            let after = self.subscription.waiting_after();
+            let load = StoreStep::LoadLiveEvents {
+                after,
+                probe: needed,
+            };
+            return self.ask_store(load.into(), log, now);
+        }
+        self.attempt(probe, &[], log, now)
+    }
+
+    fn retry_length(&self, now: Now) -> usize {
+        let failed = self.retry.as_ref().map_or(1, |it| it.batch_length);
+        let length = failed.min(self.rules.pace.batch_size);
+        match now.memory_is_tight {
+            true => length.min(self.backlog.len()),
+            false => length,
+        }
+    }
+
+    /// `probe` counts through the backlog, and on through the live events that follow a history.
+    pub(super) fn attempt(
+        &mut self,
+        probe: Option<usize>,
+        live: &[Arc<Event>],
+        log: LogState,
+        now: Now,
+    ) -> Step {
+        let length = self.retry_length(now);
+        let event_at = |index| self.backlog.overtaking().chain(live).nth(index).cloned();
+        let mut event = probe.and_then(event_at);
+        if let Some(retry) = &mut self.retry {
+            retry.attempt_started_at = Some(now.wall);
+            if probe.is_some() && event.is_none() {
                 retry.probe_nearest();
-                index = length;
+                event = event_at(length);
             }
-            if let Some(event) = self
-                .backlog
-                .get(index)
-                .filter(|_| self.backlog.may_overtake(index))
-            {
-                let mut batch = Batch::of(Arc::clone(event));
-                batch.missed = self.backlog.missed_before(event.position);
-                self.phase = Phase::Probing;
-                return self.post(batch, self.call_class());
-            }
+        }
+        if let Some(event) = event {
+            let missed = self.backlog.missed_before(event.position);
+            let batch = Batch {
+                missed,
+                ..Batch::of(event)
+            };
+            self.phase = Phase::Probing;
+            return self.post(batch, self.call_class());
         }
         let Some(batch) = self.batch(Position::BEFORE_HISTORY, length, now) else {
             return self.next_while_idle(log, now);
@@ -106,8 +137,7 @@ impl Machine {
             retry.probed(&result, turn.now.wall);
         }
         match result {
-            // It stays in the backlog, and is sent again in its turn.
-            Ok(()) if self.has_overtaken_older_version(&batch.events[0]) => {
+            Ok(()) if self.is_due_again(&batch.events[0]) => {
                 self.delivered_out_of_turn(&batch, turn);
                 self.change_state(Cause::Delivered, turn);
             }
@@ -120,9 +150,11 @@ impl Machine {
         None
     }
 
-    fn has_overtaken_older_version(&self, event: &Event) -> bool {
+    /// Whether an accepted probe has to be sent again in its turn.
+    fn is_due_again(&self, event: &Event) -> bool {
+        let is_ahead_of_history = self.is_in_history() && !event.position.is_in_history();
         let overtaken = Versions::from_iter(self.backlog.before(event.position));
-        overtaken.may_be_superseded_by(event, self.rules.unnamed)
+        is_ahead_of_history || overtaken.may_be_superseded_by(event, self.rules.unnamed)
     }
 
     fn delivered_out_of_turn(&mut self, batch: &Batch, turn: &mut Turn) {
@@ -233,13 +265,12 @@ impl Machine {
         result: Result<(), Failure>,
         turn: &mut Turn,
     ) -> Step {
-        // A callback that has not answered in time may have taken it.
-        if result
-            .as_ref()
-            .err()
-            .is_none_or(|it| it.outcome == Outcome::Timeout)
-        {
-            self.note_retried(&batch.events[0]);
+        match (&result, &mut self.replay) {
+            (Ok(()), Some(replay)) => replay.sent.add(&batch.events[0]),
+            (Err(failure), Some(replay)) if failure.outcome == Outcome::Timeout => {
+                replay.sent.add_perhaps(&batch.events[0]);
+            }
+            _ => {}
         }
         let Err(failure) = result else {
             self.delivered_out_of_turn(&batch, turn);

@@ -196,6 +196,9 @@ impl Machine {
                 log = LogState::Unavailable;
             }
             Input::Posted { batch, result } => forced_step = self.posted(batch, result, &mut turn),
+            Input::LiveEvents { events, probe } => {
+                forced_step = Some(self.attempt(Some(probe), &events, log, now));
+            }
             Input::WasSetAside => self.was_set_aside(&mut turn),
             Input::NoRoomToSetAside => self.no_room_to_set_aside(&mut turn),
             Input::SetAsideToRetry(event) => forced_step = self.retry_set_aside(event, &mut turn),

@@ -85,6 +85,10 @@ pub enum Input {
         batch: Batch,
         result: Result<(), Failure>,
     },
+    LiveEvents {
+        events: Vec<Arc<Event>>,
+        probe: usize,
+    },
     WasSetAside,
     NoRoomToSetAside,
     SetAsideToRetry(Option<Arc<Event>>),
@@ -125,6 +129,11 @@ pub enum StoreStep {
     SetAside {
         event: Arc<Event>,
         error: String,
+    },
+    /// The first few, since a history has no row left to probe with.
+    LoadLiveEvents {
+        after: Position,
+        probe: usize,
     },
     LoadSetAside,
     ClearSetAside(Position),

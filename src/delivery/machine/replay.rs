@@ -15,7 +15,7 @@ use crate::model::subscription::Subscription;
 /// A replay that has events to pass over.
 pub struct Replay {
     after_end: Gap,
-    sent: Versions,
+    pub sent: Versions,
 }
 
 impl Replay {
@@ -50,7 +50,7 @@ impl Replay {
         if !is_counted && !self.sent.may_be_superseded_by(event, unnamed) {
             return false;
         }
-        self.sent.add(event);
+        self.sent.add_perhaps(event);
         true
     }
 }
@@ -87,12 +87,6 @@ impl Machine {
     pub(super) fn stop_passing_over(&mut self) {
         self.replay = None;
         self.backlog = first_backlog(&self.subscription);
-    }
-
-    pub(super) fn note_retried(&mut self, event: &Event) {
-        if let Some(replay) = &mut self.replay {
-            replay.sent.add(event);
-        }
     }
 
     /// Once the retries are over. If none got through, nothing has to follow them.

@@ -243,6 +243,10 @@ impl Simulation {
                 self.set_aside.insert(event.position, (event, false));
                 return Input::WasSetAside;
             }
+            StoreStep::LoadLiveEvents { after, probe } => {
+                let events = self.read(after, ReadLimit::events(8)).events;
+                return Input::LiveEvents { events, probe };
+            }
             StoreStep::LoadSetAside => {
                 self.begin_checkpoint();
                 self.finish_checkpoint();

@@ -1,11 +1,11 @@
 //! Tells which events have to follow others that are sent out of log order, so that a subscriber is
 //! never left with an older version.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use crate::model::change::{Change, Changes};
-use crate::model::event::Event;
+use crate::model::event::{Event, Position};
 use crate::model::sensorthings::{Entity, EntityId, Version};
 
 /// Further ones count as unnamed.
@@ -23,8 +23,8 @@ pub enum Unnamed {
 /// What some events are about.
 #[derive(Default)]
 pub struct Versions {
-    /// Hashes of their ids.
-    entities: HashSet<u64>,
+    /// By the hash of an id, the oldest version that the subscriber may be left with.
+    entities: HashMap<u64, Position>,
     has_unnamed: bool,
     has_delete: bool,
 }
@@ -33,7 +33,7 @@ impl Versions {
     /// Of whatever a reader of these changes may have been sent.
     pub fn unknown(changes: Changes) -> Self {
         Self {
-            entities: HashSet::new(),
+            entities: HashMap::new(),
             has_unnamed: true,
             has_delete: changes.includes(Some(Change::Delete)),
         }
@@ -43,10 +43,22 @@ impl Versions {
         self.entities.is_empty() && !self.has_unnamed
     }
 
+    /// For one that the subscriber has taken, in place of whatever it had.
     pub fn add(&mut self, event: &Event) {
+        if let Some(entity) = entity_of(event) {
+            self.entities.remove(&entity);
+        }
+        self.add_perhaps(event);
+    }
+
+    /// For one that the subscriber may or may not have taken.
+    pub fn add_perhaps(&mut self, event: &Event) {
         self.has_delete |= event.is_delete();
         match entity_of(event).filter(|_| self.entities.len() < MOST_ENTITIES) {
-            Some(entity) => self.entities.extend([entity]),
+            Some(entity) => {
+                let oldest = self.entities.entry(entity).or_insert(event.position);
+                *oldest = event.position.min(*oldest);
+            }
             None => self.has_unnamed = true,
         }
     }
@@ -56,7 +68,8 @@ impl Versions {
             return false;
         }
         let entity = entity_of(later);
-        if entity.is_some_and(|it| self.entities.contains(&it)) {
+        let held = entity.and_then(|it| self.entities.get(&it));
+        if held.is_some_and(|it| *it < later.position) {
             return true;
         }
         let may_be_same = entity.is_none() || self.has_unnamed;
@@ -73,7 +86,7 @@ impl<'e> FromIterator<&'e Event> for Versions {
     fn from_iter<I: IntoIterator<Item = &'e Event>>(events: I) -> Self {
         let mut versions = Self::default();
         for event in events {
-            versions.add(event);
+            versions.add_perhaps(event);
         }
         versions
     }
@@ -83,8 +96,17 @@ fn entity_of(event: &Event) -> Option<u64> {
     let entity = Entity::parse(Version::V1_1, &event.payload)?;
     let mut id_members = Version::ALL.into_iter().map(Version::id_member);
     let id = id_members.find_map(|name| EntityId::from_json(entity.member(name)?));
+    let id = id.or_else(|| stream_of_notice(event, &entity));
     let id = id.filter(|_| !event.topic.is_hosted())?;
     Some(BuildHasherDefault::<DefaultHasher>::new().hash_one(id))
+}
+
+/// A notice is a version of its Datastream's state.
+fn stream_of_notice(event: &Event, notice: &Entity) -> Option<EntityId> {
+    let is_notice =
+        event.topic.is_feed() && event.change.is_none() && notice.member("event").is_some();
+    let stream = notice.member("Datastream").filter(|_| is_notice)?;
+    Entity::parse(Version::V1_1, stream.as_bytes())?.id()
 }
 
 #[cfg(test)]

@@ -10,11 +10,13 @@ use crate::core::Core;
 use crate::delivery;
 use crate::log::{Selector, Span};
 use crate::model::attempt::{Attempt, TaggedAttempt, TopicTag};
+use crate::model::change::Change;
 use crate::model::event::{Gap, Position, Since};
 use crate::model::incident::{Incident, IncidentKind};
 use crate::model::state::Standing;
 use crate::model::subscription::Subscription;
 use crate::model::time::Timestamp;
+use crate::publisher::follow::coverage;
 use crate::service::access::{Inspector, Manager};
 use crate::store::subscriptions::{Pauser, Stored};
 
@@ -121,6 +123,7 @@ pub async fn perform(
             }
         }
         Action::Resync => {
+            refuse_resync_during_hold(core, subscription).await?;
             ask_for_resync(core, subscription).await?;
             Done::ok(format!(
                 "{actor} asked for a resync{}",
@@ -253,6 +256,26 @@ async fn replay(
     Ok(ReplayPlan::of(core, subscription, start, span).await?)
 }
 
+/// Its end mark would stand for the deletes, so it would wait, and hold up the live events.
+async fn refuse_resync_during_hold(
+    core: &Core,
+    subscription: &Subscription,
+) -> Result<(), SubscriptionError> {
+    let has_marks = subscription
+        .terms
+        .options
+        .changes
+        .includes(Some(Change::Resync));
+    let row = core.store.topics().get(&subscription.terms.topic).await?;
+    let coverage = coverage::of_topics(core, row.as_slice()).await?.pop();
+    match coverage.and_then(|it| it.hold).filter(|_| has_marks) {
+        Some(hold) => Err(not_now(format!(
+            "a resync cannot end while deletes are held, since {hold}"
+        ))),
+        None => Ok(()),
+    }
+}
+
 pub async fn ask_for_resync(
     core: &Core,
     subscription: &Subscription,
@@ -283,6 +306,14 @@ async fn retry(
     let later_versions_after = replay::start_of_later_versions(core, subscription, only).await?;
     let selector = Selector::of(&subscription.terms.topic);
     let trimmed = core.log.dropped(&selector).await?;
+    let has_lost_later = later_versions_after.is_some_and(|it| it < trimmed);
+    let feed = core.feed_of(&subscription.terms.topic);
+    if has_lost_later && feed.is_some_and(|(_, it)| it.alarm.is_some() || it.silent.is_some()) {
+        return Err(not_now(
+            "retention has taken later notices, so a retry could bring back a state that has ended; \
+             discard the old notices, and read the present ones in the feed's preview",
+        ));
+    }
     let marked = core
         .store
         .subscriptions()
@@ -293,11 +324,9 @@ async fn retry(
     }
     core.signals.raise(Signal::Subscriptions);
     let retried = outcome::of_retry(core, subscription, &marked).await?;
-    let may_leave_older_version =
-        retried.refused < marked.len() && later_versions_after.is_some_and(|it| it < trimmed);
-    let gap = match may_leave_older_version {
+    let gap = match has_lost_later && retried.refused < marked.len() {
         true => {
-            "; retention has taken events that followed, and may be later versions, so they count as a gap"
+            "; retention has taken events that followed, and may be later versions, so what the publisher cannot give again is a gap"
         }
         false => "",
     };

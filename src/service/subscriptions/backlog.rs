@@ -107,6 +107,8 @@ async fn of_topic(
                 if after == through
                     && like.terms.options == subscription.terms.options
                     && like.passed_over() == subscription.passed_over()
+                    && like.replay_through == subscription.replay_through
+                    && like.caught_up_through() == subscription.caught_up_through()
                     && like.beyond_replay_through == subscription.beyond_replay_through =>
             {
                 backlog
@@ -137,11 +139,17 @@ async fn of_topic(
                     let not_due =
                         waiting::count(core, subscription, span, stored, deadline).await?;
                     backlog.lag.events = backlog.lag.events.saturating_sub(not_due.events.events);
+                    // Until its own events are sent, a replay's lag is its count.
+                    if after >= subscription.replay_through.max(dropped) {
+                        backlog.lag.events +=
+                            waiting::later_versions(core, subscription, span, deadline).await?;
+                    }
                 }
                 let after = after.max(subscription.beyond_replay_through);
                 if let Some(gap) = Gap::between(after, lost_through) {
                     backlog.gap = Some(core.log.find_period_of(gap).await?);
                 }
+                let after = after.max(subscription.caught_up_through());
                 if let Some(overtaken) = noted.and(Gap::between(after, dropped)) {
                     backlog.lag.add_overtaken(core, topic, after).await?;
                     backlog.oldest_at = Some(core.log.find_period_of(overtaken).await?.from);

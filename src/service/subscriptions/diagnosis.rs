@@ -385,6 +385,15 @@ fn of_losses(facts: &Facts, audience: Audience) -> Finding {
         facts.unseen(facts.lost_at),
         facts.unseen(facts.missed_at),
     ) {
+        (Some(gap), ..)
+            if gap.positions.last > facts.replay_through
+                && gap.positions.last <= facts.rejoins_after =>
+        {
+            format!(
+                "Older events were sent again, and the log no longer has those from {}, which may be later versions.",
+                gap.period()
+            )
+        }
         (Some(gap), ..) => {
             let (positions, period) = (gap.positions, gap.period());
             let sent = if positions.last <= facts.replay_through {

@@ -51,6 +51,7 @@ fn fine() -> Facts {
         set_aside: 0,
         gap: None,
         replay_through: Position::START,
+        rejoins_after: Position::START,
         lost_at: None,
         has_made_up: false,
         missed_at: None,

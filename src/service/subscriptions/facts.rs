@@ -72,6 +72,7 @@ pub struct Facts {
     pub gap: Option<Missed>,
     /// Where its latest replay ends.
     pub replay_through: Position,
+    pub rejoins_after: Position,
     /// The latest incident of each kind since it began, unless a resync has made up for it.
     pub lost_at: Option<Timestamp>,
     pub missed_at: Option<Timestamp>,
@@ -198,6 +199,7 @@ fn of_row(
             .filter(|gap| subscription.resync_for(gap.positions).is_none())
             .or(subscription.pending_gap().map(|it| core.log.period_of(it))),
         replay_through: subscription.replay_through,
+        rejoins_after: subscription.rejoins_after,
         lost_at: None,
         missed_at: None,
         retracted_at: None,

@@ -58,7 +58,7 @@ pub enum SubscriptionError {
     NotFound(SubscriptionId),
     #[error("no event at position {0} is set aside")]
     NotSetAside(Position),
-    #[error("no event is waiting")]
+    #[error("no event of the log is next")]
     NothingWaiting,
     #[error("the hub is still examining its subscriptions; try again shortly")]
     NotSurveyed,
@@ -405,6 +405,9 @@ impl Subscriptions {
     ) -> Result<Arc<Event>, SubscriptionError> {
         let stored = self.load_granted(inspector, id).await?;
         let _turn = self.turn_of(inspector).await?;
+        if stored.subscription.progress.unsent_history().is_some() {
+            return Err(SubscriptionError::NothingWaiting);
+        }
         let event = waiting::first(&self.core, &stored.subscription).await?;
         event.ok_or(SubscriptionError::NothingWaiting)
     }

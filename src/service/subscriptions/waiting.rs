@@ -7,6 +7,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::core::Core;
 use crate::log::{ReadLimit, Span};
+use crate::model::change::Change;
 use crate::model::event::{Event, Position};
 use crate::model::subscription::Subscription;
 use crate::service::count::EventCount;
@@ -30,6 +31,8 @@ pub struct Due {
 enum Until {
     First,
     End,
+    /// Of those that may take the place of an earlier event.
+    EndOfVersions,
 }
 
 /// The one that is being sent.
@@ -61,6 +64,17 @@ pub async fn in_span(
         Instant::now() + READ_WITHIN,
     )
     .await
+}
+
+/// The most that can follow older versions again.
+pub async fn later_versions(
+    core: &Core,
+    subscription: &Subscription,
+    span: Span,
+    deadline: Instant,
+) -> Result<usize, StoreError> {
+    let due = read(core, subscription, span, Until::EndOfVersions, deadline).await?;
+    Ok(due.events.events)
 }
 
 /// `stored` is how many events its topic has in the span.
@@ -127,6 +141,9 @@ async fn read(
         page.keep(|event| {
             event.position <= span.through && core.settings.allows_in_webhooks(event)
         });
+        if until == Until::EndOfVersions {
+            page.keep(|event| event.change != Some(Change::Create) && !event.topic.is_hosted());
+        }
         due.events.events += page.events.len();
         due.first = due.first.or(page.events.into_iter().next());
         if until == Until::First && due.first.is_some() {

@@ -19,6 +19,7 @@ mod withdrawal;
 
 use http::Method;
 
+use crate::support::checks::assert_refused;
 use crate::support::checks::{assert_mentions, column, fields};
 use crate::support::frost::{Entity, Frost, Options};
 use crate::support::keys::{Key, SUBSCRIBE_TOKEN};
@@ -50,12 +51,6 @@ async fn denial_of(mut stream: Stream) -> String {
     assert_eq!(block.event, "denied");
     assert!(stream.next().await.is_none());
     block.json()["reason"].as_str().unwrap().to_owned()
-}
-
-#[track_caller]
-fn assert_refused(reply: &Reply, status: u16, reason: &str) {
-    assert_eq!(reply.status, status, "{reply:?}");
-    assert_mentions(&reply.text, reason);
 }
 
 const SOURCE: &str = "v1.1/Observations?$expand=Datastream($select=id),FeatureOfInterest($select=id,name,encodingType,feature)";

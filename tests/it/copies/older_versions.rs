@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::*;
-use crate::support::checks::assert_mentions;
+use crate::support::checks::{assert_mentions, assert_refused};
 use crate::support::frost::Entity;
 use crate::support::received::Received;
 
@@ -79,7 +79,7 @@ on_both_stores!(
 
         mirror.answer(200);
         let reply = world.act(&mirror, "set-aside/retry", None).await;
-        assert_mentions(&reply.json()["detail"], "count as a gap");
+        assert_mentions(&reply.json()["detail"], "is a gap");
         until("a resync has ended", async || {
             marks(&mirror) == ["begin", "end"]
         })
@@ -130,4 +130,136 @@ async fn a_replay_does_not_reach_over_a_time_when_the_topic_had_no_reader() {
     assert_mentions(&reply.json()["detail"], "had no reader");
     frost.announce(&frost.observe(&gauge, 4), &[ALL]).await;
     until_equal(&mirror, &frost, ALL).await;
+}
+
+fn refuse_from_900(subscriber: &Subscriber) {
+    subscriber.on_post(|post| {
+        let body = post.json();
+        let result = body.get("Observation").unwrap_or(&body)["result"].as_u64();
+        Answer::status(if result >= Some(900) { 422 } else { 200 })
+    });
+}
+
+#[tokio::test]
+async fn events_that_are_retried_together_come_once_each() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::default());
+    let gauge = frost.datastream("gauge");
+    let _hub = world.start().await;
+    let subscriber = world.subscribe(ALL, &[]).await;
+    refuse_from_900(&subscriber);
+    for result in [901, 1, 902, 2] {
+        frost.announce(&frost.observe(&gauge, result), &[ALL]).await;
+    }
+    world.shows(&subscriber, "set_aside", 2).await;
+    subscriber.answer(200);
+    world.act(&subscriber, "set-aside/retry", None).await;
+    frost.announce(&frost.observe(&gauge, 3), &[ALL]).await;
+    assert_eq!(
+        results(&subscriber.receives(5).await),
+        json!([1, 2, 901, 902, 3])
+    );
+}
+
+#[tokio::test]
+async fn a_later_version_that_has_yet_to_follow_a_retry_counts_as_lag() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::default());
+    let _hub = world.start().await;
+    let subscriber = world.subscribe(ALL, &[]).await;
+    let refused = set_first_version_aside(&world, &frost, &subscriber).await;
+    correct(&frost, &refused, 3).await;
+    subscriber.receives(2).await;
+    subscriber.on_post(|post| Answer::status(if post.json()["result"] == 3 { 503 } else { 200 }));
+    world.act(&subscriber, "set-aside/retry", None).await;
+    world.shows(&subscriber, "state", "inactive").await;
+    assert_eq!(world.record(&subscriber).await["lag"], 1);
+}
+
+#[tokio::test]
+async fn a_refused_last_row_of_a_history_is_set_aside_after_a_trial_with_a_live_event() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::default());
+    let gauge = frost.datastream("gauge");
+    let _hub = world.start().await;
+    let mirror = world.subscribe(ALL, MIRROR).await;
+    frost.observe(&gauge, 901);
+    mirror.receives(1).await;
+    world.shows(&mirror, "lag", 0).await;
+    refuse_from_900(&mirror);
+    world.act(&mirror, "resync", None).await;
+    world.shows(&mirror, "state", "inactive").await;
+    frost.announce(&frost.observe(&gauge, 1), &[ALL]).await;
+
+    world.shows(&mirror, "set_aside", 1).await;
+    let posts = mirror.receives(5).await;
+    assert_eq!(results(&posts), json!([901, null, 1, null, 1]));
+    assert_eq!(marks(&mirror), ["begin", "end"]);
+}
+
+#[tokio::test]
+async fn a_retried_notice_is_followed_by_those_of_its_datastream_until_they_are_trimmed() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::default());
+    let [gauge, other] = ["gauge", "other"].map(|name| frost.datastream(name));
+    let mut hub = world.start().await;
+    let feed = world.url("/feeds/default?alarm=gt(result,100)");
+    let (prompt, late) = (
+        world.subscribe(&feed, &[]).await,
+        world.subscribe(&feed, &[]).await,
+    );
+    [&prompt, &late].into_iter().for_each(refuse_from_900);
+    for (sent, (stream, result)) in [(&gauge, 901), (&other, 200), (&other, 1), (&gauge, 2)]
+        .into_iter()
+        .enumerate()
+    {
+        frost.observe(stream, result);
+        prompt.receives(sent).await;
+    }
+    for subscriber in [&prompt, &late] {
+        subscriber.receives(3).await;
+        world.shows(subscriber, "set_aside", 1).await;
+        subscriber.answer(200);
+    }
+    world.act(&prompt, "set-aside/retry", None).await;
+    let again = prompt.receives(5).await.split_off(3);
+    let again = again
+        .iter()
+        .map(|it| it.json()["Observation"]["result"].clone());
+    assert_eq!(Value::from_iter(again), json!([901, 2]));
+
+    hub.stop().await;
+    world.set(&[("HUB_RETENTION_AGE", "1s")]);
+    let _hub = world.start().await;
+    world.holds_events(0).await;
+    assert_refused(
+        &world.act(&late, "set-aside/retry", None).await,
+        409,
+        "later notices",
+    );
+}
+
+#[tokio::test]
+async fn what_a_catch_up_has_brought_is_no_lag_while_the_gap_of_a_retry_is_untold() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::default());
+    world.set(&[("HUB_RETENTION_AGE", "3s")]);
+    let _hub = world.start().await;
+    let subscriber = world.subscribe(ALL, &[]).await;
+    set_first_version_aside(&world, &frost, &subscriber).await;
+    world.shows(&subscriber, "lag", 0).await;
+    world.act(&subscriber, "pause", None).await;
+    frost.observe(&frost.datastream("other"), 3);
+    world.shows(&subscriber, "lag", 1).await;
+    world.holds_events(0).await;
+
+    subscriber.answer(200);
+    world.act(&subscriber, "set-aside/retry", None).await;
+    world.act(&subscriber, "resume", None).await;
+    until_equal(&subscriber, &frost, ALL).await;
+    world.shows(&subscriber, "lag", 0).await;
+    assert_mentions(
+        &world.record(&subscriber).await["diagnosis"],
+        "may be later versions",
+    );
 }

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::support::browser::Browser;
-use crate::support::checks::assert_mentions;
+use crate::support::checks::{assert_mentions, assert_refused};
 use crate::support::frost::bodies;
 use crate::support::world::OPS_TOKEN;
 
@@ -124,4 +124,29 @@ async fn a_reused_id_reaches_those_who_take_only_creates_and_select_no_time() {
     frost.commit(&lost[0], bodies::observation(&gauge, "new"));
     frost.announce(&lost[0], &[&topic]).await;
     assert_eq!(creates.receives(71).await[70].json()["result"], "new");
+}
+
+#[tokio::test]
+async fn a_resync_that_could_not_end_is_refused() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::default());
+    let gauge = frost.datastream("gauge");
+    let _hub = world.start().await;
+    let with_marks = [
+        ("hub.changes", "create,update,delete,resync"),
+        ("hub.history", "all"),
+    ];
+    let of_topic = world.subscribe(ALL, &with_marks).await;
+    let of_feed = world
+        .subscribe(&world.url("/feeds/default"), &with_marks)
+        .await;
+    mirror_with_deletes_held(&world, &frost, &gauge).await;
+    for mirror in [&of_topic, &of_feed] {
+        vanish(&world, &frost, &[], mirror).await;
+        assert_refused(
+            &world.act(mirror, "resync", None).await,
+            409,
+            "deletes are held",
+        );
+    }
 }

@@ -1,5 +1,7 @@
 //! Helpers for assertions on JSON and text.
 
+use super::reply::Reply;
+
 use serde_json::Value;
 
 /// One field of each item, as a JSON array.
@@ -21,4 +23,10 @@ pub fn assert_mentions(text: impl ToString, part: &str) {
 /// Text that compresses to that many bytes.
 pub fn noise(bytes: usize) -> String {
     hex::encode(Vec::from_iter(rand::random_iter::<u8>().take(bytes)))
+}
+
+#[track_caller]
+pub fn assert_refused(reply: &Reply, status: u16, reason: &str) {
+    assert_eq!(reply.status, status, "{reply:?}");
+    assert_mentions(&reply.text, reason);
 }

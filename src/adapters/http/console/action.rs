@@ -39,8 +39,10 @@ pub fn shown_at(form: &Form) -> Reply<Timestamp> {
 /// What to ask first, if the action cannot be undone.
 pub fn question(action: Action, records: &[SubscriptionRecord]) -> Option<Question> {
     let set_aside: usize = records.iter().map(|it| it.set_aside).sum();
-    let no_copy =
-        "The callback will never get what is discarded, unless the log still has it for a replay.";
+    let receiver = records.first()?.receiver();
+    let no_copy = format!(
+        "{receiver} will never get what is discarded, unless the log still has it for a replay."
+    );
     match action {
         Action::DiscardSetAside {
             only: Some(position),
@@ -64,7 +66,7 @@ pub fn question(action: Action, records: &[SubscriptionRecord]) -> Option<Questi
             Some(Question {
                 title: format!("Remove {} subscription(s)", records.len()),
                 consequence: format!(
-                    "{waiting} waiting and {set_aside} set-aside event(s) will not be sent. Only a subscriber can subscribe again."
+                    "What they have not been sent by then is given up: now {waiting} waiting and {set_aside} set-aside event(s). Only a subscriber can subscribe again."
                 ),
                 ending: ending.collect(),
             })

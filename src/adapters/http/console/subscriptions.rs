@@ -60,7 +60,6 @@ pub async fn act(
             .show_many(signed_in.observer(), &ids)
             .await?;
         if let Some(question) = action::question(action, &records)
-            && !records.is_empty()
             && !question.is_answered_by(&form)
         {
             return question.ask(&signed_in, &form);

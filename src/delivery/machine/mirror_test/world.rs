@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::super::simulation::{HOUR, Simulation, rules};
-use super::super::{Input, Step};
+use super::super::{Input, Step, StoreStep};
 use crate::model::change::Change;
 use crate::model::event::{Event, Gap, GapCause, NewEvent, Page, Position};
 use crate::model::history::{History, Joined, Key, Mark, Occasion, Rows, Settled, Wanted};
@@ -287,7 +287,16 @@ impl World {
             }
             Step::Wait(wait) if wait.for_events => return false,
             Step::Wait(_) => self.hub.pass_wait(),
-            Step::Store(_) => return self.hub.serve(),
+            Step::Store(ref step) => match **step {
+                StoreStep::LoadLiveEvents { after, probe } => {
+                    let events = match self.read_log(after) {
+                        Input::Page(page) => page.events,
+                        _ => Vec::new(),
+                    };
+                    self.hub.decide(Input::LiveEvents { events, probe });
+                }
+                _ => return self.hub.serve(),
+            },
             _ if callback == Callback::Down => self.hub.answer(0, 502),
             _ if callback == Callback::Picky && self.is_sending_odd_version() => {
                 self.hub.answer(0, 400)
