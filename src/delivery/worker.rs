@@ -250,6 +250,9 @@ impl Worker {
             return withheld;
         }
         tokio::task::consume_budget().await;
+        if self.handle.machine.lock().must_store_before_reading() {
+            self.checkpointer.flush().await;
+        }
         let done = self.handle.machine.lock().history_done_through();
         // A message for the machine cuts it short, since the publisher's queue can be long.
         let outcome = tokio::select! {

@@ -7,7 +7,7 @@
 use super::protocol::{Note, Turn, Urgency};
 use super::{LogState, Machine, first_backlog};
 use crate::model::event::Position;
-use crate::model::history::History;
+use crate::model::history::{History, Rows};
 use crate::model::incident::IncidentKind;
 use crate::publisher::history::HistoryPage;
 
@@ -24,6 +24,14 @@ impl Machine {
     pub fn history_done_through(&self) -> Position {
         let history = self.subscription.progress.history.as_ref();
         history.map_or(Position::BEFORE_HISTORY, |it| it.mark.position())
+    }
+
+    /// A resync has to be stored before its first mark goes out. A new worker could else send the
+    /// end of the one before, and the subscriber would drop the rows that this one has yet to bring.
+    pub fn must_store_before_reading(&self) -> bool {
+        let history = self.subscription.progress.unsent_history();
+        history
+            .is_some_and(|it| it.rows == Rows::Resync { has_marks: true } && it.mark.key.is_none())
     }
 
     /// Call it while no POST is in flight. Events that are held are read again after it.

@@ -105,3 +105,19 @@ fn no_order_of_things_leaves_a_copy_that_differs_from_the_publisher() {
     }
     assert_eq!(histories_seen.borrow().len(), KINDS_OF_HISTORY);
 }
+
+#[test]
+fn a_restart_early_in_a_second_resync_does_not_end_the_first_again() {
+    for (in_first, until_restart) in (5..16).flat_map(|it| (0..20).map(move |later| (it, later))) {
+        let mut world = World::new(1);
+        world.restore();
+        make(&mut world, Move::Steps(in_first, Callback::Up));
+        world.write(0);
+        world.checkpoint();
+        make(&mut world, Move::Steps(until_restart, Callback::Up));
+        world.restart();
+        world.trim(1);
+        assert!(comes_to_rest(&mut world));
+        assert_eq!(world.copy(), world.published());
+    }
+}

@@ -279,6 +279,9 @@ impl World {
     pub fn step(&mut self, callback: Callback) -> bool {
         match self.hub.step {
             Step::Read { after, .. } => {
+                if self.hub.machine.must_store_before_reading() {
+                    self.checkpoint();
+                }
                 let input = match self.hub.machine.subscription().progress.unsent_history() {
                     Some(history) => self.read_history(&history.clone(), after),
                     None => self.read_log(after),
