@@ -41,10 +41,7 @@ impl Position {
     /// Names the event here, for people.
     pub fn describe(self) -> String {
         if self.is_in_history() {
-            format!(
-                "Observation {} of the history",
-                self.0 - Self::BEFORE_HISTORY.0
-            )
+            format!("row {} of the history", self.0 - Self::BEFORE_HISTORY.0)
         } else {
             format!("the event at position {self}")
         }

@@ -28,11 +28,15 @@ impl Machine {
         let retry_for = self.rules.retry_for;
         let after_failure = health.after(Cause::Failed(now.wall, retry_for));
         let length = self.retry_length(now);
-        let Some(retry) = &self.retry else {
+        let Some(retry) = &mut self.retry else {
             return self.next_batch(log, now);
         };
-        let is_last_chance = health.state != State::Disabled
-            && (after_failure.state == State::Disabled || retry.is_overdue(retry_for, now.wall));
+        let is_alive = health.state != State::Disabled;
+        let would_disable = is_alive && after_failure.state == State::Disabled;
+        let is_last_chance = would_disable || (is_alive && retry.is_overdue(retry_for, now.wall));
+        if would_disable {
+            retry.begin_last_round();
+        }
         let probe = retry.probe_distance(is_last_chance).map(|it| length + it);
 
         let needed = probe.unwrap_or(length - 1);
@@ -76,7 +80,7 @@ impl Machine {
         let mut event = probe.and_then(event_at);
         if let Some(retry) = &mut self.retry {
             retry.attempt_started_at = Some(now.wall);
-            if probe.is_some() && event.is_none() {
+            if probe.is_some() && event.is_none() && !retry.is_last_round() {
                 retry.probe_nearest();
                 event = event_at(length);
             }
@@ -145,6 +149,12 @@ impl Machine {
             Err(failure) if failure.outcome == Outcome::Gone => {
                 return Some(self.remove(Removal::Gone(failure.error)));
             }
+            Err(failure)
+                if failure.retry_after.is_none()
+                    && self
+                        .retry
+                        .as_ref()
+                        .is_some_and(|it| it.has_more_in_last_round()) => {}
             Err(failure) => self.back_off(FailedBatch { batch, failure }, turn),
         }
         None
@@ -227,7 +237,10 @@ impl Machine {
         let error = &failed.failure.error;
         let detail = format!("set aside {event}: {error}");
         turn.record(IncidentKind::SetAside, detail);
-        self.retry = None;
+        let retry = self.retry.take();
+        self.retry = retry
+            .and_then(|it| it.for_next_event(turn.now.wall))
+            .map(Box::new);
         // The subscriber has still to hear of a gap before this event.
         failed.batch.gap = None;
         failed.batch.missed = None;

@@ -37,7 +37,10 @@ pub struct RetryState {
     last_outcome: Option<Outcome>,
     failures: u32,
     refusals: u32,
-    probe_refusals: u32,
+    /// How many events after the batch the next probe passes over, since they have failed as probes.
+    probe_distance: usize,
+    /// Whether the probes have begun that come before disabling.
+    is_last_round: bool,
     /// Probes and retries take turns.
     is_turn_of_batch: bool,
     /// A later event has just been accepted.
@@ -63,7 +66,8 @@ impl RetryState {
             last_outcome: None,
             failures: 0,
             refusals: 0,
-            probe_refusals: 0,
+            probe_distance: 0,
+            is_last_round: false,
             is_turn_of_batch: false,
             probe_succeeded: false,
         }
@@ -87,6 +91,18 @@ impl RetryState {
         self.backoff.reset();
         self.no_room_to_set_aside = false;
         self.is_turn_of_batch = true;
+        self.probe_succeeded = false;
+        self.is_last_round = false;
+    }
+
+    /// For the event after one that is set aside. If the accepted probe has passed over it too, one
+    /// more failure shows that it is at fault.
+    pub fn for_next_event(&self, now: Timestamp) -> Option<Self> {
+        Some(Self {
+            probe_distance: self.probe_distance.checked_sub(1)?,
+            probe_succeeded: true,
+            ..Self::new(1, now)
+        })
     }
 
     /// Renewals keep a subscription from ever reaching its last attempt, so the same span of
@@ -113,13 +129,33 @@ impl RetryState {
         // One failure is too little to give up the order for, even if only one attempt is left.
         let is_last_resort = is_last_chance && self.failures >= 2;
         let is_often_refused = self.refusals >= REFUSALS_BEFORE_PROBE && !self.is_turn_of_batch;
-        let distance = (self.probe_refusals / REFUSALS_BEFORE_PROBE) as usize % MAX_PROBE_DISTANCE;
-        (is_last_resort || is_often_refused).then_some(distance)
+        (is_last_resort || is_often_refused).then_some(self.probe_distance)
     }
 
     /// For when the event that was to be tried does not exist.
     pub fn probe_nearest(&mut self) {
-        self.probe_refusals = 0;
+        self.probe_distance = 0;
+    }
+
+    /// The probes before disabling start at the nearest event, and go on without a pause.
+    pub fn begin_last_round(&mut self) {
+        if !std::mem::replace(&mut self.is_last_round, true) {
+            self.probe_nearest();
+        }
+    }
+
+    /// After a probe that has failed.
+    pub fn has_more_in_last_round(&self) -> bool {
+        self.is_last_round && self.probe_distance > 0
+    }
+
+    /// Whether the next failure sets an event aside, which must not hold for one that comes later.
+    pub fn has_verdict(&self) -> bool {
+        self.probe_succeeded
+    }
+
+    pub fn is_last_round(&self) -> bool {
+        self.is_last_round
     }
 
     pub fn probed(&mut self, result: &Result<(), Failure>, now: Timestamp) {
@@ -127,11 +163,9 @@ impl RetryState {
         self.probe_succeeded = result.is_ok();
         self.unprobed_since = now;
         match result {
-            Ok(()) => self.probe_refusals = 0,
-            Err(failure) if failure.outcome == Outcome::Refused => self.probe_refusals += 1,
-            Err(failure) if failure.is_transport_failure => {}
-            // Such probes are far apart, so the next one moves on at once.
-            Err(_) => self.probe_refusals += REFUSALS_BEFORE_PROBE,
+            Ok(()) => self.is_last_round = false,
+            Err(failure) if failure.is_transport_failure => self.is_last_round = false,
+            Err(_) => self.probe_distance = (self.probe_distance + 1) % MAX_PROBE_DISTANCE,
         }
     }
 
@@ -144,6 +178,7 @@ impl RetryState {
         self.refusals += u32::from(is_refused);
         self.is_turn_of_batch = false;
         self.probe_succeeded = false;
+        self.is_last_round = false;
         match batch_length {
             1 if batch_is_at_fault => Remedy::SetAside,
             2.. if batch_is_at_fault => Remedy::Split(1),
@@ -213,11 +248,10 @@ mod tests {
     #[test]
     fn the_probe_moves_on_from_an_event_that_is_refused_too() {
         let mut retry = failed(3, Outcome::Refused);
-        for _ in 0..3 {
-            assert_eq!(retry.probe_distance(false), Some(0));
+        for distance in (0..MAX_PROBE_DISTANCE).chain([0]) {
+            assert_eq!(retry.probe_distance(false), Some(distance));
             retry.probed(&Err(failure(Outcome::Refused)), NOW);
             retry.failed(1, &failure(Outcome::Refused));
         }
-        assert_eq!(retry.probe_distance(false), Some(1));
     }
 }

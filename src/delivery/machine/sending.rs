@@ -18,6 +18,7 @@ impl Machine {
             return self.read(log, now);
         }
         self.backlog.keep_only(0);
+        self.retry.take_if(|it| it.has_verdict());
         self.wait(Wait::FOR_EVENTS, now)
     }
 

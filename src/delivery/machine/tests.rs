@@ -46,6 +46,22 @@ fn a_refused_event_is_set_aside_once_a_later_one_is_accepted() {
 }
 
 #[test]
+fn one_accepted_probe_sets_aside_all_the_bad_events_before_it_and_no_later_one() {
+    for status in [400, 500] {
+        let mut simulation = with_events(3, 1, 1);
+        run(
+            &mut simulation,
+            |post| if post == [3] { 200 } else { status },
+        );
+        assert_eq!(simulation.set_aside(), [1, 2]);
+
+        simulation.publish();
+        run(&mut simulation, |_| status);
+        assert_eq!((simulation.set_aside().len(), cursor(&simulation)), (2, 3));
+    }
+}
+
+#[test]
 fn a_refused_batch_is_split_until_the_bad_event_stands_alone() {
     let mut simulation = with_events(8, 1, 4);
     let posts = run(

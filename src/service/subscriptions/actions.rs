@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::replay::{self, ReplayPlan};
+use super::retry::{RetryPlan, RetryRisk};
 use super::{SubscriptionError, outcome, waiting};
 use crate::cluster::Signal;
 use crate::core::Core;
@@ -303,35 +304,24 @@ async fn retry(
     only: Option<Position>,
     actor: &str,
 ) -> Result<Done, SubscriptionError> {
-    let later_versions_after = replay::start_of_later_versions(core, subscription, only).await?;
-    let selector = Selector::of(&subscription.terms.topic);
-    let trimmed = core.log.dropped(&selector).await?;
-    let has_lost_later = later_versions_after.is_some_and(|it| it < trimmed);
-    let feed = core.feed_of(&subscription.terms.topic);
-    if has_lost_later && feed.is_some_and(|(_, it)| it.alarm.is_some() || it.silent.is_some()) {
-        return Err(not_now(
-            "retention has taken later notices, so a retry could bring back a state that has ended; \
-             discard the old notices, and read the present ones in the feed's preview",
-        ));
+    let plan = RetryPlan::of(core, subscription, only).await?;
+    if let Some(risk @ RetryRisk::EndedAlarm) = plan.risk {
+        return Err(not_now(risk.describe()));
     }
     let marked = core
         .store
         .subscriptions()
-        .retry_set_aside(subscription.id, only, later_versions_after)
+        .retry_set_aside(subscription.id, only, plan.later_versions_after)
         .await?;
     if let (Some(position), []) = (only, marked.as_slice()) {
         return Err(SubscriptionError::NotSetAside(position));
     }
     core.signals.raise(Signal::Subscriptions);
     let retried = outcome::of_retry(core, subscription, &marked).await?;
-    let gap = match has_lost_later && retried.refused < marked.len() {
-        true => {
-            "; retention has taken events that followed, and may be later versions, so what the publisher cannot give again is a gap"
-        }
-        false => "",
-    };
+    let risk = plan.risk.filter(|_| retried.refused < marked.len());
+    let risk = risk.map_or(String::new(), |it| format!("; {}", it.describe()));
     let detail = format!(
-        "{actor} had {} set-aside event(s) retried: {}{gap}{}",
+        "{actor} had {} set-aside event(s) retried: {}{risk}{}",
         marked.len(),
         retried.describe(),
         delay_of(subscription)

@@ -3,6 +3,7 @@
 use super::audience::Audience;
 use super::diagnosis::Concern;
 use super::facts::Facts;
+use super::retry::RetryRisk;
 use crate::model::state::Standing;
 use crate::model::word::word_enum;
 
@@ -30,7 +31,7 @@ pub fn offers(facts: &Facts, concerns: &[Concern], audience: Audience) -> Vec<Of
         Offer::Resume => audience.may_resume(facts) && (facts.is_paused || is_failing),
         Offer::Test => !facts.is_pull,
         Offer::Skip => (is_failing || has_any(&[Concern::Stuck])) && facts.can_skip(),
-        Offer::Retry => facts.set_aside > 0,
+        Offer::Retry => facts.set_aside > 0 && facts.retry_risk != Some(RetryRisk::EndedAlarm),
         Offer::Acknowledge => has_any(&[Concern::Lost, Concern::Rejected, Concern::Retracted]),
         Offer::Replay | Offer::Resync | Offer::Remove => true,
     };

@@ -171,8 +171,20 @@ fn gives_up_at(facts: &Facts) -> Option<Timestamp> {
     }
 }
 
+fn waiting_with_history(facts: &Facts) -> String {
+    let Some(history) = &facts.history else {
+        return waiting(facts.lag);
+    };
+    let (rows, sent) = (history.rows.describe(), history.mark.rows());
+    let unfinished = format!("The hub has yet to finish sending {rows}, after {sent} Observations");
+    match facts.lag.events {
+        0 => unfinished,
+        _ => format!("{unfinished}. {} behind that", waiting(facts.lag)),
+    }
+}
+
 fn of_state(facts: &Facts, audience: Audience) -> Finding {
-    let waiting = waiting(facts.lag);
+    let waiting = waiting_with_history(facts);
     let error = match &facts.last_failure {
         Some(failure) => format!("at {}, {}", failure.at.readable(), failure.error),
         None => "deliveries failed".to_owned(),
@@ -369,6 +381,17 @@ fn of_set_aside(facts: &Facts, audience: Audience) -> Finding {
         1 => "1 event is".to_owned(),
         several => format!("{several} events are"),
     };
+    if let Some(risk) = facts.retry_risk {
+        let advice = match audience {
+            Audience::Operator => " Consider discarding instead.",
+            _ => "",
+        };
+        let text = format!(
+            "{events} set aside, and not delivered, and {}.{advice}",
+            risk.describe()
+        );
+        return Some((Concern::SetAside, text));
+    }
     let advice = match audience {
         Audience::Subscriber => " Mend the callback, and ask the hub's operator for a retry.",
         Audience::Owner => " Mend the callback, and retry.",

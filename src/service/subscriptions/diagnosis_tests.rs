@@ -49,6 +49,7 @@ fn fine() -> Facts {
         obstacle: None,
         shortfall: None,
         set_aside: 0,
+        retry_risk: None,
         gap: None,
         replay_through: Position::START,
         rejoins_after: Position::START,

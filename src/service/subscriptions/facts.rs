@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::backlog::{self, Backlog, Effort};
+use super::retry::{RetryPlan, RetryRisk};
 use crate::core::Core;
 use crate::model::event::{Gap, Missed, Position};
 use crate::model::history::History;
@@ -68,6 +69,8 @@ pub struct Facts {
     pub shortfall: Option<String>,
 
     pub set_aside: usize,
+    /// Of retrying them all. A survey does not look.
+    pub retry_risk: Option<RetryRisk>,
     /// One that it has yet to be told of, and that no resync has made up for.
     pub gap: Option<Missed>,
     /// Where its latest replay ends.
@@ -140,6 +143,9 @@ pub async fn gather(
         };
         let mut facts = of_row(core, row, backlog, source, coverage);
         losses.add_to(&mut facts, core, &row.subscription);
+        if row.set_aside > 0 && effort == Effort::Exact {
+            facts.retry_risk = RetryPlan::of(core, &row.subscription, None).await?.risk;
+        }
         all.push(facts);
     }
     Ok(all)
@@ -194,6 +200,7 @@ fn of_row(
         obstacle: progress.obstacle.clone(),
         shortfall: subscription.shortfall.as_ref().map(ToString::to_string),
         set_aside: row.set_aside,
+        retry_risk: None,
         gap: backlog
             .gap
             .filter(|gap| subscription.resync_for(gap.positions).is_none())

@@ -11,6 +11,7 @@ mod facts;
 mod outcome;
 mod record;
 mod replay;
+mod retry;
 mod survey;
 mod waiting;
 
@@ -26,6 +27,7 @@ use audience::Audience;
 pub use diagnosis::{Concern, Health};
 pub use record::{HistoryRecord, SubscriptionRecord};
 pub use replay::ReplayPlan;
+pub use retry::RetryRisk;
 use serde::Serialize;
 pub use survey::Survey;
 use survey::Surveyor;

@@ -8,6 +8,7 @@ use super::audience::Audience;
 use super::backlog::Effort;
 use super::diagnosis::{Concern, Health, diagnose};
 use super::facts::{self, Facts};
+use super::retry::RetryRisk;
 use crate::core::Core;
 use crate::model::callback::receiver_of;
 use crate::model::change::Changes;
@@ -70,6 +71,7 @@ pub struct SubscriptionRecord {
     pub cursor: Position,
     /// Events that the callback could not take.
     pub set_aside: usize,
+    pub retry_risk: Option<RetryRisk>,
     /// Positions among which it has missed events, until a delivery has said so.
     pub gap: Option<Gap>,
     /// The time in which those reached the hub, as an ISO 8601 interval.
@@ -252,6 +254,7 @@ fn record(
         created_at: subscription.created_at,
         cursor,
         set_aside: row.set_aside,
+        retry_risk: facts.retry_risk,
         gap: facts.gap.map(|it| it.positions),
         gap_period: facts.gap.map(Missed::period),
         history,

@@ -13,7 +13,6 @@ use crate::model::time::Timestamp;
 use crate::publisher::history::not_collected;
 use crate::service::count::EventCount;
 use crate::store::StoreError;
-use crate::store::paging::Paging;
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct ReplayPlan {
@@ -62,39 +61,6 @@ pub(super) async fn start(
         _ => asked,
     };
     Ok(Start { after, asked })
-}
-
-/// The position after which the log may have later versions of a set-aside event, or of any.
-pub(super) async fn start_of_later_versions(
-    core: &Core,
-    subscription: &Subscription,
-    only: Option<Position>,
-) -> Result<Option<Position>, StoreError> {
-    if subscription.terms.topic.is_hosted() {
-        return Ok(None);
-    }
-    let all = Paging {
-        past: None,
-        limit: usize::MAX,
-    };
-    let rows = core.store.set_aside().list(subscription.id, 0, all).await?;
-    let events = rows.into_iter().map(|row| row.event);
-    let (of_histories, of_log): (Vec<_>, Vec<_>) = events
-        .filter(|event| only.is_none_or(|it| it == event.position))
-        .partition(|event| event.position.is_in_history());
-    let progress = &subscription.progress;
-    // Those that were skipped after it are not to be sent on the way.
-    let past_skipped = |position: Position| match position > progress.cursor {
-        true => position.max(subscription.skipped_through),
-        false => position,
-    };
-    let mut starts = Vec::from_iter(of_log.first().map(|it| past_skipped(it.position)));
-    if let Some(row) = of_histories.first() {
-        let began = Since::Time(row.received_at);
-        starts.push(core.log.cursor_at(Some(began)).await?);
-        starts.extend(progress.history.as_ref().map(|it| it.live_after));
-    }
-    Ok(starts.into_iter().min())
 }
 
 impl ReplayPlan {

@@ -78,8 +78,9 @@ on_both_stores!(
         world.holds_events(0).await;
 
         mirror.answer(200);
+        assert_eq!(world.record(&mirror).await["retry_risk"], "older_version");
         let reply = world.act(&mirror, "set-aside/retry", None).await;
-        assert_mentions(&reply.json()["detail"], "is a gap");
+        assert_mentions(&reply.json()["detail"], "counts as a gap");
         until("a resync has ended", async || {
             marks(&mirror) == ["begin", "end"]
         })
@@ -189,6 +190,10 @@ async fn a_refused_last_row_of_a_history_is_set_aside_after_a_trial_with_a_live_
     refuse_from_900(&mirror);
     world.act(&mirror, "resync", None).await;
     world.shows(&mirror, "state", "inactive").await;
+    assert_mentions(
+        &world.record(&mirror).await["diagnosis"],
+        "yet to finish sending a resync",
+    );
     frost.announce(&frost.observe(&gauge, 1), &[ALL]).await;
 
     world.shows(&mirror, "set_aside", 1).await;
@@ -232,6 +237,11 @@ async fn a_retried_notice_is_followed_by_those_of_its_datastream_until_they_are_
     world.set(&[("HUB_RETENTION_AGE", "1s")]);
     let _hub = world.start().await;
     world.holds_events(0).await;
+    assert!(
+        !world.record(&late).await["actions"]
+            .to_string()
+            .contains("retry")
+    );
     assert_refused(
         &world.act(&late, "set-aside/retry", None).await,
         409,

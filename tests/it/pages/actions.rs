@@ -166,3 +166,19 @@ async fn those_that_need_attention_are_found_and_paused_together() {
     }
     assert_eq!(world.record(&healthy).await["state"], "active");
 }
+
+#[tokio::test]
+async fn a_retry_that_may_put_an_older_version_back_is_asked_about() {
+    let mut world = World::new(Store::Sqlite).await;
+    world.set(&[("HUB_RETENTION_AGE", "3s")]);
+    let _hub = world.start().await;
+    let subscriber = world.subscribe(TOPIC, &[]).await;
+    world.set_aside(&subscriber, TOPIC, r#"{"n":0}"#).await;
+    world.holds_events(0).await;
+    subscriber.answer(200);
+    let browser = on_its_page(&world).await;
+    browser.click_on("Retry all").await;
+    browser.shows("Nothing has been done yet").await;
+    browser.click_on("Yes, retry anyway").await;
+    reports(&browser, "1 delivered").await;
+}

@@ -4,7 +4,7 @@ use super::confirmation::{Ending, Question, asked_at};
 use crate::adapters::http::problem::{Problem, Reply};
 use crate::model::event::{Position, Since};
 use crate::model::time::Timestamp;
-use crate::service::subscriptions::{Action, Notice, SubscriptionRecord};
+use crate::service::subscriptions::{Action, Notice, RetryRisk, SubscriptionRecord};
 use crate::websub::form::Form;
 
 pub fn read(form: &Form, notice: Notice) -> Reply<Action> {
@@ -56,6 +56,13 @@ pub fn question(action: Action, records: &[SubscriptionRecord]) -> Option<Questi
             format!("Discard {set_aside} set-aside event(s)"),
             no_copy,
         )),
+        Action::RetrySetAside(_) if records[0].retry_risk == Some(RetryRisk::OlderVersion) => {
+            let risk = RetryRisk::OlderVersion.describe();
+            Some(Question::new(
+                "Retry anyway",
+                format!("For the oldest set-aside event, {risk}."),
+            ))
+        }
         Action::Remove(_) => {
             let waiting: usize = records.iter().map(|it| it.lag).sum();
             let ending = records.iter().map(|it| Ending {

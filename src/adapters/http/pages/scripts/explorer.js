@@ -385,6 +385,9 @@ export class Explorer {
     const sensors = [...this.#sensors.values()];
     const count = listing?.count ?? sensors.length;
     const sentences = [`${listing?.count === null && listing.hasMore ? "At least " : ""}${count} ${count === 1 ? "sensor matches" : "sensors match"}.`];
+    if (count === 0 && currentKey() && listing?.feed === this.#source?.url) {
+      sentences.push("Your key may cover none.");
+    }
     if (listing?.hasMore) {
       sentences.push(`The map has the first ${listing.loaded}.`);
     }
@@ -546,6 +549,8 @@ export class Explorer {
         text += ` ${doubts.length} cannot be judged: ${[...new Set(doubts)].join("; ")}.`;
         mood = mood === "live" ? "warning" : mood;
       }
+    } else if (this.#alarmFeed() && mood === "live") {
+      [mood, text] = ["", `${text} Which sensors match the condition is not known yet.`];
     }
     const rules = fixedRulesOf(this.#source);
     if (rules) {

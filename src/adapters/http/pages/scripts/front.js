@@ -82,6 +82,9 @@ function showQuestion() {
 
   let feed = null;
   let mistake = sources.length > 0 && !chosen ? "The feed that this link names is not among those that you may read." : "";
+  if (chosen?.fixed && (send !== "all" || question.fields.q || chips.length > 0)) {
+    mistake = "You may read this feed only as it is, so the link’s search and condition do not apply.";
+  }
   try {
     feed = chosen ? question.feed(chosen) : null;
   } catch (error) {

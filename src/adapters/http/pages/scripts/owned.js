@@ -18,6 +18,7 @@ const AFTERMATH_MS = 2000;
  * @property {string} health
  * @property {string} diagnosis
  * @property {string[]} actions
+ * @property {string | null} retry_risk
  */
 
 const section = find("#owned", HTMLElement);
@@ -121,12 +122,20 @@ function addCard(id) {
     if (!action || (action === "remove" && !(await confirmRemoval(card)))) {
       return;
     }
+    if (action === "set-aside/retry" && card.dataset.retryRisk && !confirm(`${part(card, "diagnosis").textContent}\n\nRetry anyway?`)) {
+      return;
+    }
     card.ariaBusy = "true";
     const done = await perform(card, id, action).catch((error) => ({ ok: false, detail: messageOf(error) }));
     const outcome = card.isConnected ? part(card, "outcome") : find("#owned-outcome", HTMLElement);
     write(outcome, `${done.detail} (${clock(Date.now())})`);
     outcome.classList.toggle("bad", !done.ok);
     card.ariaBusy = null;
+    // The button that had the focus may be gone.
+    if (event.submitter?.hidden || !card.isConnected) {
+      outcome.tabIndex = -1;
+      outcome.focus();
+    }
   });
   cards.set(id, card);
   list.append(card);
@@ -134,8 +143,9 @@ function addCard(id) {
 }
 
 /** @param {Subscription} subscription */
-function show({ id, callback, pull, topic, health, diagnosis, actions }) {
+function show({ id, callback, pull, topic, health, diagnosis, actions, retry_risk }) {
   const card = cards.get(id) ?? addCard(id);
+  card.dataset.retryRisk = retry_risk ?? "";
   write(part(card, "callback"), pull ? "A pull" : callback);
   write(part(card, "topic"), topic);
   write(part(card, "diagnosis"), diagnosis);

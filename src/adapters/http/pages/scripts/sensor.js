@@ -143,7 +143,7 @@ export class Sensor {
   latestText(component) {
     const latest = this.present().at(-1);
     if (!latest) {
-      return "none yet";
+      return "none";
     }
     const result = this.resultOf(latest, component) ?? "";
     const text = typeof result === "string" ? result : JSON.stringify(result);
