@@ -28,6 +28,7 @@ use crate::outbound::CallClass;
 use crate::publisher::admission::SLOW_ANSWER;
 use crate::publisher::admission::{Evidence, Pass};
 use crate::publisher::history::{Course, Interruption, Next, ReaderKind};
+use crate::store::set_aside::ToRetry;
 use crate::store::{self, retry_transient};
 use crate::telemetry::warn_store_failed;
 
@@ -352,8 +353,11 @@ impl Worker {
             StoreStep::LoadSetAside => {
                 // So that the replay which follows the retries outlasts a restart.
                 self.checkpointer.flush().await;
-                let event = set_aside.next_to_retry(self.id).await?;
-                Input::SetAsideToRetry(event.map(Arc::new))
+                match set_aside.next_to_retry(self.id).await? {
+                    Some(ToRetry::Oldest(event)) => Input::SetAsideToRetry(Some(Arc::new(event))),
+                    Some(ToRetry::AwaitsReplay) => Input::ReadFailed,
+                    None => Input::SetAsideToRetry(None),
+                }
             }
             StoreStep::ClearSetAside(position) => {
                 let sent = [(self.id, Gap::only(position))];

@@ -328,7 +328,7 @@ impl Subscription {
     /// The positions after its cursor that its replay passes over.
     pub fn passed_over(&self) -> Option<Gap> {
         Gap::between(
-            self.waiting_after().max(self.replay_through),
+            self.due_after().max(self.replay_through),
             self.rejoins_after,
         )
     }
@@ -338,10 +338,14 @@ impl Subscription {
         self.replay_through.max(self.rejoins_after)
     }
 
-    /// Its cursor can lie before this, while a gap has yet to be told.
-    pub fn caught_up_through(&self) -> Position {
-        let sent = self.progress.history.as_ref().filter(|it| it.is_sent);
-        sent.map_or(Position::START, |it| it.settled.caught_up_through)
+    /// Unlike the cursor, which waits until a gap has been told, it is past what a catch-up or a
+    /// resync has stood for.
+    pub fn due_after(&self) -> Position {
+        let history = self.progress.history.as_ref();
+        let sent = history.filter(|it| it.is_sent && self.pending_replay.is_none());
+        let settled = sent.map(|it| it.settled).unwrap_or_default();
+        let made_good = settled.caught_up_through.max(settled.resynced_through);
+        self.waiting_after().max(made_good)
     }
 
     /// The part of a gap from retention that no incident has told of, and that it has not had.

@@ -22,6 +22,14 @@ pub struct SetAside {
     pub retrying: bool,
 }
 
+/// Of the events that an operator has asked to retry.
+pub enum ToRetry {
+    Oldest(Event),
+    /// The replay that follows them is not stored as started, so a new worker would take it to have
+    /// sent nothing.
+    AwaitsReplay,
+}
+
 #[derive(Clone, Copy)]
 pub struct SetAsideEvents<'s>(pub(super) &'s Store);
 
@@ -56,15 +64,16 @@ impl SetAsideEvents<'_> {
         Ok(!self.0.lanes.write.run(statement).await?.is_empty())
     }
 
-    /// The oldest that an operator has asked to retry. None while the replay that follows it is not
-    /// stored as started, since a new worker would take that replay to have sent nothing.
-    pub async fn next_to_retry(self, id: SubscriptionId) -> Result<Option<Event>> {
-        let statement = sql("SELECT * FROM hub_set_aside
-             WHERE subscription_id = $1 AND retry
-               AND (SELECT replays_started = replays_asked FROM hub_subscriptions WHERE id = $1)
-             ORDER BY position LIMIT 1");
+    pub async fn next_to_retry(self, id: SubscriptionId) -> Result<Option<ToRetry>> {
+        let statement = sql("SELECT *,
+                 (SELECT replays_started < replays_asked FROM hub_subscriptions WHERE id = $1)
+                     AS awaits_replay
+             FROM hub_set_aside WHERE subscription_id = $1 AND retry ORDER BY position LIMIT 1");
         let rows = self.0.lanes.read.run(statement.bind(id)).await?;
-        rows.optional(read_event)
+        rows.optional(|row| match row.get("awaits_replay")? {
+            true => Ok(ToRetry::AwaitsReplay),
+            false => read_event(row).map(ToRetry::Oldest),
+        })
     }
 
     /// The events at these positions are no longer set aside, nor lost. An incident is closed with

@@ -251,7 +251,9 @@ impl Simulation {
                 self.begin_checkpoint();
                 self.finish_checkpoint();
                 let to_retry = self.set_aside.values().find(|(_, retry)| *retry);
-                let to_retry = to_retry.filter(|_| self.stored.pending_replay.is_none());
+                if to_retry.is_some() && self.stored.pending_replay.is_some() {
+                    return Input::ReadFailed;
+                }
                 return Input::SetAsideToRetry(to_retry.map(|(event, _)| Arc::clone(event)));
             }
             StoreStep::FindUnfinished => {

@@ -5,7 +5,7 @@
 
 use super::overtaken::remaining;
 use crate::model::change::Change;
-use crate::model::event::{Gap, GapCause, Page, Position};
+use crate::model::event::{Event, Gap, GapCause, Page, Position};
 use crate::model::history::{History, Joined, Occasion, Rows, Settled};
 use crate::store::overtaken::Noted;
 
@@ -40,7 +40,10 @@ pub fn find(
     });
     let history = catch_up(occasion, page, noted)
         .or_else(|| resync(occasion, page, circumstances.head))
-        .or_else(|| joining(occasion, page))
+        .or_else(|| {
+            leave_out_resynced(occasion, page);
+            joining(occasion, page)
+        })
         .or_else(|| standing(occasion, page).filter(|_| circumstances.has_alarm));
     if let Some(Gap { first, last }) = told {
         let last = page.gap.map_or(last.min(had_through), |rest| rest.last);
@@ -112,6 +115,22 @@ fn resync(occasion: Occasion<'_>, page: &Page, head: Position) -> Option<Box<His
                 ..settled
             })
         })
+}
+
+/// A resync stands for the events until it began. To send them after it would put older versions
+/// back, and retention could take the later ones before they followed.
+fn leave_out_resynced(occasion: Occasion<'_>, page: &mut Page) {
+    let through = occasion.settled().resynced_through;
+    if occasion.cursor >= through {
+        return;
+    }
+    let is_resynced = |event: &Event| event.position <= through;
+    if page.events.iter().any(|it| is_resynced(it))
+        && let Some(gap) = &mut page.gap
+    {
+        gap.last = gap.last.max(through);
+    }
+    page.keep(|event| !is_resynced(event));
 }
 
 /// For an alarm feed, whose gap may have had a raise.

@@ -95,20 +95,20 @@ async fn of_topic(
     let lost_through = noted
         .map_or(dropped, |it| it.after)
         .max(core.log.rewound_through());
-    subscriptions.sort_by_key(|subscription| Reverse(subscription.waiting_after()));
+    subscriptions.sort_by_key(|subscription| Reverse(subscription.due_after()));
     let mut backlogs: Vec<(SubscriptionId, Backlog)> = Vec::new();
     let mut previous: Option<(&Subscription, Backlog)> = None;
     let mut stored = EventCount::default();
     for subscription in subscriptions {
-        let after = subscription.waiting_after();
-        let through = previous.map_or(last, |(it, _)| it.waiting_after());
+        let after = subscription.due_after().min(last);
+        let through = previous.map_or(last, |(it, _)| it.due_after().min(last));
         let backlog = match previous {
             Some((like, backlog))
                 if after == through
                     && like.terms.options == subscription.terms.options
                     && like.passed_over() == subscription.passed_over()
                     && like.replay_through == subscription.replay_through
-                    && like.caught_up_through() == subscription.caught_up_through()
+                    && like.waiting_after() == subscription.waiting_after()
                     && like.beyond_replay_through == subscription.beyond_replay_through =>
             {
                 backlog
@@ -145,11 +145,12 @@ async fn of_topic(
                             waiting::later_versions(core, subscription, span, deadline).await?;
                     }
                 }
-                let after = after.max(subscription.beyond_replay_through);
-                if let Some(gap) = Gap::between(after, lost_through) {
+                let beyond_replay = subscription.beyond_replay_through;
+                let untold_after = subscription.waiting_after().max(beyond_replay);
+                if let Some(gap) = Gap::between(untold_after, lost_through) {
                     backlog.gap = Some(core.log.find_period_of(gap).await?);
                 }
-                let after = after.max(subscription.caught_up_through());
+                let after = after.max(beyond_replay);
                 if let Some(overtaken) = noted.and(Gap::between(after, dropped)) {
                     backlog.lag.add_overtaken(core, topic, after).await?;
                     backlog.oldest_at = Some(core.log.find_period_of(overtaken).await?.from);

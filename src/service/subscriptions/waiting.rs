@@ -41,7 +41,7 @@ pub async fn first(
     subscription: &Subscription,
 ) -> Result<Option<Arc<Event>>, StoreError> {
     let span = Span {
-        after: subscription.waiting_after(),
+        after: subscription.due_after(),
         through: core.log.head().await?,
     };
     let deadline = Instant::now() + READ_WITHIN;

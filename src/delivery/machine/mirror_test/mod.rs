@@ -121,3 +121,23 @@ fn a_restart_early_in_a_second_resync_does_not_end_the_first_again() {
         assert_eq!(world.copy(), world.published());
     }
 }
+
+#[test]
+fn what_is_trimmed_just_after_a_resync_leaves_no_older_version() {
+    let mut world = World::new(1);
+    assert!(comes_to_rest(&mut world));
+    for id in [0, 3, 1, 4] {
+        world.write(id);
+    }
+    world.delete(3);
+    world.trim(1);
+    world.forget_overtaken_rows();
+    while world.copy().contains_key(&3) {
+        world.step(Callback::Up);
+    }
+    make(&mut world, Move::Steps(2, Callback::Up));
+    world.trim(4);
+    world.forget_overtaken_rows();
+    assert!(comes_to_rest(&mut world));
+    assert_eq!(world.copy(), world.published());
+}
