@@ -64,16 +64,20 @@ fn catch_up(occasion: Occasion<'_>, page: &mut Page, noted: Option<Noted>) -> Op
     }
     let settled = occasion.settled();
     let caught_up = settled.caught_up_through;
+    let made_good = caught_up.max(settled.resynced_through);
     if let Some(gap) = page.gap {
-        if let Some(noted) = noted.filter(|_| gap.last > caught_up) {
-            let after = occasion.cursor.max(caught_up).max(noted.after);
+        if let Some(noted) = noted.filter(|_| gap.last > made_good) {
+            let after = occasion.cursor.max(made_good).max(noted.after);
             let settled = Settled {
                 caught_up_through: noted.through,
                 ..settled
             };
             return Some(occasion.begin(Rows::Changed { after }, settled));
         }
-        let has_past = occasion.cursor.max(settled.joined_through);
+        let has_past = occasion
+            .cursor
+            .max(settled.joined_through)
+            .max(settled.resynced_through);
         if let Some(noted) =
             noted.filter(|it| is_mirror(occasion) && it.joined > has_past && caught_up > has_past)
         {

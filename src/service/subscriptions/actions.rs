@@ -124,10 +124,10 @@ pub async fn perform(
             }
         }
         Action::Resync => {
-            refuse_resync_during_hold(core, subscription).await?;
+            let hold = hold_on_resync(core, subscription).await?;
             ask_for_resync(core, subscription).await?;
             Done::ok(format!(
-                "{actor} asked for a resync{}",
+                "{actor} asked for a resync{hold}{}",
                 delay_of(subscription)
             ))
         }
@@ -257,11 +257,11 @@ async fn replay(
     Ok(ReplayPlan::of(core, subscription, start, span).await?)
 }
 
-/// Its end mark would stand for the deletes, so it would wait, and hold up the live events.
-async fn refuse_resync_during_hold(
+/// A clause. An end mark would stand for the deletes that are held.
+async fn hold_on_resync(
     core: &Core,
     subscription: &Subscription,
-) -> Result<(), SubscriptionError> {
+) -> Result<&'static str, SubscriptionError> {
     let has_marks = subscription
         .terms
         .options
@@ -269,12 +269,12 @@ async fn refuse_resync_during_hold(
         .includes(Some(Change::Resync));
     let row = core.store.topics().get(&subscription.terms.topic).await?;
     let coverage = coverage::of_topics(core, row.as_slice()).await?.pop();
-    match coverage.and_then(|it| it.hold).filter(|_| has_marks) {
-        Some(hold) => Err(not_now(format!(
-            "a resync cannot end while deletes are held, since {hold}"
-        ))),
-        None => Ok(()),
-    }
+    Ok(
+        match coverage.and_then(|it| it.hold).filter(|_| has_marks) {
+            Some(_) => "; it cannot end while deletes are held, and live events wait for it",
+            None => "",
+        },
+    )
 }
 
 pub async fn ask_for_resync(

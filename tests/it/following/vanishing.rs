@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::support::browser::Browser;
-use crate::support::checks::{assert_mentions, assert_refused};
+use crate::support::checks::assert_mentions;
 use crate::support::frost::bodies;
 use crate::support::world::OPS_TOKEN;
 
@@ -127,7 +127,7 @@ async fn a_reused_id_reaches_those_who_take_only_creates_and_select_no_time() {
 }
 
 #[tokio::test]
-async fn a_resync_that_could_not_end_is_refused() {
+async fn a_resync_that_cannot_end_yet_says_so() {
     let mut world = World::new(Store::Sqlite).await;
     let frost = frost(&mut world, Options::default());
     let gauge = frost.datastream("gauge");
@@ -143,10 +143,11 @@ async fn a_resync_that_could_not_end_is_refused() {
     mirror_with_deletes_held(&world, &frost, &gauge).await;
     for mirror in [&of_topic, &of_feed] {
         vanish(&world, &frost, &[], mirror).await;
-        assert_refused(
-            &world.act(mirror, "resync", None).await,
-            409,
-            "deletes are held",
-        );
+        let reply = world.act(mirror, "resync", None).await;
+        assert_mentions(&reply.text, "cannot end while deletes are held");
     }
+    let browser = Browser::signed_in(&world, OPS_TOKEN).await;
+    browser.open(&world.url("/console/subscriptions/1")).await;
+    browser.click("[value=resync]").await;
+    browser.shows("Nothing has been done yet").await;
 }

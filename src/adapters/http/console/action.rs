@@ -4,7 +4,7 @@ use super::confirmation::{Ending, Question, asked_at};
 use crate::adapters::http::problem::{Problem, Reply};
 use crate::model::event::{Position, Since};
 use crate::model::time::Timestamp;
-use crate::service::subscriptions::{Action, Notice, RetryRisk, SubscriptionRecord};
+use crate::service::subscriptions::{Action, Concern, Notice, RetryRisk, SubscriptionRecord};
 use crate::websub::form::Form;
 
 pub fn read(form: &Form, notice: Notice) -> Reply<Action> {
@@ -61,6 +61,12 @@ pub fn question(action: Action, records: &[SubscriptionRecord]) -> Option<Questi
             Some(Question::new(
                 "Retry anyway",
                 format!("For the oldest set-aside event, {risk}."),
+            ))
+        }
+        Action::Resync if records[0].concerns.contains(&Concern::DeletesHeld) => {
+            Some(Question::new(
+                "Resync anyway",
+                "A resync with marks cannot end while deletes are held, and live events wait for it.",
             ))
         }
         Action::Remove(_) => {
