@@ -5,13 +5,9 @@ use std::collections::HashMap;
 use super::error::Result;
 use super::progress::WorkerProgress;
 use super::sql::{Rows, sql};
+use super::subscriptions::CURSOR;
 use crate::model::event::Position;
 use crate::model::topic::TopicKey;
-
-/// As `Subscription::cursor`. A pull's replay is pending until it has acknowledged a part of it.
-pub(super) const CURSOR: &str =
-    "CASE WHEN replays_started < replays_asked AND replay_after < position
-     THEN replay_after ELSE position END";
 
 impl WorkerProgress<'_> {
     /// The topics that have a subscription before a position, each with its oldest cursor.

@@ -1,11 +1,10 @@
 //! An operator's or an owner's changes to a subscription. Each raises its generation, which its
 //! worker hears of.
 
-use super::Subscriptions;
+use super::{CURSOR, Subscriptions};
 use crate::model::event::Position;
 use crate::model::state::Health;
 use crate::model::subscription::SubscriptionId;
-use crate::store::cursors::CURSOR;
 use crate::store::error::Result;
 use crate::store::sql::{Rows, Sql, sql};
 

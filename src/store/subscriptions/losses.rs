@@ -1,12 +1,11 @@
 //! What a subscription's row says of the events that it has lost. None of it concerns its worker at
 //! once, so none raises its generation.
 
-use super::Subscriptions;
+use super::{CURSOR, Subscriptions};
 use crate::model::event::Position;
 use crate::model::subscription::SubscriptionId;
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
-use crate::store::cursors::CURSOR;
 use crate::store::error::Result;
 use crate::store::sql::{Rows, sql};
 

@@ -28,6 +28,11 @@ use crate::model::subscription::{
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 
+/// As `Subscription::cursor`. A pull's replay is pending until it has acknowledged a part of it.
+pub(super) const CURSOR: &str =
+    "CASE WHEN replays_started < replays_asked AND replay_after < position
+     THEN replay_after ELSE position END";
+
 const COLUMNS: &str = "hub_subscriptions.*,
     EXISTS (SELECT 1 FROM hub_set_aside WHERE subscription_id = hub_subscriptions.id AND retry)
         AS retry_set_aside";
