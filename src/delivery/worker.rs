@@ -14,7 +14,9 @@ use super::batch::Batch;
 use super::checkpoint::Checkpointer;
 use super::ending::{deny, remove};
 use super::handle::WorkerHandle;
-use super::machine::{Input, Machine, Note, Now, Phase, Step, StoreStep, Urgency, Wait};
+use super::machine::{
+    Input, MAX_PROBE_DISTANCE, Machine, Note, Now, Phase, Step, StoreStep, Urgency, Wait,
+};
 use super::packed::Packed;
 use super::target::Target;
 use crate::access::Withheld;
@@ -32,7 +34,6 @@ use crate::store::set_aside::ToRetry;
 use crate::store::{self, retry_transient};
 use crate::telemetry::warn_store_failed;
 
-const EVENTS_FOR_PROBE: usize = 8;
 /// A filter may pass few of the events.
 const PAGES_FOR_PROBE: usize = 1000;
 
@@ -297,7 +298,7 @@ impl Worker {
         let mut events = Vec::new();
         for _ in 0..PAGES_FOR_PROBE {
             match self
-                .read_log(after, ReadLimit::events(EVENTS_FOR_PROBE))
+                .read_log(after, ReadLimit::events(MAX_PROBE_DISTANCE))
                 .await
             {
                 Input::Page(page) if page.scanned > after => {
@@ -307,7 +308,7 @@ impl Worker {
                 Input::Page(_) | Input::Detour(_) => break,
                 other => return other,
             }
-            if events.len() >= EVENTS_FOR_PROBE {
+            if events.len() >= MAX_PROBE_DISTANCE {
                 break;
             }
         }

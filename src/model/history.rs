@@ -199,6 +199,13 @@ pub struct Settled {
     pub joined_through: Position,
 }
 
+impl Settled {
+    /// A catch-up or a resync has stood for the events up to here.
+    pub fn made_good_through(self) -> Position {
+        self.caught_up_through.max(self.resynced_through)
+    }
+}
+
 /// It names a history's fingerprints, and makes its events' ids its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HistoryId(pub i64);

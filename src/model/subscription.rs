@@ -344,8 +344,7 @@ impl Subscription {
         let history = self.progress.history.as_ref();
         let sent = history.filter(|it| it.is_sent && self.pending_replay.is_none());
         let settled = sent.map(|it| it.settled).unwrap_or_default();
-        let made_good = settled.caught_up_through.max(settled.resynced_through);
-        self.waiting_after().max(made_good)
+        self.waiting_after().max(settled.made_good_through())
     }
 
     /// The part of a gap from retention that no incident has told of, and that it has not had.

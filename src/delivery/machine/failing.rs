@@ -137,8 +137,10 @@ impl Machine {
         result: Result<(), Failure>,
         turn: &mut Turn,
     ) -> Option<Step> {
+        let mut may_probe_at_once = false;
         if let Some(retry) = &mut self.retry {
             retry.probed(&result, turn.now.wall);
+            may_probe_at_once = retry.has_more_in_last_round();
         }
         match result {
             Ok(()) if self.is_due_again(&batch.events[0]) => {
@@ -149,12 +151,7 @@ impl Machine {
             Err(failure) if failure.outcome == Outcome::Gone => {
                 return Some(self.remove(Removal::Gone(failure.error)));
             }
-            Err(failure)
-                if failure.retry_after.is_none()
-                    && self
-                        .retry
-                        .as_ref()
-                        .is_some_and(|it| it.has_more_in_last_round()) => {}
+            Err(failure) if may_probe_at_once && failure.retry_after.is_none() => {}
             Err(failure) => self.back_off(FailedBatch { batch, failure }, turn),
         }
         None

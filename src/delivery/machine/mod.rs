@@ -46,6 +46,7 @@ pub use protocol::{
 use protocol::{FailedBatch, Turn};
 use replay::Replay;
 use resting::LastPost;
+pub use retry::MAX_PROBE_DISTANCE;
 use retry::RetryState;
 use trail::Trail;
 pub use versions::Unnamed;

@@ -18,7 +18,7 @@ use crate::model::time::{Backoff, Timestamp};
 
 const REFUSALS_BEFORE_PROBE: u32 = 3;
 /// How many bad events in a row the probe can see past.
-const MAX_PROBE_DISTANCE: usize = 8;
+pub const MAX_PROBE_DISTANCE: usize = 8;
 /// For subscriptions that are retried until they expire.
 const PROBE_AT_LEAST_EVERY: Duration = Duration::from_secs(3600);
 

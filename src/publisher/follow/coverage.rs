@@ -65,6 +65,12 @@ pub async fn of_topics(core: &Core, rows: &[TopicRow]) -> store::Result<Vec<Cove
     Ok(coverages)
 }
 
+/// `None` unless the topic is open.
+pub async fn of_open_topic(core: &Core, topic: &TopicKey) -> store::Result<Option<Coverage>> {
+    let row = core.store.topics().get(topic).await?;
+    Ok(of_topics(core, row.as_slice()).await?.pop())
+}
+
 /// That of its source, as far as the feed has evaluated that.
 async fn of_feed(core: &Core, topic: &TopicKey) -> store::Result<Option<Coverage>> {
     let Some((client, _)) = core.feed_of(topic) else {

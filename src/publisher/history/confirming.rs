@@ -33,8 +33,7 @@ pub async fn until_checked(
     let polls = publisher.map_or(Duration::ZERO, |it| it.following.poll_every * 2);
     let began = Instant::now();
     loop {
-        let row = core.store.topics().get(topic).await?;
-        let coverage = coverage::of_topics(core, row.as_slice()).await?.pop();
+        let coverage = coverage::of_open_topic(core, topic).await?;
         let Some(coverage) = coverage.filter(|it| it.limitation.is_none() || it.is_held_up) else {
             return Ok(());
         };

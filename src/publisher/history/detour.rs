@@ -64,7 +64,7 @@ fn catch_up(occasion: Occasion<'_>, page: &mut Page, noted: Option<Noted>) -> Op
     }
     let settled = occasion.settled();
     let caught_up = settled.caught_up_through;
-    let made_good = caught_up.max(settled.resynced_through);
+    let made_good = settled.made_good_through();
     if let Some(gap) = page.gap {
         if let Some(noted) = noted.filter(|_| gap.last > made_good) {
             let after = occasion.cursor.max(made_good).max(noted.after);

@@ -262,19 +262,14 @@ async fn hold_on_resync(
     core: &Core,
     subscription: &Subscription,
 ) -> Result<&'static str, SubscriptionError> {
-    let has_marks = subscription
-        .terms
-        .options
-        .changes
-        .includes(Some(Change::Resync));
-    let row = core.store.topics().get(&subscription.terms.topic).await?;
-    let coverage = coverage::of_topics(core, row.as_slice()).await?.pop();
-    Ok(
-        match coverage.and_then(|it| it.hold).filter(|_| has_marks) {
-            Some(_) => "; it cannot end while deletes are held, and live events wait for it",
-            None => "",
-        },
-    )
+    let terms = &subscription.terms;
+    let has_marks = terms.options.changes.includes(Some(Change::Resync));
+    let coverage = coverage::of_open_topic(core, &terms.topic).await?;
+    let is_held = coverage.is_some_and(|it| it.hold.is_some());
+    Ok(match has_marks && is_held {
+        true => "; it cannot end while deletes are held, and live events wait for it",
+        false => "",
+    })
 }
 
 pub async fn ask_for_resync(

@@ -39,7 +39,8 @@ pub fn shown_at(form: &Form) -> Reply<Timestamp> {
 /// What to ask first, if the action cannot be undone.
 pub fn question(action: Action, records: &[SubscriptionRecord]) -> Option<Question> {
     let set_aside: usize = records.iter().map(|it| it.set_aside).sum();
-    let receiver = records.first()?.receiver();
+    let first = records.first()?;
+    let receiver = first.receiver();
     let no_copy = format!(
         "{receiver} will never get what is discarded, unless the log still has it for a replay."
     );
@@ -56,19 +57,17 @@ pub fn question(action: Action, records: &[SubscriptionRecord]) -> Option<Questi
             format!("Discard {set_aside} set-aside event(s)"),
             no_copy,
         )),
-        Action::RetrySetAside(_) if records[0].retry_risk == Some(RetryRisk::OlderVersion) => {
+        Action::RetrySetAside(_) if first.retry_risk == Some(RetryRisk::OlderVersion) => {
             let risk = RetryRisk::OlderVersion.describe();
             Some(Question::new(
                 "Retry anyway",
                 format!("For the oldest set-aside event, {risk}."),
             ))
         }
-        Action::Resync if records[0].concerns.contains(&Concern::DeletesHeld) => {
-            Some(Question::new(
-                "Resync anyway",
-                "A resync with marks cannot end while deletes are held, and live events wait for it.",
-            ))
-        }
+        Action::Resync if first.concerns.contains(&Concern::DeletesHeld) => Some(Question::new(
+            "Resync anyway",
+            "A resync with marks cannot end while deletes are held, and live events wait for it.",
+        )),
         Action::Remove(_) => {
             let waiting: usize = records.iter().map(|it| it.lag).sum();
             let ending = records.iter().map(|it| Ending {

@@ -38,10 +38,6 @@ struct ConfirmationPage {
     fields: Vec<(String, String)>,
 }
 
-pub fn is_confirmed(form: &Form) -> bool {
-    form.all(CONFIRMED).next().is_some()
-}
-
 /// When the question was put that a form answers.
 pub fn asked_at(form: &Form) -> Reply<Option<Timestamp>> {
     Ok(form.parsed(ASKED_AT)?.map(Timestamp))
@@ -77,7 +73,7 @@ impl Question {
         render(&ConfirmationPage {
             frame,
             question: self,
-            is_asked_again: is_confirmed(form),
+            is_asked_again: form.all(CONFIRMED).next().is_some(),
             fields,
         })
     }
