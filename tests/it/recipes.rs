@@ -294,7 +294,7 @@ async fn a_dead_sensor_is_reported_and_then_its_return(block: Block) {
     let _hub = world.start().await;
     let subscriber = subscribe(&block, &world, &[("SILENCE", "5s")]).await;
     let keep_alive_until = async |notices| {
-        until("a notice has come", async || {
+        observing_until("a notice has come", async || {
             observe(&frost, &alive, 1).await;
             subscriber.accepted().len() >= notices
         })

@@ -94,7 +94,7 @@ on_both_stores!(
         let first = west.receives(1).await.remove(0);
 
         frost.patch(&station.thing, json!({"name": "east"}));
-        until("it is in the east, under its new name", async || {
+        observing_until("it is in the east, under its new name", async || {
             observe(&frost, gauge, 2).await;
             each(&east, "/Datastream/Thing/name").contains(&json!("east"))
         })

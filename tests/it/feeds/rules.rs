@@ -53,7 +53,7 @@ async fn every_sends_the_latest_value_of_each_datastream_even_after_a_restart() 
 #[tokio::test]
 async fn a_silent_sensor_is_reported_once_and_then_its_return() {
     let mut world = World::new(Store::Sqlite).await;
-    let frost = frost(&mut world);
+    let frost = frost_with(&mut world, Options::default());
     let dead = frost.datastream("dead");
     let alive = frost.datastream("alive");
     let _hub = world.start().await;
@@ -61,7 +61,7 @@ async fn a_silent_sensor_is_reported_once_and_then_its_return() {
         .subscribe(&feed(&world, &[("silent", "4s")]), &[])
         .await;
     let keep_alive_until = async |notices| {
-        until("a notice has come", async || {
+        observing_until("a notice has come", async || {
             observe(&frost, &alive, 1).await;
             subscriber.accepted().len() >= notices
         })

@@ -89,7 +89,7 @@ async fn a_moving_thing_has_its_place_in_live_events_and_in_a_history() {
         &bus.thing,
         json!({"Locations": [frost.create(Kind::Location, stop).reference()]}),
     );
-    until("its Locations follow", async || {
+    observing_until("its Locations follow", async || {
         observe(&frost, &bus.datastreams[0], 1).await;
         each(&live, "/Datastream/Thing/Locations/0/name").contains(&json!("stop"))
     })

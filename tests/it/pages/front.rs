@@ -37,7 +37,7 @@ async fn values_come_on_arrival_and_a_late_one_does_not_replace_the_latest() {
     town.observe(&town.east, 77).await;
     browser.shows_in("#plots", "77 m").await;
     let newcomer = town.frost.datastream("Newcomer");
-    until("a new sensor joins", async || {
+    observing_until("a new sensor joins", async || {
         town.observe(&newcomer, 1).await;
         browser.text_of("#count").await.contains("4 sensors match")
     })
@@ -352,7 +352,7 @@ async fn what_a_key_loses_leaves_the_screen() {
     let come_back = "dispatchEvent(new Event('focus'))";
     browser.execute(come_back).await;
     browser.shows("2 sensors match").await;
-    until("the stream has the other too", async || {
+    observing_until("the stream has the other too", async || {
         town.observe(&town.east, 9).await;
         browser.text_of("#plots").await.contains("9 m")
     })

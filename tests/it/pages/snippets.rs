@@ -56,7 +56,7 @@ async fn every_snippet_runs_as_it_is_copied() {
             &snippet(&browser, "pull").await,
         ),
     ];
-    until("each has an event", async || {
+    observing_until("each has an event", async || {
         town.observe(&town.west, 1).await;
         town.observe(&town.east, 4242.5).await;
         readers

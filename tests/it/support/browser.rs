@@ -29,9 +29,7 @@ impl Browser {
     pub async fn signed_in(world: &World, token: &str) -> Self {
         let browser = Self::new().await;
         browser.open(&world.url("/console")).await;
-        browser
-            .reaches("document.activeElement.name == 'token'")
-            .await;
+        browser.click("[name=token]").await;
         browser.press(&format!("{token}{ENTER}")).await;
         browser.shows("Overview").await;
         browser

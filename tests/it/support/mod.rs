@@ -41,7 +41,7 @@ pub use answer::Answer;
 pub use sensor::numbered;
 pub use serde_json::{Value, json};
 pub use subscriber::Subscriber;
-pub use wait::until;
+pub use wait::{observing_until, until};
 pub use world::{Store, World};
 
 pub const TOPIC: &str = "v1.1/Datastreams(1)/Observations";
