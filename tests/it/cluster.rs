@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use tokio::sync::{Semaphore, SemaphorePermit};
+
 use crate::support::broker::Broker;
 use crate::support::pgbouncer::PgBouncer;
 use crate::support::process::{Process, free_port};
@@ -21,13 +23,18 @@ struct Cluster {
     pooler: Option<PgBouncer>,
     nodes: Vec<Node>,
     subscribers: Vec<Subscriber>,
+    _turn: SemaphorePermit<'static>,
 }
+
+/// One cluster keeps a core busy. With many at once, a pooled query waits for seconds.
+static TURNS: Semaphore = Semaphore::const_new(3);
 
 const HELD: &str = "hub_leases AS l JOIN hub_nodes AS n ON n.id = l.holder
     WHERE l.expires_at > extract(epoch FROM now()) * 1000";
 
 impl Cluster {
     async fn new(pooled: bool, nodes: usize) -> Self {
+        let turn = TURNS.acquire().await.unwrap();
         let world = World::new(Store::Postgres).await;
         let pooler = if pooled {
             Some(PgBouncer::to(world.database.as_ref().unwrap().port).await)
@@ -39,6 +46,7 @@ impl Cluster {
             pooler,
             nodes: Vec::new(),
             subscribers: Vec::new(),
+            _turn: turn,
         };
         if nodes > 0 {
             cluster.grow_to(nodes).await;

@@ -1,5 +1,8 @@
 //! `websub-hub apply`: subscriptions that a directory declares.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use crate::support::checks::{assert_mentions, column};
 use crate::support::*;
 
@@ -164,7 +167,12 @@ on_both_stores!(
         world.set(&[("HUB_RETRY_FOR", "0")]);
         let _hub = world.start().await;
         let subscriber = declare_new(&world, "db/a.json").await;
-        subscriber.answer(500);
+        // A declared subscription is still tried while disabled, which the pause rules out.
+        let has_failed = AtomicBool::new(false);
+        subscriber.on_post(move |_| match has_failed.swap(true, Relaxed) {
+            false => Answer::status(503),
+            true => Answer::status(503).header("retry-after", 600),
+        });
         apply(&world).await;
         world.send("/db", 0..2).await;
         world

@@ -268,7 +268,7 @@ async fn a_topic_that_is_subscribed_anew_hears_nothing_of_the_time_between() {
     assert_eq!(changes(&second), [change("create", &new)]);
 }
 
-/// At the pace of an idle hub, its 100 pages would take over three minutes.
+/// At the pace of an idle hub, its 50 pages would take longer than a test waits.
 #[tokio::test]
 async fn one_missed_change_makes_the_hub_search_everywhere() {
     let mut world = World::new(Store::Sqlite).await;
@@ -279,14 +279,14 @@ async fn one_missed_change_makes_the_hub_search_everywhere() {
     let observations = world.subscribe(ALL, &[]).await;
     let things = world.subscribe("v1.1/Things", &[]).await;
     let oldest = frost.observe(&station.datastreams[0], 0);
-    frost.observe_many(&station.datastreams[0], 1..200);
-    observations.receives(200).await;
+    frost.observe_many(&station.datastreams[0], 1..100);
+    observations.receives(100).await;
 
     frost.patch(&oldest, json!({"result": "corrected"}));
     frost.patch(&station.thing, json!({"name": "new"}));
     things.receives(1).await;
-    observations.receives(201).await;
-    assert_eq!(changes(&observations)[200], change("update", &oldest));
+    observations.receives(101).await;
+    assert_eq!(changes(&observations)[100], change("update", &oldest));
 }
 
 on_both_stores!(
