@@ -58,6 +58,15 @@ impl Core {
         Reader::new(&self.log, &self.views, topic, options)
     }
 
+    /// The same for one that is stored, which may be a mirror.
+    pub fn reader_for(&self, subscription: &Subscription) -> Reader {
+        let terms = &subscription.terms;
+        let history = subscription.progress.history.as_ref();
+        let mut reader = self.reader(&terms.topic, &terms.options);
+        reader.is_mirror = history.is_some_and(|it| it.is_for_mirror(terms.options.changes));
+        reader
+    }
+
     pub fn bookmark_seal(&self, topic: &TopicKey) -> BookmarkSeal {
         BookmarkSeal::new(&self.hub_id, topic)
     }

@@ -219,3 +219,24 @@ CREATE TABLE hub_discarded (
     PRIMARY KEY (incident_id, position)
 );
 CREATE INDEX hub_discarded_subscription ON hub_discarded (subscription_id, position);
+
+-- A set-aside event's successor is the last event about its subject, up to `compared_through`.
+ALTER TABLE hub_set_aside ADD COLUMN subject BIGINT;
+ALTER TABLE hub_set_aside ADD COLUMN compared_through BIGINT;
+
+CREATE TABLE hub_successors (
+    subscription_id BIGINT NOT NULL,
+    earlier         BIGINT NOT NULL,
+    position        BIGINT NOT NULL,
+    received_at     BIGINT NOT NULL,
+    id              BYTEA NOT NULL,
+    origin          TEXT NOT NULL,
+    change          TEXT,
+    content_type    TEXT,
+    sender          TEXT,
+    archive         BOOLEAN NOT NULL,
+    payload         BYTEA NOT NULL,
+    PRIMARY KEY (subscription_id, earlier),
+    FOREIGN KEY (subscription_id, earlier) REFERENCES hub_set_aside (subscription_id, position)
+        ON DELETE CASCADE ON UPDATE CASCADE
+);

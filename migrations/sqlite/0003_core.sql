@@ -167,3 +167,23 @@ CREATE TABLE hub_discarded (
     PRIMARY KEY (incident_id, position)
 );
 CREATE INDEX hub_discarded_subscription ON hub_discarded (subscription_id, position);
+
+ALTER TABLE hub_set_aside ADD COLUMN subject INTEGER;
+ALTER TABLE hub_set_aside ADD COLUMN compared_through INTEGER;
+
+CREATE TABLE hub_successors (
+    subscription_id INTEGER NOT NULL,
+    earlier         INTEGER NOT NULL,
+    position        INTEGER NOT NULL,
+    received_at     INTEGER NOT NULL,
+    id              BLOB NOT NULL,
+    origin          TEXT NOT NULL,
+    change          TEXT,
+    content_type    TEXT,
+    sender          TEXT,
+    archive         BOOLEAN NOT NULL,
+    payload         BLOB NOT NULL,
+    PRIMARY KEY (subscription_id, earlier),
+    FOREIGN KEY (subscription_id, earlier) REFERENCES hub_set_aside (subscription_id, position)
+        ON DELETE CASCADE ON UPDATE CASCADE
+);

@@ -19,6 +19,7 @@ mod message;
 mod packed;
 mod replay;
 pub mod signature;
+pub mod successors;
 mod target;
 mod worker;
 

@@ -22,7 +22,7 @@ use super::target::Target;
 use crate::access::Withheld;
 use crate::core::Core;
 use crate::log::ReadLimit;
-use crate::model::event::{Gap, Position};
+use crate::model::event::Position;
 use crate::model::incident::Incident;
 use crate::model::subscription::SubscriptionId;
 use crate::model::time::Timestamp;
@@ -355,14 +355,16 @@ impl Worker {
                 // So that the replay which follows the retries outlasts a restart.
                 self.checkpointer.flush().await;
                 match set_aside.next_to_retry(self.id).await? {
-                    Some(ToRetry::Oldest(event)) => Input::SetAsideToRetry(Some(Arc::new(event))),
+                    Some(ToRetry::Oldest { event, through }) => {
+                        let withheld = self.check_pass(Evidence::After(through)).await;
+                        withheld.unwrap_or(Input::SetAsideToRetry(Some(event)))
+                    }
                     Some(ToRetry::AwaitsReplay) => Input::ReadFailed,
                     None => Input::SetAsideToRetry(None),
                 }
             }
             StoreStep::ClearSetAside(position) => {
-                let sent = [(self.id, Gap::only(position))];
-                let remove = || set_aside.note_delivered(&sent);
+                let remove = || set_aside.note_retried(self.id, position);
                 retry_transient("clearing a set-aside event", remove).await;
                 Input::Nothing
             }

@@ -26,6 +26,7 @@ pub mod sensorthings;
 pub mod sent;
 pub mod shortfall;
 pub mod state;
+pub mod subject;
 pub mod subscription;
 pub mod time;
 pub mod topic;

@@ -7,6 +7,7 @@ use bytesize::ByteSize;
 
 use super::{halted, pulls};
 use crate::core::Core;
+use crate::delivery::successors;
 use crate::log::{Packer, PruneCursor, left_for_events, trim_interval};
 use crate::model::event::Position;
 use crate::model::topic::TopicKey;
@@ -102,11 +103,14 @@ impl Upkeep {
         let is_archived = |topic: &TopicKey| settings.archives(topic);
         let log = &self.core.log;
         let due_through = log.due_through(retention).await?;
-        if due_through > Position::START
-            && let Err(error) = overtaken::note_before_trim(&self.core, due_through).await
-        {
-            // Those that are behind then have a gap.
-            warn_store_failed("noting what retention takes", &error);
+        if due_through > Position::START {
+            // After a failure, those that are behind have a gap, and so has a retry.
+            if let Err(error) = overtaken::note_before_trim(&self.core, due_through).await {
+                warn_store_failed("noting what retention takes", &error);
+            }
+            if let Err(error) = successors::keep_before_trim(&self.core, due_through).await {
+                warn_store_failed("keeping later versions of set-aside events", &error);
+            }
         }
         self.has_trimmed |= log.trim(retention, due_through, is_archived).await?;
         if self.has_trimmed {

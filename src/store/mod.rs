@@ -54,6 +54,7 @@ pub mod set_aside;
 pub mod source_progress;
 pub mod sql;
 pub mod subscriptions;
+pub mod successors;
 mod terms;
 #[cfg(test)]
 pub mod testing;
@@ -209,6 +210,10 @@ impl Store {
 
     pub fn set_aside(&self) -> set_aside::SetAsideEvents<'_> {
         set_aside::SetAsideEvents(self)
+    }
+
+    pub fn successors(&self) -> successors::Successors<'_> {
+        successors::Successors(self)
     }
 
     pub fn subscriptions(&self) -> subscriptions::Subscriptions<'_> {

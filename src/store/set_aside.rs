@@ -2,6 +2,7 @@
 //! one that is discarded the position stays, since a replay can still make up for it.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use super::Store;
 use super::error::Result;
@@ -24,7 +25,11 @@ pub struct SetAside {
 
 /// Of the events that an operator has asked to retry.
 pub enum ToRetry {
-    Oldest(Event),
+    Oldest {
+        event: Arc<Event>,
+        /// Its successor's position, or its own.
+        through: Position,
+    },
     /// The replay that follows them is not stored as started, so a new worker would take it to have
     /// sent nothing.
     AwaitsReplay,
@@ -67,13 +72,42 @@ impl SetAsideEvents<'_> {
     pub async fn next_to_retry(self, id: SubscriptionId) -> Result<Option<ToRetry>> {
         let statement = sql("SELECT *,
                  (SELECT replays_started < replays_asked FROM hub_subscriptions WHERE id = $1)
-                     AS awaits_replay
+                     AS awaits_replay,
+                 COALESCE((SELECT later.position FROM hub_successors AS later
+                           WHERE later.subscription_id = $1 AND earlier = hub_set_aside.position),
+                          position) AS through
              FROM hub_set_aside WHERE subscription_id = $1 AND retry ORDER BY position LIMIT 1");
         let rows = self.0.lanes.read.run(statement.bind(id)).await?;
         rows.optional(|row| match row.get("awaits_replay")? {
             true => Ok(ToRetry::AwaitsReplay),
-            false => read_event(row).map(ToRetry::Oldest),
+            false => Ok(ToRetry::Oldest {
+                event: Arc::new(read_event(row)?),
+                through: row.position("through")?,
+            }),
         })
+    }
+
+    /// For an event whose retry was accepted. Its successor takes its place, and is retried next.
+    pub async fn note_retried(self, id: SubscriptionId, position: Position) -> Result<()> {
+        let promote = sql(format!(
+            "INSERT INTO hub_set_aside (subscription_id, position, {EVENT_COLUMNS},
+                 topic, subject, compared_through, error, set_aside_at, retry)
+             SELECT subscription_id, position, {EVENT_COLUMNS},
+                 topic, subject, compared_through, $3, {{now}}, TRUE
+             FROM hub_successors, (SELECT topic, subject, compared_through FROM hub_set_aside
+                                   WHERE subscription_id = $1 AND position = $2) AS retried
+             WHERE subscription_id = $1 AND earlier = $2
+             ON CONFLICT (subscription_id, position) DO UPDATE SET retry = TRUE"
+        ));
+        let reason = "it is a later version of an event that was retried";
+        let delete = sql("DELETE FROM hub_set_aside WHERE subscription_id = $1 AND position = $2");
+        let mut transaction = self.0.lanes.write.begin().await?;
+        transaction
+            .run(promote.bind(id).bind(position).bind(reason))
+            .await?;
+        transaction.run(delete.bind(id).bind(position)).await?;
+        transaction.commit().await?;
+        self.note_delivered(&[(id, Gap::only(position))]).await
     }
 
     /// The events at these positions are no longer set aside, nor lost. An incident is closed with

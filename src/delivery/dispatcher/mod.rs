@@ -17,8 +17,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::checkpoint::Checkpointer;
 use super::dormant::{Dormant, Place};
 use super::handle::WorkerHandle;
-use super::machine::Unnamed;
 use super::machine::{Machine, Message, Now, Phase, Rules};
+use super::successors::unnamed_events_of;
 use super::worker::Worker;
 use crate::cluster::{Lease, Signal};
 use crate::core::Core;
@@ -29,7 +29,6 @@ use crate::model::subscription::{Shard, Subscription, SubscriptionId};
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::outbound::threads;
-use crate::sensorthings::odata::Path;
 use crate::store::{self, retry_transient};
 
 /// How long POSTs in flight get to finish at a handover, leaving time to store the cursors.
@@ -208,20 +207,7 @@ impl Dispatcher {
             batch_bytes: settings.delivery.batch_bytes,
             retry_for: settings.delivery.retry_for,
             expiry_grace: settings.expiry_grace(&subscription.terms.options),
-            unnamed: self.unnamed_events_of(&subscription.terms.topic),
-        }
-    }
-
-    fn unnamed_events_of(&self, topic: &TopicKey) -> Unnamed {
-        let is_one_thing = match self.core.settings.publishers.of(topic) {
-            Some(publisher) => {
-                Path::of(&publisher.root, topic).is_some_and(|path| !path.is_collection())
-            }
-            None => !topic.is_hosted(),
-        };
-        match is_one_thing {
-            true => Unnamed::Version,
-            false => Unnamed::Occurrence,
+            unnamed: unnamed_events_of(&self.core, &subscription.terms.topic),
         }
     }
 

@@ -49,7 +49,7 @@ use resting::LastPost;
 pub use retry::MAX_PROBE_DISTANCE;
 use retry::RetryState;
 use trail::Trail;
-pub use versions::Unnamed;
+pub use versions::{Outline, Unnamed};
 
 use super::batch::Batch;
 use crate::log::{ReadLimit, WithoutRoom};

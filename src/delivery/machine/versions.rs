@@ -2,11 +2,10 @@
 //! never left with an older version.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use crate::model::change::{Change, Changes};
 use crate::model::event::{Event, Position};
-use crate::model::sensorthings::{Entity, EntityId, Version};
+use crate::model::subject::Subject;
 
 /// Further ones count as unnamed.
 const MOST_ENTITIES: usize = 20_000;
@@ -20,11 +19,29 @@ pub enum Unnamed {
     Occurrence,
 }
 
+impl Unnamed {
+    /// Whether an event may be a later version of another, where not both name their subject.
+    pub fn may_supersede(self, later: Outline, follows_delete: bool) -> bool {
+        match later.change {
+            Some(Change::Create) => follows_delete,
+            Some(_) => true,
+            None => later.has_subject || self == Self::Version,
+        }
+    }
+}
+
+/// All that counts of an event whose subject cannot be compared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Outline {
+    pub change: Option<Change>,
+    pub has_subject: bool,
+}
+
 /// What some events are about.
 #[derive(Default)]
 pub struct Versions {
-    /// By the hash of an id, the oldest version that the subscriber may be left with.
-    entities: HashMap<u64, Position>,
+    /// The oldest version that the subscriber may be left with.
+    entities: HashMap<Subject, Position>,
     has_unnamed: bool,
     has_delete: bool,
 }
@@ -45,7 +62,7 @@ impl Versions {
 
     /// For one that the subscriber has taken, in place of whatever it had.
     pub fn add(&mut self, event: &Event) {
-        if let Some(entity) = entity_of(event) {
+        if let Some(entity) = Subject::of(event) {
             self.entities.remove(&entity);
         }
         self.add_perhaps(event);
@@ -54,7 +71,7 @@ impl Versions {
     /// For one that the subscriber may or may not have taken.
     pub fn add_perhaps(&mut self, event: &Event) {
         self.has_delete |= event.is_delete();
-        match entity_of(event).filter(|_| self.entities.len() < MOST_ENTITIES) {
+        match Subject::of(event).filter(|_| self.entities.len() < MOST_ENTITIES) {
             Some(entity) => {
                 let oldest = self.entities.entry(entity).or_insert(event.position);
                 *oldest = event.position.min(*oldest);
@@ -67,18 +84,17 @@ impl Versions {
         if self.is_empty() {
             return false;
         }
-        let entity = entity_of(later);
+        let entity = Subject::of(later);
         let held = entity.and_then(|it| self.entities.get(&it));
         if held.is_some_and(|it| *it < later.position) {
             return true;
         }
         let may_be_same = entity.is_none() || self.has_unnamed;
-        may_be_same
-            && match later.change {
-                Some(Change::Create) => self.has_delete,
-                Some(_) => true,
-                None => entity.is_some() || unnamed == Unnamed::Version,
-            }
+        let outline = Outline {
+            change: later.change,
+            has_subject: entity.is_some(),
+        };
+        may_be_same && unnamed.may_supersede(outline, self.has_delete)
     }
 }
 
@@ -90,23 +106,6 @@ impl<'e> FromIterator<&'e Event> for Versions {
         }
         versions
     }
-}
-
-fn entity_of(event: &Event) -> Option<u64> {
-    let entity = Entity::parse(Version::V1_1, &event.payload)?;
-    let mut id_members = Version::ALL.into_iter().map(Version::id_member);
-    let id = id_members.find_map(|name| EntityId::from_json(entity.member(name)?));
-    let id = id.or_else(|| stream_of_notice(event, &entity));
-    let id = id.filter(|_| !event.topic.is_hosted())?;
-    Some(BuildHasherDefault::<DefaultHasher>::new().hash_one(id))
-}
-
-/// A notice is a version of its Datastream's state.
-fn stream_of_notice(event: &Event, notice: &Entity) -> Option<EntityId> {
-    let is_notice =
-        event.topic.is_feed() && event.change.is_none() && notice.member("event").is_some();
-    let stream = notice.member("Datastream").filter(|_| is_notice)?;
-    Entity::parse(Version::V1_1, stream.as_bytes())?.id()
 }
 
 #[cfg(test)]

@@ -64,7 +64,6 @@ pub fn remaining(gap: Gap, noted: Option<Noted>) -> Option<Gap> {
 
 /// Call it before the log is trimmed through a position.
 pub async fn note_before_trim(core: &Core, through: Position) -> store::Result<()> {
-    // A feed's events are lost with the earlier ones that they refer to.
     let mut behind = core.store.progress().behind(Position::END).await?;
     behind.retain(|(topic, cursor)| *cursor < through || topic.is_feed());
     for some in behind.chunks(TOPICS_AT_ONCE) {
@@ -80,7 +79,8 @@ pub async fn note_before_trim(core: &Core, through: Position) -> store::Result<(
     Ok(())
 }
 
-async fn last_affected(
+/// The last position whose event a trim takes from a topic. A feed's go with those that they refer to.
+pub async fn last_affected(
     core: &Core,
     topic: &TopicKey,
     cursor: Position,

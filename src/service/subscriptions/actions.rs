@@ -312,8 +312,10 @@ async fn retry(
         return Err(SubscriptionError::NotSetAside(position));
     }
     core.signals.raise(Signal::Subscriptions);
-    let retried = outcome::of_retry(core, subscription, &marked).await?;
-    let risk = plan.risk.filter(|_| retried.refused < marked.len());
+    let retried = outcome::of_retry(core, subscription, &marked, &plan.events).await?;
+    let risk = plan
+        .risk
+        .filter(|_| retried.delivered + retried.untried > 0);
     let risk = risk.map_or(String::new(), |it| format!("; {}", it.describe()));
     let detail = format!(
         "{actor} had {} set-aside event(s) retried: {}{risk}{}",

@@ -1,5 +1,6 @@
 //! Waits a little for what an action has set off on whichever node, so that the reply can tell of it.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -8,6 +9,7 @@ use crate::core::Core;
 use crate::model::event::Position;
 use crate::model::request::RequestStatus;
 use crate::model::subscription::Subscription;
+use crate::store::successors::Earlier;
 use crate::store::{Paging, StoreError};
 
 const WAIT_AT_MOST: Duration = Duration::from_secs(3);
@@ -16,6 +18,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 #[derive(Default)]
 pub struct Retried {
     pub delivered: usize,
+    /// Those that were kept from retention to follow the delivered ones. The next two include them.
+    pub later_versions: usize,
     pub refused: usize,
     pub last_error: String,
     pub untried: usize,
@@ -26,6 +30,7 @@ pub async fn of_retry(
     core: &Core,
     subscription: &Subscription,
     marked: &[Position],
+    planned: &[Earlier],
 ) -> Result<Retried, StoreError> {
     let deadline = Instant::now() + WAIT_AT_MOST;
     let all = Paging {
@@ -35,8 +40,14 @@ pub async fn of_retry(
     loop {
         let mut retried = Retried::default();
         let mut left = core.store.set_aside().list(subscription.id, 0, all).await?;
-        left.retain(|row| marked.contains(&row.event.position));
-        retried.delivered = marked.len() - left.len();
+        let is_left = |position| left.iter().any(|row| row.event.position == position);
+        retried.delivered = marked.iter().filter(|it| !is_left(**it)).count();
+        let accepted = planned.iter().filter(|it| !is_left(it.position));
+        let successors: HashSet<_> = accepted.filter_map(|it| it.successor).collect();
+        retried.later_versions = successors.iter().filter(|it| !marked.contains(it)).count();
+        left.retain(|row| {
+            marked.contains(&row.event.position) || successors.contains(&row.event.position)
+        });
         for row in left {
             if row.retrying {
                 retried.untried += 1;
@@ -56,6 +67,12 @@ impl Retried {
     /// A clause.
     pub fn describe(&self) -> String {
         let mut parts = vec![format!("{} delivered", self.delivered)];
+        if self.later_versions > 0 {
+            parts.push(format!(
+                "followed by {} later version(s)",
+                self.later_versions
+            ));
+        }
         if self.refused > 0 {
             parts.push(format!(
                 "{} failed again ({})",

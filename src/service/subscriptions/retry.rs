@@ -1,12 +1,13 @@
 //! What has to follow set-aside events that are retried, and whether the log still has it.
 
 use crate::core::Core;
+use crate::delivery::successors::compared_through;
 use crate::log::Selector;
-use crate::model::event::{Event, Position, Since};
+use crate::model::event::Position;
 use crate::model::subscription::Subscription;
 use crate::model::word::word_enum;
 use crate::store::StoreError;
-use crate::store::paging::Paging;
+use crate::store::successors::Earlier;
 
 word_enum! {
     /// What a retry could bring back, since retention has taken events that followed.
@@ -38,6 +39,7 @@ pub(super) struct RetryPlan {
     /// The position after which the log may have later versions.
     pub later_versions_after: Option<Position>,
     pub risk: Option<RetryRisk>,
+    pub events: Vec<Earlier>,
 }
 
 impl RetryPlan {
@@ -51,9 +53,15 @@ impl RetryPlan {
         if topic.is_hosted() {
             return Ok(Self::default());
         }
+        let mut events = core.store.successors().earlier_of(subscription.id).await?;
+        events.retain(|it| only.is_none_or(|position| it.position == position));
         let mut starts = Vec::new();
-        for event in oldest(core, subscription, only).await? {
-            starts.push(start_after(core, subscription, &event).await?);
+        for compared in compared_through(core, subscription, &events).await? {
+            // Those that were skipped after it are not to be sent on the way.
+            starts.push(match compared > subscription.progress.cursor {
+                true => compared.max(subscription.skipped_through),
+                false => compared,
+            });
         }
         let later_versions_after = starts.into_iter().min();
         let trimmed = core.log.dropped(&Selector::of(topic)).await?;
@@ -68,45 +76,7 @@ impl RetryPlan {
             risk: later_versions_after
                 .filter(|it| *it < trimmed)
                 .map(|_| risk),
+            events,
         })
     }
-}
-
-/// Of all, that is the first of any history and the first of the log.
-async fn oldest(
-    core: &Core,
-    subscription: &Subscription,
-    only: Option<Position>,
-) -> Result<Vec<Event>, StoreError> {
-    let (set_aside, id) = (core.store.set_aside(), subscription.id);
-    if let Some(position) = only {
-        return Ok(Vec::from_iter(set_aside.get(id, position).await?));
-    }
-    let mut events = Vec::new();
-    for past in [None, Some(Position::START.0)] {
-        let first = set_aside.list(id, 0, Paging { past, limit: 1 }).await?;
-        events.extend(first.into_iter().map(|row| row.event));
-    }
-    Ok(events)
-}
-
-async fn start_after(
-    core: &Core,
-    subscription: &Subscription,
-    event: &Event,
-) -> Result<Position, StoreError> {
-    let progress = &subscription.progress;
-    if event.position.is_in_history() {
-        let began = core
-            .log
-            .cursor_at(Some(Since::Time(event.received_at)))
-            .await?;
-        let latest = progress.history.as_ref();
-        return Ok(latest.map_or(began, |it| it.live_after.min(began)));
-    }
-    // Those that were skipped after it are not to be sent on the way.
-    Ok(match event.position > progress.cursor {
-        true => event.position.max(subscription.skipped_through),
-        false => event.position,
-    })
 }

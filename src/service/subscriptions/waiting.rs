@@ -111,10 +111,7 @@ async fn read(
     deadline: Instant,
 ) -> Result<Due, StoreError> {
     let mut due = Due::default();
-    let terms = &subscription.terms;
-    let mut reader = core.reader(&terms.topic, &terms.options);
-    let history = subscription.progress.history.as_ref();
-    reader.is_mirror = history.is_some_and(|it| it.is_for_mirror(terms.options.changes));
+    let mut reader = core.reader_for(subscription);
     let mut cursor: Position = span.after;
     let mut limit = ReadLimit::events(if until == Until::First {
         1

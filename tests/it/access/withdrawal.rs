@@ -87,6 +87,35 @@ async fn the_first_observation_after_a_move_reaches_no_reader_of_the_old_place()
 }
 
 #[tokio::test]
+async fn a_retry_brings_no_version_from_after_a_move() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = unhurried_frost(&mut world);
+    let [west, east] = ["west", "east"].map(|name| frost.station(name, 1));
+    let gauge = &west.datastreams[0];
+    world.set(&[("HUB_RETENTION_AGE", "3s")]);
+    let _hub = world.start().await;
+    let key = world.key("company", json!({"datastreams": WEST})).await;
+    let topic = observations(gauge);
+    let subscriber = world.subscribe(&topic, &[key.field()]).await;
+    subscriber.on_post(|post| Answer::status(if post.json()["result"] == 1 { 422 } else { 200 }));
+    let refused = frost.observe(gauge, 1);
+    frost.announce(&refused, &[&topic]).await;
+    frost.announce(&frost.observe(gauge, 2), &[&topic]).await;
+    world.shows(&subscriber, "set_aside", 1).await;
+    world.act(&subscriber, "pause", None).await;
+
+    frost.patch(gauge, json!({"Thing": east.thing.reference()}));
+    frost.patch(&refused, json!({"result": 3}));
+    frost.announce(&refused, &[&topic]).await;
+    world.holds(1, "hub_successors").await;
+    subscriber.answer(200);
+    world.act(&subscriber, "set-aside/retry", None).await;
+    world.act(&subscriber, "resume", None).await;
+    subscriber.is_denied().await;
+    receives_results(&subscriber, &[2]).await;
+}
+
+#[tokio::test]
 async fn while_the_publisher_cannot_confirm_a_grant_events_wait_and_nobody_is_denied() {
     let mut world = World::new(Store::Sqlite).await;
     let frost = frost(&mut world);

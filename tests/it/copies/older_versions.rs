@@ -4,21 +4,25 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::*;
-use crate::support::checks::{assert_mentions, assert_refused};
+use crate::support::checks::assert_mentions;
 use crate::support::frost::Entity;
 use crate::support::received::Received;
 
-fn results(posts: &[Received]) -> Value {
+pub fn results(posts: &[Received]) -> Value {
     posts.iter().map(|it| it.json()["result"].clone()).collect()
 }
 
-async fn correct(frost: &Frost, observation: &Entity, result: u32) {
+pub async fn correct(frost: &Frost, observation: &Entity, result: u32) {
     frost.patch(observation, json!({"result": result}));
     frost.announce(observation, &[ALL]).await;
 }
 
 /// Its version 1 is set aside, and 2 of another Observation is delivered.
-async fn set_first_version_aside(world: &World, frost: &Frost, subscriber: &Subscriber) -> Entity {
+pub async fn set_first_version_aside(
+    world: &World,
+    frost: &Frost,
+    subscriber: &Subscriber,
+) -> Entity {
     subscriber.on_post(|post| Answer::status(if post.json()["result"] == 1 { 422 } else { 200 }));
     let gauge = frost.datastream("gauge");
     let refused = frost.observe(&gauge, 1);
@@ -66,29 +70,6 @@ on_both_stores!(
     }
 );
 
-on_both_stores!(
-    async fn a_retry_whose_later_version_is_trimmed_has_a_mirror_put_right(world: World) {
-        let frost = frost(&mut world, Options::default());
-        world.set(&[("HUB_RETENTION_AGE", "3s")]);
-        let _hub = world.start().await;
-        let mirror = world.subscribe(ALL, MIRROR).await;
-        let refused = set_first_version_aside(&world, &frost, &mirror).await;
-        correct(&frost, &refused, 3).await;
-        until_equal(&mirror, &frost, ALL).await;
-        world.holds_events(0).await;
-
-        mirror.answer(200);
-        assert_eq!(world.record(&mirror).await["retry_risk"], "older_version");
-        let reply = world.act(&mirror, "set-aside/retry", None).await;
-        assert_mentions(&reply.json()["detail"], "counts as a gap");
-        until("a resync has ended", async || {
-            marks(&mirror) == ["begin", "end"]
-        })
-        .await;
-        assert_eq!(copy(&mirror), table_of(&frost, ALL));
-    }
-);
-
 #[tokio::test]
 async fn a_trial_that_was_accepted_follows_the_older_version_again() {
     let mut world = World::new(Store::Sqlite).await;
@@ -133,7 +114,7 @@ async fn a_replay_does_not_reach_over_a_time_when_the_topic_had_no_reader() {
     until_equal(&mirror, &frost, ALL).await;
 }
 
-fn refuse_from_900(subscriber: &Subscriber) {
+pub fn refuse_from_900(subscriber: &Subscriber) {
     subscriber.on_post(|post| {
         let body = post.json();
         let result = body.get("Observation").unwrap_or(&body)["result"].as_u64();
@@ -200,76 +181,4 @@ async fn a_refused_last_row_of_a_history_is_set_aside_after_a_trial_with_a_live_
     let posts = mirror.receives(5).await;
     assert_eq!(results(&posts), json!([901, null, 1, null, 1]));
     assert_eq!(marks(&mirror), ["begin", "end"]);
-}
-
-#[tokio::test]
-async fn a_retried_notice_is_followed_by_those_of_its_datastream_until_they_are_trimmed() {
-    let mut world = World::new(Store::Sqlite).await;
-    let frost = frost(&mut world, Options::default());
-    let [gauge, other] = ["gauge", "other"].map(|name| frost.datastream(name));
-    let mut hub = world.start().await;
-    let feed = world.url("/feeds/default?alarm=gt(result,100)");
-    let (prompt, late) = (
-        world.subscribe(&feed, &[]).await,
-        world.subscribe(&feed, &[]).await,
-    );
-    [&prompt, &late].into_iter().for_each(refuse_from_900);
-    for (sent, (stream, result)) in [(&gauge, 901), (&other, 200), (&other, 1), (&gauge, 2)]
-        .into_iter()
-        .enumerate()
-    {
-        frost.observe(stream, result);
-        prompt.receives(sent).await;
-    }
-    for subscriber in [&prompt, &late] {
-        subscriber.receives(3).await;
-        world.shows(subscriber, "set_aside", 1).await;
-        subscriber.answer(200);
-    }
-    world.act(&prompt, "set-aside/retry", None).await;
-    let again = prompt.receives(5).await.split_off(3);
-    let again = again
-        .iter()
-        .map(|it| it.json()["Observation"]["result"].clone());
-    assert_eq!(Value::from_iter(again), json!([901, 2]));
-
-    hub.stop().await;
-    world.set(&[("HUB_RETENTION_AGE", "1s")]);
-    let _hub = world.start().await;
-    world.holds_events(0).await;
-    assert!(
-        !world.record(&late).await["actions"]
-            .to_string()
-            .contains("retry")
-    );
-    assert_refused(
-        &world.act(&late, "set-aside/retry", None).await,
-        409,
-        "later notices",
-    );
-}
-
-#[tokio::test]
-async fn what_a_catch_up_has_brought_is_no_lag_while_the_gap_of_a_retry_is_untold() {
-    let mut world = World::new(Store::Sqlite).await;
-    let frost = frost(&mut world, Options::default());
-    world.set(&[("HUB_RETENTION_AGE", "3s")]);
-    let _hub = world.start().await;
-    let subscriber = world.subscribe(ALL, &[]).await;
-    set_first_version_aside(&world, &frost, &subscriber).await;
-    world.shows(&subscriber, "lag", 0).await;
-    world.act(&subscriber, "pause", None).await;
-    frost.observe(&frost.datastream("other"), 3);
-    world.shows(&subscriber, "lag", 1).await;
-    world.holds_events(0).await;
-
-    subscriber.answer(200);
-    world.act(&subscriber, "set-aside/retry", None).await;
-    world.act(&subscriber, "resume", None).await;
-    until_equal(&subscriber, &frost, ALL).await;
-    world.shows(&subscriber, "lag", 0).await;
-    assert_mentions(
-        &world.record(&subscriber).await["diagnosis"],
-        "may be later versions",
-    );
 }

@@ -175,6 +175,7 @@ async fn a_retry_that_may_put_an_older_version_back_is_asked_about() {
     let subscriber = world.subscribe(TOPIC, &[]).await;
     world.set_aside(&subscriber, TOPIC, r#"{"n":0}"#).await;
     world.holds_events(0).await;
+    world.forget_successors().await;
     subscriber.answer(200);
     let browser = on_its_page(&world).await;
     browser.click_on("Retry all").await;

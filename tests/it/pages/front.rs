@@ -287,6 +287,9 @@ async fn a_key_sees_its_own_sensors_and_tends_its_subscriptions() {
 
     browser.click_on("Pause").await;
     browser.shows("Its owner has paused it").await;
+    browser
+        .reaches("document.activeElement.dataset.field == 'outcome'")
+        .await;
     browser.click_on("Resume").await;
     world.shows(&subscriber, "state", "active").await;
     browser.click_on("Remove").await;
@@ -523,4 +526,43 @@ async fn a_key_for_a_part_of_the_values_or_for_no_sensor_is_told_so() {
         .await;
     town.observe(&town.west, 9).await;
     browser.shows_in("#sensors", "9 m (in this feed)").await;
+    browser.open(&world.url("/?q=east")).await;
+    browser.shows_in("#mistake", "only as it is").await;
+}
+
+#[tokio::test]
+async fn an_owner_is_asked_before_a_retry_that_may_put_an_older_version_back() {
+    let mut world = World::new(Store::Sqlite).await;
+    world.close();
+    world.set(&[("HUB_RETENTION_AGE", "3s")]);
+    let _hub = world.start().await;
+    let topic = "v1.1/Things";
+    let key = world
+        .key("owner", json!({"topics": [world.topic(topic)]}))
+        .await;
+    let subscriber = world.subscribe(topic, &[key.field()]).await;
+    world.set_aside(&subscriber, topic, r#"{"n":0}"#).await;
+    world.holds_events(0).await;
+    world.forget_successors().await;
+    subscriber.answer(200);
+    let browser = Browser::new().await;
+    browser.open(&world.url("/")).await;
+    browser
+        .execute(&format!("sessionStorage.setItem('key', '{}')", key.token))
+        .await;
+    browser.open(&world.url("/")).await;
+
+    let retry = "#owned-list [value='set-aside/retry']";
+    browser
+        .execute("confirm = (text) => void (window.asked = text)")
+        .await;
+    browser.click(retry).await;
+    browser
+        .reaches("window.asked.includes('older version')")
+        .await;
+    assert_eq!(subscriber.accepted().len(), 1);
+    browser.execute("confirm = () => true").await;
+    browser.click(retry).await;
+    browser.shows("1 set-aside event(s) retried").await;
+    subscriber.receives(2).await;
 }

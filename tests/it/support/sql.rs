@@ -58,6 +58,13 @@ impl World {
         until(&what, async || self.events().await == count).await;
     }
 
+    /// Leaves the set-aside events as format 2 did, which kept no later versions.
+    pub async fn forget_successors(&self) {
+        self.query("UPDATE hub_set_aside SET subject = NULL, compared_through = NULL")
+            .await;
+        self.query("DELETE FROM hub_successors").await;
+    }
+
     /// The events in the log's blocks after a position.
     pub async fn logged_after(&self, position: u64) -> Vec<Logged> {
         let columns = match self.database {
