@@ -49,6 +49,7 @@ use resting::LastPost;
 pub use retry::MAX_PROBE_DISTANCE;
 use retry::RetryState;
 use trail::Trail;
+use versions::Versions;
 pub use versions::{Outline, Unnamed};
 
 use super::batch::Batch;
@@ -125,6 +126,8 @@ struct InFlight {
     /// The first event of the one POST that counts as the subscription's own. The others are
     /// extra, and get the connections that are to spare.
     own_post: Option<Position>,
+    /// What they are about.
+    versions: Option<Box<Versions>>,
     /// Failures that overlap count as one attempt. The others are retried in their turn.
     failure: Option<Box<FailedBatch>>,
 }

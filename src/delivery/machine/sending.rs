@@ -1,11 +1,13 @@
 //! The machine while all goes well: which events go next, and what an outcome leads to.
 
+use std::sync::Arc;
+
 use super::protocol::{FailedBatch, Now, Step, Turn, Urgency, Wait};
 use super::resting::LastPost;
 use super::{LogState, Machine, Phase};
 use crate::delivery::batch::Batch;
 use crate::delivery::failure::Failure;
-use crate::model::event::{Gap, Position};
+use crate::model::event::{Event, Gap, Position};
 use crate::model::incident::IncidentKind;
 use crate::model::outcome::Outcome;
 use crate::model::state::{Cause, State};
@@ -64,6 +66,16 @@ impl Machine {
         }
         if self.rules.pace.max_in_flight == 1 || self.is_failing() || is_mark {
             return self.post(batch, self.call_class());
+        }
+        // An older version that arrives late, or is retried, would take the place of the newer.
+        let versions = self.in_flight.versions.get_or_insert_default();
+        let supersedes =
+            |event: &Arc<Event>| versions.may_be_superseded_by(event, self.rules.unnamed);
+        if batch.events.iter().any(supersedes) {
+            return Step::AwaitPosts { or_events: false };
+        }
+        for event in &batch.events {
+            versions.add_perhaps(event);
         }
         self.in_flight.posts += 1;
         self.in_flight.through = Some(batch.last());
@@ -124,6 +136,7 @@ impl Machine {
             return None;
         }
         self.in_flight.through = None;
+        self.in_flight.versions = None;
         let failed = self.in_flight.failure.take()?;
         self.failed(*failed, turn)
     }
@@ -146,6 +159,9 @@ impl Machine {
         self.made_up.extend(replayed.map(Gap::only));
         let cursor = self.backlog.cursor();
         self.split.take_if(|split| split.through <= cursor);
+        if let Some(versions) = &mut self.in_flight.versions {
+            versions.forget_through(cursor);
+        }
         self.subscription.progress.last_delivery_at = Some(turn.now.wall);
         self.update_cursor(turn);
         self.change_state(Cause::Delivered, turn);

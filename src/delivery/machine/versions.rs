@@ -80,6 +80,11 @@ impl Versions {
         }
     }
 
+    /// For events that are done with.
+    pub fn forget_through(&mut self, position: Position) {
+        self.entities.retain(|_, oldest| *oldest > position);
+    }
+
     pub fn may_be_superseded_by(&self, later: &Event, unnamed: Unnamed) -> bool {
         if self.is_empty() {
             return false;

@@ -81,6 +81,7 @@ fn comes_to_rest(world: &mut World) -> bool {
 fn no_order_of_things_leaves_a_copy_that_differs_from_the_publisher() {
     let histories_seen = RefCell::new(BTreeSet::new());
     let cases = (
+        prop_oneof![2 => Just(1), 1 => Just(3)],
         prop_oneof![Just(1), Just(4)],
         prop::collection::vec(moves(), 1..80),
     );
@@ -88,8 +89,8 @@ fn no_order_of_things_leaves_a_copy_that_differs_from_the_publisher() {
         cases: 3000,
         ..crate::seeded()
     };
-    let outcome = TestRunner::new(config).run(&cases, |(batch_size, moves)| {
-        let mut world = World::new(batch_size);
+    let outcome = TestRunner::new(config).run(&cases, |(max_in_flight, batch_size, moves)| {
+        let mut world = World::new(max_in_flight, batch_size);
         for next in moves {
             make(&mut world, next);
         }
@@ -109,7 +110,7 @@ fn no_order_of_things_leaves_a_copy_that_differs_from_the_publisher() {
 #[test]
 fn a_restart_early_in_a_second_resync_does_not_end_the_first_again() {
     for (in_first, until_restart) in (5..16).flat_map(|it| (0..20).map(move |later| (it, later))) {
-        let mut world = World::new(1);
+        let mut world = World::new(1, 1);
         world.restore();
         make(&mut world, Move::Steps(in_first, Callback::Up));
         world.write(0);
@@ -124,7 +125,7 @@ fn a_restart_early_in_a_second_resync_does_not_end_the_first_again() {
 
 #[test]
 fn what_is_trimmed_just_after_a_resync_leaves_no_older_version() {
-    let mut world = World::new(1);
+    let mut world = World::new(1, 1);
     assert!(comes_to_rest(&mut world));
     for id in [0, 3, 1, 4] {
         world.write(id);

@@ -79,8 +79,8 @@ fn stream(number: i64) -> Stream {
 }
 
 impl World {
-    pub fn new(batch_size: usize) -> Self {
-        let mut hub = Simulation::new(rules(1, batch_size), HOUR);
+    pub fn new(max_in_flight: usize, batch_size: usize) -> Self {
+        let mut hub = Simulation::new(rules(max_in_flight, batch_size), HOUR);
         let options = &mut hub.stored.terms.options;
         options.changes = "create,update,delete,resync".parse().unwrap();
         options.declared_in = Some("mirror.json".into());
@@ -277,6 +277,8 @@ impl World {
 
     /// False if the worker has nothing to do.
     pub fn step(&mut self, callback: Callback) -> bool {
+        // Of several POSTs, the last arrives first.
+        let post = self.hub.in_flight.len().saturating_sub(1);
         match self.hub.step {
             Step::Read { after, .. } => {
                 if self.hub.machine.must_store_before_reading() {
@@ -300,22 +302,22 @@ impl World {
                 }
                 _ => return self.hub.serve(),
             },
-            _ if callback == Callback::Down => self.hub.answer(0, 502),
-            _ if callback == Callback::Picky && self.is_sending_odd_version() => {
-                self.hub.answer(0, 400)
+            _ if callback == Callback::Down => self.hub.answer(post, 502),
+            _ if callback == Callback::Picky && self.has_odd_version(post) => {
+                self.hub.answer(post, 400)
             }
             _ => {
-                for event in self.hub.in_flight[0].events.clone() {
+                for event in self.hub.in_flight[post].events.clone() {
                     self.apply(&payload_of(&event));
                 }
-                self.hub.answer(0, 200);
+                self.hub.answer(post, 200);
             }
         }
         true
     }
 
-    fn is_sending_odd_version(&self) -> bool {
-        let events = self.hub.in_flight[0].events.iter();
+    fn has_odd_version(&self, post: usize) -> bool {
+        let events = self.hub.in_flight[post].events.iter();
         let mut versions = events.filter_map(|it| payload_of(it)["version"].as_i64());
         versions.any(|version| version % 2 == 1)
     }
