@@ -147,14 +147,15 @@ impl View {
     }
 }
 
-/// Whether an entity has nothing but its id and its links.
+/// Whether an entity has nothing but its id and its links, as a delete on a feed has its Datastream's id.
 fn is_only_a_reference(entity: &Value) -> bool {
     let Some(members) = entity.as_object() else {
         return false;
     };
-    members
-        .keys()
-        .all(|name| name == "id" || name.contains('@'))
+    members.iter().all(|(name, value)| {
+        let is_relation = name.starts_with(char::is_uppercase);
+        name == "id" || name.contains('@') || (is_relation && is_only_a_reference(value))
+    })
 }
 
 /// Where a change counts: at the filter's paths, or else at those that are passed on, or else

@@ -85,6 +85,23 @@ async fn another_node_an_export_and_a_custom_event_read_it_too() {
 }
 
 #[tokio::test]
+async fn a_delete_passes_the_filter_of_a_custom_event() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world);
+    let gauge = frost.datastream("west");
+    let _hub = world.start().await;
+    let high = world.filtered(&feed(&world, &[WEST]), "gt(result,1)").await;
+    let changes = [("hub.changes", "create,update,delete")];
+    let subscriber = world.subscribe(&high, &changes).await;
+    let observation = observe(&frost, &gauge, 2).await;
+    subscriber.receives(1).await;
+    frost.delete(&observation);
+    let delete = &subscriber.receives(2).await[1];
+    assert_eq!(delete.header("x-hub-change"), "delete");
+    assert_eq!(delete.json()["@iot.id"], observation.id.json());
+}
+
+#[tokio::test]
 async fn a_publisher_without_a_broker_has_feeds() {
     let mut world = World::new(Store::Sqlite).await;
     let frost = frost(&mut world);
