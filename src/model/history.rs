@@ -118,6 +118,9 @@ pub struct Mark {
     /// When the listing last started over.
     #[serde(skip_serializing_if = "is_default")]
     pub relisted_at: Option<Timestamp>,
+    /// Whether a catch-up has passed over rows that its reader was owed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_left_out: bool,
 }
 
 impl Mark {
@@ -328,6 +331,26 @@ impl History {
         };
         let own = (makes_whole && self.is_sent).then_some(self.began_at);
         own.or(self.earlier_whole_at)
+    }
+
+    /// No event up to here is a later version than one of its rows.
+    pub fn rows_stand_through(&self) -> Position {
+        self.live_after.max(self.settled.made_good_through())
+    }
+
+    /// The gap that it follows, if it has the alarms that still hold and none has been sent.
+    pub fn untold_gap(&self) -> Option<Gap> {
+        let is_untold = self.rows == Rows::Standing && self.mark.rows() == 0;
+        Gap::between(self.live_after, self.settled.resynced_through).filter(|_| is_untold)
+    }
+
+    /// What its reader has lost for good, if anything.
+    pub fn loss(&self) -> Option<String> {
+        let gap = self.caught_up().filter(|_| self.mark.has_left_out)?;
+        Some(format!(
+            "retention trimmed events among positions {gap}, of which some cannot be read again, \
+             since their Datastreams have left the feed"
+        ))
     }
 
     /// The positions whose events it stands for, if it is a catch-up.

@@ -62,8 +62,9 @@ impl Incident {
 
     pub fn of_trim(topic: &TopicKey, lost: Missed) -> Self {
         let (gap, period) = (lost.positions, lost.period());
-        let detail =
-            format!("retention trimmed waiting events among positions {gap}, received in {period}");
+        let detail = format!(
+            "retention trimmed events that were due, among positions {gap}, received in {period}"
+        );
         Self::new(IncidentKind::Gap, topic, &detail)
     }
 

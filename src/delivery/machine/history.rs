@@ -77,6 +77,9 @@ impl Machine {
                 IncidentKind::History,
                 format!("{what} is sent, with {count} Observations"),
             );
+            if let Some(loss) = history.loss() {
+                turn.record(IncidentKind::Gap, loss);
+            }
             self.made_up.extend(caught_up);
         }
         self.change_course(turn);

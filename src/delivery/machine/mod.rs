@@ -382,7 +382,11 @@ impl Machine {
         }
         let format = self.subscription.terms.options.format;
         let format = format.unwrap_or(Format::Raw);
-        self.backlog.batch(after, count, max_bytes, format)
+        let mut batch = self.backlog.batch(after, count, max_bytes, format)?;
+        // The next live notice, which tells of it too, may be weeks away.
+        let history = self.subscription.progress.unsent_history();
+        batch.gap = batch.gap.or(history.and_then(|it| it.untold_gap()));
+        Some(batch)
     }
 
     /// The step, or a pause if the store has just failed.

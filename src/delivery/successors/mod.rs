@@ -54,7 +54,7 @@ pub async fn compared_through(
             (None, None) => {
                 let began = core.log.cursor_at(Some(Since::Time(began_at))).await?;
                 let latest = subscription.progress.history.as_ref();
-                let began = latest.map_or(began, |it| it.live_after.min(began));
+                let began = latest.map_or(began, |it| it.rows_stand_through().min(began));
                 *histories.entry(began_at).or_insert(began)
             }
         });

@@ -11,13 +11,14 @@ use crate::core::Core;
 use crate::model::change::Change;
 use crate::model::doubt::Doubt;
 use crate::model::sensorthings::{EntityId, Stream};
+use crate::model::subject::NoticeKind;
 use crate::model::time::Timestamp;
 use crate::model::topic::TopicKey;
 use crate::outbound::sensorthings::{Api, ApiError};
 use crate::sensorthings::feed::alarm::{
     Alarm, CLOCK_SLACK, Disturbance, Input, Level, Mark, Point, Taken, Terms, Transition, Turn,
 };
-use crate::sensorthings::feed::notice::{Cause, Notice, NoticeKind};
+use crate::sensorthings::feed::notice::{Cause, Notice};
 use crate::sensorthings::feed::rules::Watched;
 use crate::sensorthings::feed::{Feed, Layout};
 

@@ -184,7 +184,13 @@ impl Fetcher {
         }
         match self.feed().await? {
             Some(feed) if feed.has_notices => {}
-            Some(feed) => feed.describe(&mut listed).await?,
+            Some(feed) => {
+                let outside = feed.describe(&mut listed).await?;
+                // A mirror is told to delete those.
+                let is_owed = matches!(self.history.rows, Rows::Changed { .. })
+                    && !self.history.is_for_mirror(self.changes);
+                mark.has_left_out |= is_owed && outside > 0;
+            }
             None => {
                 let rows = listed.iter().filter(|it| !it.is_delete());
                 let payloads: Vec<_> = rows.filter_map(|it| it.payload.as_deref()).collect();

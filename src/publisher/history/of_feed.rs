@@ -16,6 +16,7 @@ use crate::model::event::Position;
 use crate::model::history::{Key, Wanted};
 use crate::model::reference::attach;
 use crate::model::sensorthings::{Entity, Stream, StreamKind};
+use crate::model::subject::NoticeKind;
 use crate::model::topic::TopicKey;
 use crate::outbound::PublisherClient;
 use crate::outbound::sensorthings::Purpose;
@@ -26,7 +27,6 @@ use crate::publisher::feed_queries::{
 };
 use crate::sensorthings::feed::Layout;
 use crate::sensorthings::feed::alarm::Level;
-use crate::sensorthings::feed::notice::NoticeKind;
 use crate::sensorthings::odata::{Expression, Resource, id_batches};
 
 const NOTICES_AT_ONCE: usize = 1000;
@@ -124,8 +124,13 @@ impl FeedHistory {
     }
 
     /// Gives the feed's Observations their metadata, and takes the payloads of all others but deletes.
-    pub async fn describe(&self, listed: &mut [ListedEntity]) -> Result<(), HistoryError> {
+    /// Returns how many were of Datastreams that it does not have.
+    pub async fn describe(&self, listed: &mut [ListedEntity]) -> Result<usize, HistoryError> {
         let source = self.source();
+        let rows = listed
+            .iter()
+            .filter(|it| !it.is_delete() && it.payload.is_some());
+        let row_count = rows.count();
         let mut observations = Vec::new();
         for (index, entry) in listed.iter_mut().enumerate() {
             if !entry.is_delete()
@@ -147,6 +152,7 @@ impl FeedHistory {
                 ))
             })
             .unzip();
+        let outside = row_count - samples.len();
         let api = self.core.api(&self.client, Purpose::Bulk);
         let judged = self.condition.judge_each(api, &samples).await?;
         let mut passed: Vec<_> = indexes.into_iter().zip(samples).zip(judged).collect();
@@ -161,7 +167,7 @@ impl FeedHistory {
             listed[index].payload = json.map(|it| String::from_utf8_lossy(&it).into_owned());
             tokio::task::consume_budget().await;
         }
-        Ok(())
+        Ok(outside)
     }
 
     /// A history can take long, and its Datastreams were listed at the beginning.

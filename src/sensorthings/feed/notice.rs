@@ -8,22 +8,13 @@ use serde_json::value::RawValue;
 use crate::model::json;
 use crate::model::reference::attach;
 use crate::model::sensorthings::{Entity, EntityId, Version};
+use crate::model::subject::NoticeKind;
 use crate::model::time::Timestamp;
-use crate::model::word::word_enum;
 
 const LONGEST_NAME: usize = 100;
 /// Chats read these as mentions, links or emphasis. Each has a twin of full width.
 const MARKUP: &str = "<>@#[]*~`|\\";
 const TO_FULL_WIDTH: u32 = 0xFEE0;
-
-word_enum! {
-    NoticeKind {
-        Raised = "raised",
-        Cleared = "cleared",
-        Silent = "silent",
-        Resumed = "resumed",
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Notice {

@@ -10,11 +10,12 @@ use serde::{Deserialize, Serialize};
 use super::Feed;
 use super::alarm::Alarm;
 use super::limits::Limits;
-use super::notice::{Notice, NoticeKind};
+use super::notice::Notice;
 use crate::model::change::Change;
 use crate::model::event::Origin;
 use crate::model::reference::Reference;
 use crate::model::sensorthings::{EntityId, Stream};
+use crate::model::subject::NoticeKind;
 use crate::model::time::Timestamp;
 
 /// An Observation as a feed would send it.

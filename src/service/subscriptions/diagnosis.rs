@@ -11,6 +11,7 @@ use humantime::format_duration;
 
 use super::audience::Audience;
 use super::facts::{Facts, SourceState};
+use super::retry::RetryRisk;
 use crate::model::state::{RetryFor, Standing};
 use crate::model::time::Timestamp;
 use crate::model::word::word_enum;
@@ -382,8 +383,10 @@ fn of_set_aside(facts: &Facts, audience: Audience) -> Finding {
         several => format!("{several} events are"),
     };
     if let Some(risk) = facts.retry_risk {
-        let advice = match audience {
-            Audience::Operator => " Consider discarding instead.",
+        let advice = match (audience, risk) {
+            (Audience::Operator | Audience::Owner, RetryRisk::EndedAlarm) => {
+                " Discard what is set aside, as the command line can."
+            }
             _ => "",
         };
         let text = format!(

@@ -69,7 +69,7 @@ impl Retried {
         let mut parts = vec![format!("{} delivered", self.delivered)];
         if self.later_versions > 0 {
             parts.push(format!(
-                "followed by {} later version(s)",
+                "followed by {} later version(s) kept from retention",
                 self.later_versions
             ));
         }

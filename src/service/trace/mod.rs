@@ -79,7 +79,7 @@ impl Trace {
         if self.limited {
             "this key has no grant for the event's topic, or there is no such event"
         } else {
-            "the log has no such event, or no longer has; what was sent as a history is not traced"
+            "the log has no such event, or no longer has; a history is not traced, and a subscription lists what it has set aside"
         }
     }
 }

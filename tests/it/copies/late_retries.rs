@@ -186,6 +186,97 @@ async fn a_notice_is_followed_by_the_last_of_its_datastream_in_the_log_or_not() 
 }
 
 #[tokio::test]
+async fn an_alarm_and_a_silence_each_have_their_own_last_notice() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::default());
+    let gauge = frost.datastream("gauge");
+    let hub = world.start().await;
+    let feed = world.url(&format!("{ALARMS}&silent=2s"));
+    let subscriber = world.subscribe(&feed, &[]).await;
+    refuse_from_900(&subscriber);
+    let events = || {
+        Vec::from_iter(
+            subscriber
+                .accepted()
+                .iter()
+                .map(|it| it.json()["event"].clone()),
+        )
+    };
+    frost.observe(&gauge, 901);
+    world.shows(&subscriber, "set_aside", 1).await;
+    frost.observe(&gauge, 2);
+    until("it is silent after its clear", async || {
+        events().ends_with(&[json!("cleared"), json!("silent")])
+    })
+    .await;
+    world.shows(&subscriber, "lag", 0).await;
+    let _hub = trim_all(&mut world, hub).await;
+
+    subscriber.answer(200);
+    let before = events().len();
+    retry(&world, &subscriber).await;
+    subscriber.receives(before + 2).await;
+    assert_eq!(events()[before..], ["raised", "cleared"]);
+}
+
+#[tokio::test]
+async fn a_notice_of_a_history_can_be_retried_after_those_of_others_are_trimmed() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::default());
+    let [gauge, other] = ["gauge", "other"].map(|name| frost.datastream(name));
+    let hub = world.start().await;
+    let feed = world.url(ALARMS);
+    let witness = world.subscribe(&feed, &[]).await;
+    frost.observe(&gauge, 901);
+    witness.receives(1).await;
+    let late = Subscriber::new().await;
+    refuse_from_900(&late);
+    world
+        .renew(&late, &feed, &[("hub.history", "latest")])
+        .await;
+    frost.observe(&other, 200);
+    world.shows(&late, "set_aside", 1).await;
+    world.shows(&late, "lag", 0).await;
+    let _hub = trim_all(&mut world, hub).await;
+
+    late.answer(200);
+    retry(&world, &late).await;
+    world.shows(&late, "health", "fine").await;
+    let last = late.accepted().pop().unwrap().json();
+    assert_eq!(last["Observation"]["result"], 901);
+}
+
+#[tokio::test]
+async fn a_row_of_a_catch_up_is_retried_alone() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::default());
+    let gauge = frost.datastream("gauge");
+    let hub = world.start().await;
+    let subscriber = world.subscribe(ALL, &[]).await;
+    refuse_from_900(&subscriber);
+    world.act(&subscriber, "pause", None).await;
+    for (waiting, result) in (1..).zip([901, 1]) {
+        frost.observe(&gauge, result);
+        world.shows(&subscriber, "lag", waiting).await;
+    }
+    let _hub = trim_all(&mut world, hub).await;
+    world.act(&subscriber, "resume", None).await;
+    world.shows(&subscriber, "set_aside", 1).await;
+    frost.observe(&gauge, 2);
+    subscriber.receives(2).await;
+    world.shows(&subscriber, "lag", 0).await;
+
+    subscriber.answer(200);
+    assert_eq!(world.record(&subscriber).await["retry_risk"], Value::Null);
+    retry(&world, &subscriber).await;
+    frost.observe(&gauge, 3);
+    assert_eq!(
+        results(&subscriber.receives(4).await),
+        json!([1, 2, 901, 3])
+    );
+}
+
+#[tokio::test]
 async fn a_notice_whose_later_ones_were_not_kept_cannot_be_retried() {
     let mut world = World::new(Store::Sqlite).await;
     let frost = frost(&mut world, Options::default());

@@ -268,3 +268,40 @@ async fn a_resync_shows_as_soon_as_it_is_asked_for() {
     let record = world.ops(Method::GET, &pull.path, None).await.json();
     assert_mentions(&record["diagnosis"], "resync");
 }
+
+#[tokio::test]
+async fn what_a_catch_up_cannot_bring_of_a_datastream_that_has_left_is_a_loss() {
+    let mut world = World::new(Store::Sqlite).await;
+    let frost = frost(&mut world, Options::default());
+    let gauge = frost.datastream("in");
+    let mut hub = world.start().await;
+    let feed = world.url("/feeds/default?datastreams=name%20eq%20'in%200'");
+    let mirror = world.subscribe(&feed, MIRROR).await;
+    let webhook = world.subscribe(&feed, &[]).await;
+    let Pull { url, path, .. } = Pull::new(&world, json!({"topic": feed})).await;
+    world.act(&webhook, "pause", None).await;
+    frost.observe(&gauge, 1);
+    mirror.receives(1).await;
+    world.act(&mirror, "pause", None).await;
+    frost.patch(&gauge, json!({"name": "out 0"}));
+    world.shows(&mirror, "lag", 1).await;
+    hub.stop().await;
+    world.set(&[("HUB_RETENTION_AGE", "1s")]);
+    let mut hub = world.start().await;
+    world.holds_events(0).await;
+    hub.stop().await;
+    world.set(&[("HUB_RETENTION_AGE", "1h")]);
+    let _hub = world.start().await;
+
+    world.act(&mirror, "resume", None).await;
+    until("the mirror is empty", async || copy(&mirror).is_empty()).await;
+    world.act(&webhook, "resume", None).await;
+    world.shows(&webhook, "concerns", json!(["lost"])).await;
+    let world = &world;
+    let pull = Pull { world, url, path };
+    let first = pull.read(&[]).await;
+    assert_eq!(first.text, "[]");
+    pull.read_after(&first).await;
+    world.holds(2, "hub_incidents WHERE kind = 'gap'").await;
+    world.shows(&mirror, "health", "fine").await;
+}

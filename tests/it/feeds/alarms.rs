@@ -213,6 +213,7 @@ async fn one_that_retention_has_overtaken_is_told_of_the_alarm_that_holds() {
     world.lists(1, "/ops/incidents?kind=gap").await;
     world.act(&subscriber, "resume", None).await;
     is_told(&subscriber, &["raised 4"]).await;
+    assert!(subscriber.accepted()[0].gap().is_some());
     observe(&frost, &gauge, 1).await;
     is_told(&subscriber, &["raised 4", "cleared 1"]).await;
 }

@@ -61,7 +61,7 @@ pub fn question(action: Action, records: &[SubscriptionRecord]) -> Option<Questi
             let risk = RetryRisk::OlderVersion.describe();
             Some(Question::new(
                 "Retry anyway",
-                format!("For the oldest set-aside event, {risk}."),
+                format!("For at least one of its set-aside events, {risk}."),
             ))
         }
         Action::Resync if first.concerns.contains(&Concern::DeletesHeld) => Some(Question::new(

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::{Directory, Evaluator};
 use crate::model::event::NewEvent;
+use crate::model::subject::NoticeKind;
 use crate::model::time::Timestamp;
 use crate::publisher::feed_queries::{Metadata, Sample, Told};
-use crate::sensorthings::feed::notice::NoticeKind;
 
 impl Evaluator {
     pub(super) async fn alarms(&mut self, samples: Vec<Sample>) -> Vec<NewEvent> {
