@@ -123,9 +123,10 @@ impl Deref for Event {
 
 impl Event {
     /// What a view makes of this event: other JSON under another id, at the same place in the log.
-    pub fn reshaped(&self, id: EventId, json: Bytes) -> Self {
+    pub fn reshaped(&self, id: EventId, change: Option<Change>, json: Bytes) -> Self {
         let reshaped = NewEvent {
             id,
+            change,
             content_type: None,
             sender: None,
             archive: false,

@@ -22,8 +22,10 @@ use serde_json::Value;
 use steps::all;
 pub use steps::{Steps, Undecided};
 
+use crate::model::change::Change;
 use crate::model::custom::CustomEvent;
 use crate::model::event::Event;
+use crate::model::sensorthings::Version;
 use crate::model::subscription::Options;
 
 /// Which of a topic's events a reader gets, and in what shape.
@@ -38,11 +40,16 @@ pub struct View {
     envelope: Option<Envelope>,
 }
 
+/// A callback that also gets the update must not take the delete for a repeat of it.
+const DELETION_SALT: u128 = 1;
+
 /// What a view makes of one event.
 pub enum Shown {
     Nothing,
     AsItIs,
     Reshaped(Reshaped),
+    /// An entity no longer passes, and its reader may have had it.
+    Deleted(Reshaped),
 }
 
 impl View {
@@ -105,7 +112,10 @@ impl View {
             return self.apply_to_delete(json, steps);
         }
         let matches = all(&self.conditions, |part| part.holds(json, steps))?;
-        if !matches || self.is_unchanged(json, previous, steps)? {
+        if !matches {
+            return Ok(deletion_for(event, json).map_or(Shown::Nothing, Shown::Deleted));
+        }
+        if self.is_unchanged(json, previous, steps)? {
             return Ok(Shown::Nothing);
         }
         match &self.envelope {
@@ -145,6 +155,23 @@ impl View {
         };
         all(watched, |path| is_same_at(path, json, previous, steps))
     }
+}
+
+/// `None` unless the event is an update that names its entity.
+fn deletion_for(event: &Event, entity: &Value) -> Option<Reshaped> {
+    if event.change != Some(Change::Update) {
+        return None;
+    }
+    let mut versions = Version::ALL.into_iter();
+    let version = versions.find(|it| entity.get(it.id_member()).is_some())?;
+    let names = [version.id_member(), version.self_link_member()];
+    let members = names
+        .into_iter()
+        .filter_map(|name| Some((name, entity.get(name)?.clone())));
+    Some(Reshaped {
+        id: event.id.salted(DELETION_SALT),
+        json: Value::from_iter(members).to_string().into_bytes(),
+    })
 }
 
 /// Whether an entity has nothing but its id and its links, as a delete on a feed has its Datastream's id.

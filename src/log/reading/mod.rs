@@ -121,10 +121,12 @@ impl Reader {
         previous: Option<Arc<Event>>,
         limit: ReadLimit,
     ) -> Page {
-        match &self.view {
-            Some(view) => page::through(view, page, previous, limit.bytes).await,
-            None => page,
-        }
+        let Some(view) = &self.view else {
+            return page;
+        };
+        let mut page = page::through(view, page, previous, limit.bytes).await;
+        page.keep(|event| !event.is_delete() || self.changes.includes(event.change));
+        page
     }
 
     /// The last event at or before a position that is no delete, and is for all readers.

@@ -139,7 +139,8 @@ impl Resolver {
                 continue;
             };
             let size = event.size() + json.len();
-            let whole = Arc::new(event.reshaped(event.id, references.memory.attach(json, size)));
+            let json = references.memory.attach(json, size);
+            let whole = Arc::new(event.reshaped(event.id, event.change, json));
             references
                 .whole
                 .write()

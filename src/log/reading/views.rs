@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 use super::references::References;
 use crate::journal::Journal;
 use crate::memory::{Memory, SMALL};
+use crate::model::change::Change;
 use crate::model::event::{Event, EventId, Position};
 use crate::model::incident::{Incident, IncidentKind};
 use crate::model::subscription::Options;
@@ -172,15 +173,15 @@ impl Views {
     }
 
     fn verdict(&self, event: &Event, shown: Shown) -> Treatment {
-        match shown {
-            Shown::Nothing => Treatment::LeftOut,
-            Shown::AsItIs => Treatment::AsItIs,
-            Shown::Reshaped(reshaped) => {
-                let size = reshaped.json.capacity() + size_of::<Event>();
-                let json = self.memory.attach(reshaped.json.into(), size);
-                Treatment::Replaced(Arc::new(event.reshaped(reshaped.id, json)))
-            }
-        }
+        let (reshaped, change) = match shown {
+            Shown::Nothing => return Treatment::LeftOut,
+            Shown::AsItIs => return Treatment::AsItIs,
+            Shown::Reshaped(reshaped) => (reshaped, event.change),
+            Shown::Deleted(reshaped) => (reshaped, Some(Change::Delete)),
+        };
+        let size = reshaped.json.capacity() + size_of::<Event>();
+        let json = self.memory.attach(reshaped.json.into(), size);
+        Treatment::Replaced(Arc::new(event.reshaped(reshaped.id, change, json)))
     }
 
     /// Blocks while another job has the same question.

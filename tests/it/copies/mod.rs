@@ -1,6 +1,7 @@
 //! A subscriber's copy stays equal through outages, restores and moves, and can be read by pull.
 
 mod catching_up;
+mod filters;
 mod late_retries;
 mod mirror;
 mod moves;
