@@ -341,14 +341,25 @@ impl Worker {
         let store = &self.core.store;
         let set_aside = store.set_aside();
         Ok(match step {
-            StoreStep::SetAside { event, error } => {
+            StoreStep::SetAside {
+                event,
+                error,
+                stands_through,
+            } => {
                 let limit = self.core.settings.delivery.max_set_aside;
                 let add = || set_aside.add(self.id, &event, &error, limit);
-                if retry_transient("setting an event aside", add).await {
-                    Input::WasSetAside
-                } else {
-                    Input::NoRoomToSetAside
+                if !retry_transient("setting an event aside", add).await {
+                    return Ok(Input::NoRoomToSetAside);
                 }
+                if let Some(through) = stands_through {
+                    let note = || {
+                        store
+                            .successors()
+                            .note_start(self.id, event.position, through)
+                    };
+                    retry_transient("setting an event aside", note).await;
+                }
+                Input::WasSetAside
             }
             StoreStep::LoadLiveEvents { after, probe } => self.load_live_events(after, probe).await,
             StoreStep::LoadSetAside => {

@@ -118,7 +118,7 @@ pub struct Mark {
     /// When the listing last started over.
     #[serde(skip_serializing_if = "is_default")]
     pub relisted_at: Option<Timestamp>,
-    /// Whether a catch-up has passed over rows that its reader was owed.
+    /// Whether a catch-up has passed over rows that its reader was owed, so that the gap remains.
     #[serde(skip_serializing_if = "is_default")]
     pub has_left_out: bool,
 }
@@ -200,6 +200,8 @@ pub struct Settled {
     /// The events up to here.
     pub caught_up_through: Position,
     pub joined_through: Position,
+    /// A row of a history has told of the gaps up to here.
+    pub told_through: Position,
 }
 
 impl Settled {
@@ -338,19 +340,10 @@ impl History {
         self.live_after.max(self.settled.made_good_through())
     }
 
-    /// The gap that it follows, if it has the alarms that still hold and none has been sent.
+    /// The gap that it follows, if it has the alarms that still hold, until one has told of it.
     pub fn untold_gap(&self) -> Option<Gap> {
-        let is_untold = self.rows == Rows::Standing && self.mark.rows() == 0;
-        Gap::between(self.live_after, self.settled.resynced_through).filter(|_| is_untold)
-    }
-
-    /// What its reader has lost for good, if anything.
-    pub fn loss(&self) -> Option<String> {
-        let gap = self.caught_up().filter(|_| self.mark.has_left_out)?;
-        Some(format!(
-            "retention trimmed events among positions {gap}, of which some cannot be read again, \
-             since their Datastreams have left the feed"
-        ))
+        let gap = Gap::between(self.live_after, self.settled.resynced_through)?;
+        (self.rows == Rows::Standing && gap.last > self.settled.told_through).then_some(gap)
     }
 
     /// The positions whose events it stands for, if it is a catch-up.

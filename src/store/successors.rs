@@ -62,6 +62,19 @@ impl Successors<'_> {
         })
     }
 
+    /// For a row of a history, whose own position says nothing of the log.
+    pub async fn note_start(
+        self,
+        id: SubscriptionId,
+        row: Position,
+        through: Position,
+    ) -> Result<()> {
+        let statement = sql("UPDATE hub_set_aside SET compared_through = $3
+             WHERE subscription_id = $1 AND position = $2 AND compared_through IS NULL");
+        let statement = statement.bind(id).bind(row).bind(through);
+        self.0.lanes.write.execute(statement).await
+    }
+
     /// In place of the one before. Nothing is kept for an event that is no longer set aside.
     pub async fn keep(self, earlier: &Earlier, successor: &Event) -> Result<()> {
         let mut row = Vec::from(event_values(successor));

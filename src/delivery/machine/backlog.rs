@@ -53,6 +53,11 @@ impl Backlog {
         Self { gap, ..self }
     }
 
+    /// For one that has been told in another way.
+    pub fn forget_gap(&mut self) {
+        self.gap = None;
+    }
+
     /// The position up to which all is done. It stays before a gap until that has been told.
     pub fn cursor(&self) -> Position {
         let done = match (self.gap, self.queue.front()) {

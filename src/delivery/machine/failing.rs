@@ -119,7 +119,9 @@ impl Machine {
                 });
             }
             Remedy::SetAside => {
+                let history = self.subscription.progress.unsent_history();
                 let step = StoreStep::SetAside {
+                    stands_through: history.map(|it| it.rows_stand_through()),
                     event: Arc::clone(&failed.batch.events[0]),
                     error: failed.failure.error.clone(),
                 };

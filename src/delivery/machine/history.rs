@@ -6,7 +6,7 @@
 
 use super::protocol::{Note, Turn, Urgency};
 use super::{LogState, Machine, first_backlog};
-use crate::model::event::Position;
+use crate::model::event::{Gap, Position};
 use crate::model::history::{History, Rows};
 use crate::model::incident::IncidentKind;
 use crate::publisher::history::HistoryPage;
@@ -55,6 +55,17 @@ impl Machine {
         self.take_page(read.page, turn)
     }
 
+    pub(super) fn note_gap_told(&mut self, gap: Gap) {
+        if let Some(history) = self.unsent_history_mut() {
+            history.settled.told_through = gap.last;
+        }
+    }
+
+    pub(super) fn has_history_told_of(&self, gap: Gap) -> bool {
+        let history = self.subscription.progress.history.as_ref();
+        history.is_some_and(|it| gap.last <= it.settled.told_through)
+    }
+
     pub(super) fn update_mark(&mut self) {
         let cursor = self.backlog.cursor();
         let done = self.marks.partition_point(|mark| mark.position() <= cursor);
@@ -77,9 +88,6 @@ impl Machine {
                 IncidentKind::History,
                 format!("{what} is sent, with {count} Observations"),
             );
-            if let Some(loss) = history.loss() {
-                turn.record(IncidentKind::Gap, loss);
-            }
             self.made_up.extend(caught_up);
         }
         self.change_course(turn);

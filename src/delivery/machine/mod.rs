@@ -314,10 +314,15 @@ impl Machine {
             Taken::Nothing => return LogState::Exhausted,
             Taken::Events => {}
             Taken::EventsLeftOut => self.update_cursor(turn),
-            Taken::Gap(_) if gap_cause != GapCause::Retention => {}
             Taken::Gap(gap) => {
-                let loss = self.subscription.new_loss_in(gap);
-                turn.notes.extend(loss.map(Note::Trimmed));
+                if gap_cause == GapCause::Retention {
+                    let loss = self.subscription.new_loss_in(gap);
+                    turn.notes.extend(loss.map(Note::Trimmed));
+                }
+                if self.has_history_told_of(gap) {
+                    self.backlog.forget_gap();
+                    self.update_cursor(turn);
+                }
             }
         }
         LogState::MayHaveMore
@@ -383,7 +388,7 @@ impl Machine {
         let format = self.subscription.terms.options.format;
         let format = format.unwrap_or(Format::Raw);
         let mut batch = self.backlog.batch(after, count, max_bytes, format)?;
-        // The next live notice, which tells of it too, may be weeks away.
+        // The next live notice may be weeks away.
         let history = self.subscription.progress.unsent_history();
         batch.gap = batch.gap.or(history.and_then(|it| it.untold_gap()));
         Some(batch)

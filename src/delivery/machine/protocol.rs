@@ -129,6 +129,8 @@ pub enum StoreStep {
     SetAside {
         event: Arc<Event>,
         error: String,
+        /// For a row of a history: no event up to here is a later version.
+        stands_through: Option<Position>,
     },
     /// The first few, since a history has no row left to probe with.
     LoadLiveEvents {

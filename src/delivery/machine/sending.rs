@@ -152,6 +152,9 @@ impl Machine {
 
     pub(super) fn delivered(&mut self, batch: &Batch, turn: &mut Turn) {
         self.backlog.remove(batch);
+        if let Some(gap) = batch.gap {
+            self.note_gap_told(gap);
+        }
         let replay = Position::START..=self.subscription.sent_again_through();
         self.trail.delivered(batch, turn.now.wall, &self.backlog);
         let positions = batch.events.iter().map(|event| event.position);

@@ -54,7 +54,7 @@ pub async fn compared_through(
             (None, None) => {
                 let began = core.log.cursor_at(Some(Since::Time(began_at))).await?;
                 let latest = subscription.progress.history.as_ref();
-                let began = latest.map_or(began, |it| it.rows_stand_through().min(began));
+                let began = latest.map_or(began, |it| it.live_after.min(began));
                 *histories.entry(began_at).or_insert(began)
             }
         });
@@ -97,7 +97,8 @@ async fn keep_for_topic(
             if after < dropped || after > through || event.compared_through == Some(through) {
                 continue;
             }
-            if event.compared_through.is_none() {
+            let is_new = event.compared_through.is_none() || event.position.is_in_history();
+            if is_new && event.subject.is_none() {
                 let whole = unviewed(core, &mut reader, &event).await?;
                 event.subject = whole.and_then(|it| search.subject_of(&it));
             }

@@ -65,6 +65,8 @@ fn catch_up(occasion: Occasion<'_>, page: &mut Page, noted: Option<Noted>) -> Op
     let settled = occasion.settled();
     let caught_up = settled.caught_up_through;
     let made_good = settled.made_good_through();
+    let has_left_out =
+        occasion.cursor < caught_up && occasion.previous.is_some_and(|it| it.mark.has_left_out);
     if let Some(gap) = page.gap {
         if let Some(noted) = noted.filter(|_| gap.last > made_good) {
             let after = occasion.cursor.max(made_good).max(noted.after);
@@ -72,7 +74,9 @@ fn catch_up(occasion: Occasion<'_>, page: &mut Page, noted: Option<Noted>) -> Op
                 caught_up_through: noted.through,
                 ..settled
             };
-            return Some(occasion.begin(Rows::Changed { after }, settled));
+            let mut history = occasion.begin(Rows::Changed { after }, settled);
+            history.mark.has_left_out = has_left_out;
+            return Some(history);
         }
         let has_past = occasion
             .cursor
@@ -88,7 +92,7 @@ fn catch_up(occasion: Occasion<'_>, page: &mut Page, noted: Option<Noted>) -> Op
                 ..settled
             }));
         }
-        page.gap = remaining(gap, noted);
+        page.gap = remaining(gap, noted.filter(|_| !has_left_out));
         page.filtered = true;
     }
     if occasion.cursor < caught_up {

@@ -9,7 +9,6 @@ use super::{PullError, Pulls};
 use crate::delivery::{Envelope, json_array};
 use crate::model::event::{Gap, GapCause, Page};
 use crate::model::history::BookmarkSeal;
-use crate::model::incident::{Incident, IncidentKind};
 use crate::model::offset::Offset;
 use crate::model::subscription::Subscription;
 use crate::model::time::Timestamp;
@@ -178,13 +177,6 @@ impl Pulls {
                         .subscriptions()
                         .acknowledge_offset(pull, &offset)
                         .await?;
-                    let loss_at = |it: &Offset| it.history.as_ref()?.loss();
-                    if let Some(loss) =
-                        loss_at(&offset).filter(|_| loss_at(&offset) != loss_at(&stored))
-                    {
-                        let incident = Incident::new(IncidentKind::Gap, &pull.terms.topic, &loss);
-                        self.core.journal.record(incident.about(pull.id));
-                    }
                 }
                 // It has missed a replay that another reader has taken up.
                 let is_outdated = pull.pending_replay.is_none() && offset.replays < pull.replays;

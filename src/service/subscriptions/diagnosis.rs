@@ -12,6 +12,7 @@ use humantime::format_duration;
 use super::audience::Audience;
 use super::facts::{Facts, SourceState};
 use super::retry::RetryRisk;
+use crate::model::event::Missed;
 use crate::model::state::{RetryFor, Standing};
 use crate::model::time::Timestamp;
 use crate::model::word::word_enum;
@@ -406,8 +407,13 @@ fn of_set_aside(facts: &Facts, audience: Audience) -> Finding {
 }
 
 fn of_losses(facts: &Facts, audience: Audience) -> Finding {
+    // A gap stays until a delivery tells of it, which on a quiet topic can be long after it is seen.
+    let is_seen = |gap: &Missed| {
+        let noted_at = facts.lost_at.map(|at| at.max(gap.until));
+        noted_at.is_some_and(|at| at <= facts.acknowledged_at)
+    };
     let loss = match (
-        facts.gap,
+        facts.gap.filter(|gap| !is_seen(gap)),
         facts.unseen(facts.lost_at),
         facts.unseen(facts.missed_at),
     ) {

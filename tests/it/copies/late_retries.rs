@@ -247,7 +247,7 @@ async fn a_notice_of_a_history_can_be_retried_after_those_of_others_are_trimmed(
 }
 
 #[tokio::test]
-async fn a_row_of_a_catch_up_is_retried_alone() {
+async fn each_row_of_a_catch_up_is_retried_alone() {
     let mut world = World::new(Store::Sqlite).await;
     let frost = frost(&mut world, Options::default());
     let gauge = frost.datastream("gauge");
@@ -255,24 +255,34 @@ async fn a_row_of_a_catch_up_is_retried_alone() {
     let subscriber = world.subscribe(ALL, &[]).await;
     refuse_from_900(&subscriber);
     world.act(&subscriber, "pause", None).await;
-    for (waiting, result) in (1..).zip([901, 1]) {
+    for (waiting, result) in (1..).zip([901, 902, 1]) {
         frost.observe(&gauge, result);
         world.shows(&subscriber, "lag", waiting).await;
     }
     let _hub = trim_all(&mut world, hub).await;
     world.act(&subscriber, "resume", None).await;
-    world.shows(&subscriber, "set_aside", 1).await;
+    world.shows(&subscriber, "set_aside", 2).await;
     frost.observe(&gauge, 2);
     subscriber.receives(2).await;
     world.shows(&subscriber, "lag", 0).await;
 
+    subscriber.on_post(|post| {
+        Answer::status(if post.json()["result"] == 902 {
+            422
+        } else {
+            200
+        })
+    });
+    retry(&world, &subscriber).await;
+    world.shows(&subscriber, "set_aside", 1).await;
+    world.holds(0, "hub_set_aside WHERE retry").await;
     subscriber.answer(200);
     assert_eq!(world.record(&subscriber).await["retry_risk"], Value::Null);
     retry(&world, &subscriber).await;
     frost.observe(&gauge, 3);
     assert_eq!(
-        results(&subscriber.receives(4).await),
-        json!([1, 2, 901, 3])
+        results(&subscriber.receives(5).await),
+        json!([1, 2, 901, 902, 3])
     );
 }
 

@@ -299,9 +299,12 @@ async fn what_a_catch_up_cannot_bring_of_a_datastream_that_has_left_is_a_loss() 
     world.shows(&webhook, "concerns", json!(["lost"])).await;
     let world = &world;
     let pull = Pull { world, url, path };
-    let first = pull.read(&[]).await;
-    assert_eq!(first.text, "[]");
-    pull.read_after(&first).await;
-    world.holds(2, "hub_incidents WHERE kind = 'gap'").await;
+    let items = read_all(&pull).await;
+    assert_eq!(
+        Vec::from_iter(items.iter().map(|it| &it["type"])),
+        ["websub-hub.gap"]
+    );
     world.shows(&mirror, "health", "fine").await;
+    frost.observe(&frost.datastream("in"), 2);
+    assert!(webhook.receives(1).await[0].gap().is_some());
 }

@@ -216,6 +216,28 @@ async fn one_that_retention_has_overtaken_is_told_of_the_alarm_that_holds() {
     assert!(subscriber.accepted()[0].gap().is_some());
     observe(&frost, &gauge, 1).await;
     is_told(&subscriber, &["raised 4", "cleared 1"]).await;
+    assert_eq!(subscriber.accepted()[1].gap(), None);
+}
+
+#[tokio::test]
+async fn a_gap_can_be_marked_as_seen_before_a_delivery_has_told_of_it() {
+    let mut world = World::new(Store::Sqlite).await;
+    world.set(&[("HUB_RETENTION_AGE", "2s")]);
+    let frost = frost(&mut world);
+    let gauge = frost.datastream("Old Bridge");
+    let _hub = world.start().await;
+    let subscriber = world.subscribe(&feed(&world, &[FLOOD]), &[]).await;
+    observe(&frost, &gauge, 4).await;
+    is_told(&subscriber, &["raised 4"]).await;
+    world.act(&subscriber, "pause", None).await;
+    observe(&frost, &gauge, 1).await;
+    world.lists(1, "/ops/incidents?kind=gap").await;
+    world.act(&subscriber, "resume", None).await;
+    world.shows(&subscriber, "concerns", json!(["lost"])).await;
+    world.act(&subscriber, "acknowledge", None).await;
+    world.shows(&subscriber, "concerns", json!([])).await;
+    observe(&frost, &gauge, 5).await;
+    assert!(subscriber.receives(2).await[1].gap().is_some());
 }
 
 #[tokio::test]
